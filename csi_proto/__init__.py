@@ -1,0 +1,1 @@
+"""The CSI protocol with `total_capacity`, and its generated stubs."""
