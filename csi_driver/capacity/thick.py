@@ -1,0 +1,111 @@
+"""The ledger of a thick class. The figures and the extents both come from here, so they agree."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from csi_driver.capacity import placement
+from csi_driver.capacity.extents import Held, Pool, Run, per_disk
+from csi_driver.capacity.figures import Figures, figures_of, round_up
+from csi_driver.capacity.layouts import Layout, layout_of
+from csi_driver.capacity.placement import Placement
+from csi_driver.capacity.sharing import Shares, leg_rooms, leg_sizes, shares_of
+from csi_driver.config import StorageClass
+from csi_driver.errors import OutOfRange
+
+
+@dataclass(frozen=True)
+class ThickLedger:
+    settings: StorageClass
+    pool: Pool
+    shares: Shares
+
+    @cached_property
+    def layout(self) -> Layout:
+        return layout_of(self.settings.layout)
+
+    @property
+    def step(self) -> int:
+        return self.layout.data_legs * self.pool.extent_bytes
+
+    @cached_property
+    def figures(self) -> Figures:
+        layout, pool, step = self.layout, self.pool, self.step
+        if pool.extent_bytes < layout.min_extent_bytes:
+            return Figures(step).blocked(
+                f"{layout.name} needs extents of at least {layout.min_extent_bytes} bytes, "
+                f"and the group's have {pool.extent_bytes}"
+            )
+        if len(pool.disks) < layout.legs:
+            tagged = f" tagged {self.settings.disk_tag}" if self.settings.disk_tag else ""
+            return Figures(step).blocked(
+                f"{layout.name} needs {layout.legs} disks{tagged}, and the group has {len(pool.disks)}"
+            )
+        spare = round_up(self.settings.spare, step) // step
+        metadata = self.settings.max_volumes * layout.metadata_extents
+        smallest = min(leg_sizes(pool, layout, self.shares))
+        # What copies borrow comes out of the spare first.
+        lent = per_disk(pool.lent)
+        free = min(
+            room - max(0, spare - sum(lent[disk] for disk in share))
+            for room, share in zip(self._unreserved, self.shares, strict=True)
+        )
+        granted = [volume.size_bytes for volume in pool.volumes]
+        figures = figures_of(self.settings, step, (smallest - metadata - spare) * step, free * step, granted)
+        if smallest <= metadata + spare:
+            return figures.blocked(
+                f"the smallest leg has {smallest} extents, of which the metadata for maxVolumes takes "
+                f"{metadata} and spare takes {spare}"
+            )
+        return figures
+
+    @cached_property
+    def _unreserved(self) -> list[int]:
+        """Each leg's free extents, less the metadata set aside for the volumes still to come."""
+        slots = max(0, self.settings.max_volumes - len(self.pool.volumes))
+        rooms = leg_rooms(self.pool, self.layout, self.shares)
+        return [room - slots * self.layout.metadata_extents for room in rooms]
+
+    def _free_on(self, disks: frozenset[str]) -> list[Run]:
+        return [run for run in self.pool.free if run.disk in disks]
+
+    def place(self, size_bytes: int) -> Placement:
+        """Extents for a new volume, whose size is a multiple of the step and at most `available`."""
+        free = [self._free_on(share) for share in self.shares]
+        return placement.place(free, size_bytes // self.step, self.layout.metadata_extents)
+
+    def extend(self, volume: Held, more_bytes: int) -> Placement:
+        """Extents to grow a volume by a multiple of the step, and by at most `room`."""
+        if len(volume.legs) != self.layout.legs:
+            raise OutOfRange(f"the volume has {len(volume.legs)} legs, and its class has {self.layout.legs}")
+        extents = more_bytes // self.step
+        free = []
+        for leg, share in sorted(shares_of(volume, self.shares).items()):
+            # Only a volume that was moved by hand has other legs on this leg's share.
+            others = {run.disk for other, runs in enumerate(volume.legs) if other != leg for run in runs}
+            free.append(self._free_on(self.shares[share] - others))
+        if any(per_disk(runs).total() < extents for runs in free):
+            raise OutOfRange(
+                "the volume lies against the class's sharing-out, and has no room to keep its legs apart"
+            )
+        return placement.extend(free, volume.legs, extents)
+
+    def lend(self, extents: int) -> list[Run]:
+        """Up to so many extents of working space, from the legs that will miss them least."""
+        rooms = [max(0, room) for room in self._unreserved]
+        # Level the legs down from the top: find the lowest level that gives no more than is wanted.
+        low, high = 0, max(rooms)
+        while low < high:
+            level = (low + high) // 2
+            if sum(max(0, room - level) for room in rooms) <= extents:
+                high = level
+            else:
+                low = level + 1
+        takes = [max(0, room - low) for room in rooms]
+        for leg, room in enumerate(rooms):
+            if sum(takes) < extents and room >= low > 0:
+                takes[leg] += 1
+        return [
+            run
+            for share, take in zip(self.shares, takes, strict=True)
+            for run in placement.best_fit(self._free_on(share), take)
+        ]

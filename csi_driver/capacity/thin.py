@@ -1,0 +1,36 @@
+"""The ledger of a thin class."""
+
+from dataclasses import dataclass
+from fractions import Fraction
+
+from csi_driver.capacity.figures import Figures, figures_of
+from csi_driver.config import StorageClass, Thin
+
+
+@dataclass(frozen=True)
+class ThinPool:
+    extent_bytes: int
+    size_bytes: int
+    data_percent: float = 0
+    metadata_percent: float = 0
+    zeroes_new_blocks: bool = True
+    # The sizes of the class's own volumes and snapshots.
+    granted: tuple[int, ...] = ()
+    neighbour_bytes: int = 0
+    foreign_bytes: int = 0
+
+
+def thin_figures(settings: StorageClass, thin: Thin, pool: ThinPool) -> Figures:
+    if not pool.zeroes_new_blocks and settings.wipe != "none":
+        return Figures(pool.extent_bytes).blocked(
+            f"thin pool {thin.pool} does not zero new blocks, so a volume could read another's old bytes: "
+            "run `lvchange --zero y` on the pool, or set `wipe: none`"
+        )
+    # Through its text, so that 1.1 is eleven tenths and not the float just above.
+    empty = int(pool.size_bytes * Fraction(str(thin.overprovision))) - pool.foreign_bytes - settings.spare
+    free = empty - pool.neighbour_bytes - sum(pool.granted)
+    figures = figures_of(settings, pool.extent_bytes, empty, free, list(pool.granted))
+    for part, percent in (("data", pool.data_percent), ("metadata", pool.metadata_percent)):
+        if percent >= thin.threshold:
+            return figures.blocked(f"the {part} of thin pool {thin.pool} is past {thin.threshold:g}% full")
+    return figures

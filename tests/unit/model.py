@@ -1,0 +1,95 @@
+"""A volume group in memory, which applies what the capacity model decides and checks that it may."""
+
+import msgspec
+
+from csi_driver.capacity.extents import Held, Pool, Run, merged
+from csi_driver.capacity.layouts import layout_of
+from csi_driver.capacity.sharing import share_out
+from csi_driver.capacity.thick import ThickLedger
+from csi_driver.config import StorageClass, parse_size
+from tests.pools import EXTENT
+
+
+def storage_class(layout, **settings):
+    fields = {"volumeGroup": "vg", "layout": layout, **settings}
+    return msgspec.convert(fields, StorageClass, dec_hook=lambda _, size: parse_size(size))
+
+
+def ledger_of(settings, sizes, extent_bytes=EXTENT):
+    """The ledger of empty disks of these many extents."""
+    free = tuple(Run(f"d{index:03}", 0, size) for index, size in enumerate(sizes))
+    pool = Pool(extent_bytes, tuple(run.disk for run in free), free)
+    return ThickLedger(settings, pool, share_out(pool, layout_of(settings.layout), None).shares)
+
+
+def extents_of(runs):
+    return [(run.disk, extent) for run in runs for extent in range(run.start, run.end)]
+
+
+class Group:
+    def __init__(self, sizes, classes):
+        self.classes = classes
+        self.disks = []
+        self.free = set()
+        self.volumes = {name: [] for name in classes}
+        self.lent = []
+        # All that lasts over a restart, beside the volumes.
+        self.recorded = {}
+        for size in sizes:
+            self.add_disk(size)
+
+    def add_disk(self, size):
+        self.disks.append(f"d{len(self.disks):03}")
+        self.give_back([Run(self.disks[-1], 0, size)])
+
+    def take(self, runs):
+        for extent in extents_of(runs):
+            self.free.remove(extent)
+
+    def give_back(self, runs):
+        self.free.update(extents_of(runs))
+
+    def ledger(self, name):
+        others = [v for other, volumes in self.volumes.items() if other != name for v in volumes]
+        pool = Pool(
+            EXTENT,
+            tuple(self.disks),
+            merged(Run(disk, extent, 1) for disk, extent in self.free),
+            tuple(self.volumes[name]),
+            tuple(run for volume in others for run in volume.runs),
+            tuple(self.lent),
+        )
+        settings = self.classes[name]
+        self.recorded[name] = share_out(pool, layout_of(settings.layout), self.recorded.get(name))
+        return ThickLedger(settings, pool, self.recorded[name].shares)
+
+    def figures(self, name):
+        return self.ledger(name).figures
+
+    def create(self, name, size):
+        ledger = self.ledger(name)
+        assert size <= ledger.figures.available
+        placement = ledger.place(size)
+        self._check(ledger, placement, size)
+        for metadata, data in zip(placement.metadata, placement.data, strict=True):
+            assert len(extents_of(metadata)) == ledger.layout.metadata_extents
+            assert all(run.disk == data[0].disk for run in metadata)
+        self.volumes[name].append(Held(size, placement.legs))
+
+    def grow(self, name, index, more):
+        ledger, volume = self.ledger(name), self.volumes[name][index]
+        placement = ledger.extend(volume, more)
+        self._check(ledger, placement, more)
+        legs = tuple(old + new for old, new in zip(volume.legs, placement.legs, strict=True))
+        self.volumes[name][index] = Held(volume.size_bytes + more, legs)
+
+    def delete(self, name, index):
+        self.give_back(self.volumes[name].pop(index).runs)
+
+    def _check(self, ledger, placement, size):
+        assert len(placement.data) == ledger.layout.legs
+        for leg, runs in enumerate(placement.data):
+            assert len(extents_of(runs)) * ledger.step == size
+            assert extents_of(step[leg] for step in placement.steps()) == extents_of(runs)
+        assert all(len({run.length for run in step}) == 1 for step in placement.steps())
+        self.take(run for leg in placement.legs for run in leg)
