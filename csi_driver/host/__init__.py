@@ -1,0 +1,1 @@
+"""Running programs, filesystems, mounts and block devices."""

@@ -1,0 +1,159 @@
+"""The LVM commands that change something."""
+
+import re
+from collections.abc import Iterable, Sequence, Set
+
+from csi_driver.capacity.extents import Run, per_disk
+from csi_driver.capacity.layouts import Layout
+from csi_driver.capacity.placement import Placement
+from csi_driver.errors import ProgramFailed, Unavailable, WrongState
+from csi_driver.host import mapper
+from csi_driver.lvm.runner import lvm
+from csi_driver.lvm.state import LogicalVolume, VolumeGroup
+
+SNAPSHOT_CHUNK_BYTES = 64 << 10
+
+
+def create_thick(group: VolumeGroup, name: str, tags: Set[str], layout: Layout, placement: Placement) -> None:
+    """Build an inactive volume on exactly these extents. Given them all at once, LVM would deal them out
+    its own way, and can put one disk into two legs; given one run for each leg, it has no choice."""
+    first, *rest = placement.steps()
+    runs = [
+        run for metadata, data in zip(placement.metadata, first, strict=True) for run in (*metadata, data)
+    ]
+    extents = first[0].length * layout.data_legs
+    flags = (*layout.flags, f"--extents={extents}", "--activate=n", "--zero=n", "--wipesignatures=n")
+    _create(name, tags, *flags, "--alloc=normal", group.name, *_ranges(group, runs))
+    extend_thick(group, name, layout, rest)
+
+
+def extend_thick(group: VolumeGroup, name: str, layout: Layout, steps: Iterable[Sequence[Run]]) -> None:
+    for step in steps:
+        _extend(group, name, step[0].length * layout.data_legs, step)
+
+
+def create_thin(group: VolumeGroup, name: str, tags: Set[str], layout: Layout, size_bytes: int) -> None:
+    _create(name, tags, *layout.flags, f"--virtualsize={size_bytes}b", "--wipesignatures=n", group.name)
+
+
+def extend_thin(volume: LogicalVolume, size_bytes: int) -> None:
+    lvm("lvextend", "--yes", f"--size={size_bytes}b", volume.full_name)
+
+
+def create_thin_pool(group: VolumeGroup, name: str, size_bytes: int, disks: Iterable[str]) -> None:
+    paths = (_escaped(group.disks[disk].path) for disk in disks)
+    extents = -(-size_bytes // group.extent_bytes)
+    _create(name, set(), "--type=thin-pool", f"--extents={extents}", "--zero=y", group.name, *paths)
+
+
+def snapshot_thin(origin: LogicalVolume, name: str, tags: Set[str]) -> None:
+    _create(name, tags, "--snapshot", "--setactivationskip=y", origin.full_name)
+
+
+def snapshot_thick(
+    group: VolumeGroup, origin: LogicalVolume, name: str, tags: Set[str], runs: list[Run]
+) -> None:
+    flags = (
+        "--snapshot",
+        f"--chunksize={SNAPSHOT_CHUNK_BYTES >> 10}k",
+        f"--extents={per_disk(runs).total()}",
+    )
+    _create(name, tags, *flags, "--alloc=normal", origin.full_name, *_ranges(group, runs))
+
+
+def extend_snapshot(group: VolumeGroup, name: str, runs: list[Run]) -> None:
+    _extend(group, name, per_disk(runs).total(), runs)
+
+
+def snapshot_bytes_for(origin_bytes: int) -> int:
+    """The size at which a classic snapshot cannot overflow: every chunk, 16 bytes for each, and a header."""
+    chunks = -(-origin_bytes // SNAPSHOT_CHUNK_BYTES)
+    return (chunks + chunks // (SNAPSHOT_CHUNK_BYTES // 16) + 2) * SNAPSHOT_CHUNK_BYTES
+
+
+def split_snapshot(snapshot: LogicalVolume) -> None:
+    """Turn a classic snapshot into a plain volume, whose contents are the chunks that it had saved."""
+    lvm("lvconvert", "--yes", "--splitsnapshot", snapshot.full_name)
+
+
+def remove(volume: LogicalVolume) -> None:
+    lvm("lvremove", "--yes", volume.full_name)
+
+
+def retag(volume: LogicalVolume, old: Set[str], new: Set[str]) -> None:
+    if old != new:
+        lvm("lvchange", *_tag_flags(old, new), volume.full_name)
+
+
+def retag_group(group: VolumeGroup, old: Set[str], new: Set[str]) -> None:
+    lvm("vgchange", *_tag_flags(old, new), group.name)
+
+
+def activate(volume: LogicalVolume) -> None:
+    """Activate the volume if all of its data is here, be it on fewer legs."""
+    try:
+        lvm(
+            "lvchange",
+            "--yes",
+            "--activate=y",
+            "--ignoreactivationskip",
+            "--activationmode=degraded",
+            volume.full_name,
+        )
+    except ProgramFailed as error:
+        if volume.is_partial:
+            raise WrongState(
+                f"{volume.full_name} is partial: some of its data is on a missing disk"
+            ) from error
+        raise
+
+
+def open_device(volume: LogicalVolume) -> mapper.Mapping:
+    """Activate the volume, and return a device whose node is known to lead to it."""
+
+    def find() -> mapper.Mapping | None:
+        device = mapper.by_path(volume.device_path)
+        return device if device and device.uuid == volume.device_uuid else None
+
+    if volume.is_partial or not find():
+        activate(volume)
+    if not find():  # It was active already, and this /dev has no node for it, or a stale one.
+        lvm("vgmknodes", volume.full_name)
+    if device := find():
+        return device
+    raise Unavailable(f"LVM activated {volume.full_name}, but {volume.device_path} does not lead to it")
+
+
+def _create(name: str, tags: Set[str], *arguments: str) -> None:
+    lvm("lvcreate", "--yes", f"--name={name}", *_tag_flags(set(), tags), *arguments)
+
+
+def _extend(group: VolumeGroup, name: str, extents: int, runs: Iterable[Run]) -> None:
+    lvm(
+        "lvextend",
+        "--yes",
+        "--alloc=normal",
+        f"--extents=+{extents}",
+        f"{group.name}/{name}",
+        *_ranges(group, runs),
+    )
+
+
+def _tag_flags(old: Set[str], new: Set[str]) -> list[str]:
+    return [
+        *(f"--deltag={tag}" for tag in sorted(old - new)),
+        *(f"--addtag={tag}" for tag in sorted(new - old)),
+    ]
+
+
+def _ranges(group: VolumeGroup, runs: Iterable[Run]) -> list[str]:
+    ranges: dict[str, str] = {}
+    for run in runs:
+        ranges[run.disk] = (
+            ranges.get(run.disk, _escaped(group.disks[run.disk].path)) + f":{run.start}-{run.end - 1}"
+        )
+    return list(ranges.values())
+
+
+def _escaped(path: str) -> str:
+    return re.sub("[:@]", r"\\\g<0>", path)

@@ -1,0 +1,140 @@
+"""Reading a whole volume group with one command."""
+
+import json
+import re
+from collections import defaultdict
+from pathlib import Path
+
+from csi_driver.capacity.extents import Leg, Run, merged
+from csi_driver.errors import ProgramFailed
+from csi_driver.lvm.runner import lvm
+from csi_driver.lvm.state import Disk, LogicalVolume, VolumeGroup
+
+Row = dict[str, str]
+
+_FIELDS = {
+    "vg": "vg_name,vg_uuid,vg_seqno,vg_tags,vg_extent_size,vg_mda_free,max_lv,vg_attr",
+    "pv": "pv_uuid,pv_name,pv_tags,pv_allocatable,pv_missing",
+    "lv": "lv_name,lv_uuid,lv_tags,lv_size,lv_role,lv_parent,lv_dm_path,pool_lv,origin,lv_active_locally,"
+    "lv_device_open,lv_health_status,sync_percent,data_percent,metadata_percent",
+    "pvseg": "pv_uuid,lv_uuid,pvseg_start,pvseg_size",
+    "seg": "lv_uuid,segtype,seg_start_pe,seg_pe_ranges,zero",
+}
+_RAID_PART = re.compile(r"(.+)_r(meta|image)_(\d+)")
+_RANGE = re.compile(r"(\S.*?):(\d+)-\d+(?: |$)")
+
+
+def read_group(name: str) -> VolumeGroup | None:
+    """None if LVM finds no such group."""
+    fields = [word for section, names in _FIELDS.items() for word in ("--configreport", section, "-o", names)]
+    try:
+        output = lvm(
+            "fullreport", name, "--all", "--reportformat=json", "--units=b", "--nosuffix", "--binary", *fields
+        )
+    except ProgramFailed as error:
+        if re.search(f'Volume group "?{re.escape(name)}"? (not found|is exported)', error.stderr):
+            return None
+        raise
+    (report,) = json.loads(output)["report"]
+    return _Report(report).group()
+
+
+class _Report:
+    def __init__(self, sections: dict[str, list[Row]]) -> None:
+        self.sections = sections
+        (self.vg,) = sections["vg"]
+        self.paths = {row["pv_uuid"]: row["pv_name"] for row in sections["pv"]}
+        # By volume UUID. Free runs are under the empty one.
+        self.runs: defaultdict[str, list[Run]] = defaultdict(list)
+        for row in sections["pvseg"]:
+            self.runs[row["lv_uuid"]].append(
+                Run(row["pv_uuid"], int(row["pvseg_start"]), int(row["pvseg_size"]))
+            )
+        self.segments: defaultdict[str, list[Row]] = defaultdict(list)
+        for row in sorted(sections["seg"], key=lambda row: int(row["seg_start_pe"])):
+            self.segments[row["lv_uuid"]].append(row)
+        self.raid_parts: defaultdict[str, list[tuple[int, bool, str]]] = defaultdict(list)
+        for row in sections["lv"]:
+            if part := _RAID_PART.fullmatch(row["lv_name"]):
+                self.raid_parts[part[1]].append((int(part[3]), part[2] == "image", row["lv_uuid"]))
+
+    def group(self) -> VolumeGroup:
+        vg = self.vg
+        disks = {
+            row["pv_uuid"]: Disk(
+                uuid=row["pv_uuid"],
+                path=row["pv_name"],
+                tags=_tags(row["pv_tags"]),
+                allocatable=row["pv_allocatable"] == "1",
+                missing=row["pv_missing"] == "1",
+                free=merged(run for run in self.runs[""] if run.disk == row["pv_uuid"]),
+            )
+            for row in self.sections["pv"]
+        }
+        # A RAID volume's metadata is briefly public, and bears the volume's tags, while LVM creates it.
+        public = (
+            row
+            for row in self.sections["lv"]
+            if not _RAID_PART.fullmatch(row["lv_name"]) and not row["lv_parent"]
+        )
+        return VolumeGroup(
+            name=vg["vg_name"],
+            uuid=vg["vg_uuid"],
+            sequence=int(vg["vg_seqno"]),
+            tags=_tags(vg["vg_tags"]),
+            extent_bytes=int(vg["vg_extent_size"]),
+            metadata_free_bytes=int(vg["vg_mda_free"]),
+            max_volumes=int(vg["max_lv"]),
+            writable=vg["vg_attr"].startswith("w"),
+            disks=disks,
+            volumes={row["lv_name"]: self._volume(row) for row in public if "spare" not in row["lv_role"]},
+        )
+
+    def _volume(self, row: Row) -> LogicalVolume:
+        segment = self.segments[row["lv_uuid"]][0]
+        return LogicalVolume(
+            group=self.vg["vg_name"],
+            name=row["lv_name"],
+            device_uuid="LVM-" + (self.vg["vg_uuid"] + row["lv_uuid"]).replace("-", ""),
+            device_path=Path(row["lv_dm_path"]),
+            tags=_tags(row["lv_tags"]),
+            size_bytes=int(row["lv_size"]),
+            segment_type=segment["segtype"],
+            legs=self._raid_legs(row["lv_name"]) or self._stripes(row["lv_uuid"]),
+            pool=row["pool_lv"],
+            origin=row["origin"],
+            active={"1": True, "0": False}.get(row["lv_active_locally"]),
+            is_open=row["lv_device_open"] == "1",
+            health=row["lv_health_status"],
+            sync_percent=_percent(row["sync_percent"]),
+            data_percent=_percent(row["data_percent"]),
+            metadata_percent=_percent(row["metadata_percent"]),
+            zeroes_new_blocks=segment["zero"] == "1",
+        )
+
+    def _raid_legs(self, name: str) -> tuple[Leg, ...]:
+        legs: defaultdict[int, Leg] = defaultdict(tuple)
+        for leg, _, uuid in sorted(self.raid_parts.get(name, ())):
+            legs[leg] += tuple(run for stripe in self._stripes(uuid) for run in stripe)
+        return tuple(legs.values())
+
+    def _stripes(self, uuid: str) -> tuple[Leg, ...]:
+        """Segments give the order but name disks by path, which all missing disks share."""
+        unplaced: defaultdict[tuple[str, int], list[Run]] = defaultdict(list)
+        for run in self.runs.get(uuid, ()):
+            unplaced[self.paths[run.disk], run.start].append(run)
+        stripes: defaultdict[int, Leg] = defaultdict(tuple)
+        for segment in self.segments[uuid]:
+            for stripe, (path, start) in enumerate(_RANGE.findall(segment["seg_pe_ranges"])):
+                # Else the range is of another volume, as in a pool or during a pvmove.
+                if runs := unplaced.get((path, int(start))):
+                    stripes[stripe] += (runs.pop(),)
+        return tuple(stripes[stripe] for stripe in sorted(stripes))
+
+
+def _tags(text: str) -> frozenset[str]:
+    return frozenset(text.split(",")) - {""}
+
+
+def _percent(text: str) -> float | None:
+    return float(text) if text else None

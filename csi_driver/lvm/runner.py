@@ -1,0 +1,15 @@
+"""The one way in which `lvm` is run."""
+
+from csi_driver.host.programs import run_hot
+
+# The host's lvm.conf applies, filters and locking above all. These are the settings with which it could
+# change the shape of a report, or regroup the extents that a command names.
+_OVERRIDES = (
+    'report{compact_output=0 compact_output_cols="" list_item_separator="," mark_hidden_devices=0} '
+    "log{report_command_log=0 silent=0} "
+    'allocation{cling_tag_list=["@headroom.none"] maximise_cling=1}'
+)
+
+
+def lvm(command: str, *arguments: str) -> str:
+    return run_hot("lvm", command, *arguments, "--config", _OVERRIDES)

@@ -1,0 +1,83 @@
+"""A volume group as one report showed it."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from csi_driver.capacity.extents import Leg, Run
+
+
+@dataclass(frozen=True)
+class Disk:
+    # What `Run.disk` holds. Unlike the path, it lasts over a reboot.
+    uuid: str
+    path: str
+    tags: frozenset[str]
+    allocatable: bool
+    missing: bool
+    free: tuple[Run, ...]
+
+
+@dataclass(frozen=True)
+class LogicalVolume:
+    group: str
+    name: str
+    # As device-mapper has it: the group's UUID and the volume's.
+    device_uuid: str
+    device_path: Path
+    tags: frozenset[str]
+    size_bytes: int
+    segment_type: str
+    # Empty for a thin volume or pool.
+    legs: tuple[Leg, ...]
+    pool: str
+    origin: str
+    # None where LVM is set to work without device-mapper.
+    active: bool | None
+    is_open: bool
+    health: str
+    sync_percent: float | None
+    data_percent: float | None
+    metadata_percent: float | None
+    zeroes_new_blocks: bool
+
+    @property
+    def full_name(self) -> str:
+        return f"{self.group}/{self.name}"
+
+    @property
+    def is_thin(self) -> bool:
+        return self.segment_type == "thin"
+
+    @property
+    def is_thin_pool(self) -> bool:
+        return self.segment_type == "thin-pool"
+
+    @property
+    def is_partial(self) -> bool:
+        """Whether some of it is on a missing disk."""
+        return self.health == "partial"
+
+    @property
+    def runs(self) -> list[Run]:
+        return [run for leg in self.legs for run in leg]
+
+
+@dataclass(frozen=True)
+class VolumeGroup:
+    name: str
+    uuid: str
+    # Rises with every change to the metadata.
+    sequence: int
+    tags: frozenset[str]
+    extent_bytes: int
+    metadata_free_bytes: int
+    # Zero for no limit.
+    max_volumes: int
+    writable: bool
+    disks: dict[str, Disk]
+    # Those that `lvs` lists without `--all`, by name.
+    volumes: dict[str, LogicalVolume]
+
+    @property
+    def missing_disks(self) -> list[str]:
+        return [disk.uuid for disk in self.disks.values() if disk.missing]
