@@ -1,0 +1,1 @@
+"""The `headroom` command. It wires the parts together."""

@@ -1,0 +1,43 @@
+"""`headroom serve`: start, wait for a signal, stop."""
+
+import logging
+import os
+import signal
+from pathlib import Path
+
+from csi_driver import VERSION, config
+from csi_driver.errors import ConfigError
+from csi_driver.host import programs
+from csi_driver.rpc.server import Server, free_socket
+from csi_driver.volumes import janitor
+from csi_driver.volumes.store import Store
+
+log = logging.getLogger(__name__)
+
+MAX_NODE_ID_BYTES = 256
+JOB_GRACE_SECONDS = 10.0
+
+
+def run(config_path: Path, endpoint: str, node_id: str, command_timeout: float) -> None:
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    logging.getLogger("sh").setLevel(logging.WARNING)  # It logs command lines, mount flags and all.
+    if not node_id.isprintable() or not 0 < len(node_id.encode()) <= MAX_NODE_ID_BYTES:
+        raise ConfigError(f"--node-id must be 1 to {MAX_NODE_ID_BYTES} bytes of printable text")
+    store = Store(config.load(config_path), node_id)
+    programs.deadline_seconds = command_timeout
+    programs.locate("lvm")
+    path = free_socket(endpoint)
+
+    # Through a pipe, since a signal may land on any thread, and only this one runs Python's handlers.
+    signals, wakeup = os.pipe2(os.O_CLOEXEC)
+    os.set_blocking(wakeup, False)
+    signal.set_wakeup_fd(wakeup)
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: None)
+
+    janitor.start(store)
+    server = Server(store, path)
+    log.info("Headroom %s serves node %r on %s", VERSION, node_id, endpoint)
+    log.info("stopping on %s", signal.Signals(os.read(signals, 1)[0]).name)
+    server.stop(grace_seconds=2 * command_timeout)
+    store.jobs.stop(JOB_GRACE_SECONDS)

@@ -1,0 +1,112 @@
+"""What surrounds every call: admission, its deadline, its status code and its line in the log."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+from typing import Any
+
+import grpc
+from google.protobuf.message import Message
+
+from csi_driver import errors
+from csi_driver.volumes.waiting import patience
+
+log = logging.getLogger(__name__)
+
+# Calls that may touch a disk. Beyond this they are refused at once, which leaves threads for Probe.
+MAX_CALLS = 240
+# How long a call without a deadline waits for a wipe, a copy or its turn.
+MAX_WAIT_SECONDS = 300.0
+# gRPC drops a status whose text is much longer, and requests can put their own text into it.
+MAX_MESSAGE_CHARS = 600
+
+_CODES: dict[type[Exception], grpc.StatusCode] = {
+    errors.InvalidRequest: grpc.StatusCode.INVALID_ARGUMENT,
+    errors.NotFound: grpc.StatusCode.NOT_FOUND,
+    errors.Conflict: grpc.StatusCode.ALREADY_EXISTS,
+    errors.Exhausted: grpc.StatusCode.RESOURCE_EXHAUSTED,
+    errors.OutOfRange: grpc.StatusCode.OUT_OF_RANGE,
+    errors.Busy: grpc.StatusCode.ABORTED,
+    errors.WrongState: grpc.StatusCode.FAILED_PRECONDITION,
+    errors.Unavailable: grpc.StatusCode.UNAVAILABLE,
+}
+_CHANGING = ("Create", "Delete", "Stage", "Unstage", "Publish", "Unpublish", "Expand")
+# A list of what may be logged, so that secrets and mount flags cannot be.
+_LOGGED_FIELDS = (
+    "name",
+    "volume_id",
+    "snapshot_id",
+    "source_volume_id",
+    "staging_target_path",
+    "target_path",
+)
+
+
+class Calls:
+    def __init__(self) -> None:
+        self.closing = threading.Event()
+        self._admitted = threading.BoundedSemaphore(MAX_CALLS)
+
+    def wrap(
+        self, method: Callable[[Any], Message], limited: bool
+    ) -> Callable[[Message, grpc.ServicerContext], Message]:
+        name = method.__name__
+        changing = name.removeprefix("Node").startswith(_CHANGING)
+
+        def handle(request: Message, context: grpc.ServicerContext) -> Message:
+            started = time.monotonic()
+            patience.set(self._patience(context, started))
+            try:
+                reply = self._admit(method, request) if limited else method(request)
+            except Exception as error:
+                code = next(
+                    (_CODES[kind] for kind in type(error).__mro__ if kind in _CODES), grpc.StatusCode.INTERNAL
+                )
+                message = str(error)[:MAX_MESSAGE_CHARS]
+                bug = not isinstance(error, errors.HeadroomError | OSError)
+                seconds = time.monotonic() - started
+                log.warning(
+                    "%s%s: %s in %.3f s: %r",
+                    name,
+                    _subject(request),
+                    code.name,
+                    seconds,
+                    message,
+                    exc_info=bug,
+                )
+                context.abort(code, message)
+            if changing:
+                log.info(
+                    "%s%s: OK in %.3f s%s", name, _subject(request), time.monotonic() - started, _made(reply)
+                )
+            return reply
+
+        return handle
+
+    def _admit(self, method: Callable[[Any], Message], request: Message) -> Message:
+        if not self._admitted.acquire(blocking=False):
+            raise errors.Unavailable(f"{MAX_CALLS} calls are running; try again")
+        try:
+            return method(request)
+        finally:
+            self._admitted.release()
+
+    def _patience(self, context: grpc.ServicerContext, started: float) -> Callable[[], float]:
+        """Waiting ends early enough for the caller to hear ABORTED, and not its own timeout."""
+        allowed = min(context.time_remaining(), MAX_WAIT_SECONDS)
+        until = started + allowed - min(2.0, allowed / 4)
+        return lambda: until - time.monotonic() if context.is_active() and not self.closing.is_set() else 0
+
+
+def _subject(request: Message) -> str:
+    values = ((field, getattr(request, field, "")) for field in _LOGGED_FIELDS)
+    return "".join(f" {field}={value[:256]!r}" for field, value in values if value)
+
+
+def _made(reply: Any) -> str:
+    if hasattr(reply, "volume"):
+        return f": {reply.volume.volume_id}, {reply.volume.capacity_bytes} bytes"
+    if hasattr(reply, "snapshot"):
+        return f": {reply.snapshot.snapshot_id}, {'ready' if reply.snapshot.ready_to_use else 'copying'}"
+    return ""

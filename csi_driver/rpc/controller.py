@@ -1,0 +1,159 @@
+"""The Controller service, for this node's own disks."""
+
+from google.protobuf.wrappers_pb2 import Int64Value
+
+from csi_driver.capacity.figures import Figures, round_up
+from csi_driver.errors import Exhausted, InvalidRequest, NotFound
+from csi_driver.rpc import replies, requests
+from csi_driver.rpc.requests import KUBERNETES_PREFIX, Unsupported
+from csi_driver.volumes import access, creation, health, ids, removal, snapshots, space
+from csi_driver.volumes.ids import Kind
+from csi_driver.volumes.store import Store
+from csi_proto import csi_pb2 as csi
+
+_RPC = csi.ControllerServiceCapability.RPC
+# Not EXPAND_VOLUME: the resizer has no per-node mode, so volumes grow in NodeExpandVolume.
+_CAPABILITIES = (
+    _RPC.CREATE_DELETE_VOLUME,
+    _RPC.LIST_VOLUMES,
+    _RPC.GET_CAPACITY,
+    _RPC.GET_VOLUME,
+    _RPC.VOLUME_CONDITION,
+    _RPC.CREATE_DELETE_SNAPSHOT,
+    _RPC.LIST_SNAPSHOTS,
+    _RPC.CLONE_VOLUME,
+    _RPC.SINGLE_NODE_MULTI_WRITER,
+)
+
+
+class Controller:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._node = store.node_label
+        self._default_class = store.config.default_class or ""
+
+    def ControllerGetCapabilities(
+        self, request: csi.ControllerGetCapabilitiesRequest
+    ) -> csi.ControllerGetCapabilitiesResponse:
+        capabilities = [csi.ControllerServiceCapability(rpc=_RPC(type=each)) for each in _CAPABILITIES]
+        return csi.ControllerGetCapabilitiesResponse(capabilities=capabilities)
+
+    def GetCapacity(self, request: csi.GetCapacityRequest) -> csi.GetCapacityResponse:
+        parameters = requests.parameters(request.parameters, "class", "capacity")
+        if parameters.get("capacity", "total") != "total":
+            raise InvalidRequest("the parameter capacity can only be 'total'")
+        figures, smallest = Figures(), 0
+        try:
+            accesses = [requests.access(each, mode_needed=False) for each in request.volume_capabilities]
+        except Unsupported:
+            pass
+        else:
+            if requests.is_here(request.accessible_topology, self._node):
+                figures = space.figures(self._store, parameters.get("class", self._default_class))
+            if figures.total:
+                smallest = round_up(access.min_bytes(each.resolved(None) for each in accesses), figures.step)
+        return csi.GetCapacityResponse(
+            available_capacity=figures.total if "capacity" in parameters else figures.available,
+            total_capacity=figures.total,
+            maximum_volume_size=Int64Value(value=figures.available if figures.available >= smallest else 0),
+            minimum_volume_size=Int64Value(value=smallest),
+        )
+
+    def CreateVolume(self, request: csi.CreateVolumeRequest) -> csi.CreateVolumeResponse:
+        parameters = requests.parameters(request.parameters, "class")
+        if request.mutable_parameters:
+            raise InvalidRequest("this driver has no mutable parameters")
+        order = creation.Order(
+            name=requests.name(request.name),
+            class_name=parameters.get("class", self._default_class),
+            sizes=requests.sizes(request.capacity_range),
+            accesses=requests.accesses(request.volume_capabilities),
+            source=_source(request),
+            claim=parameters.get(f"{KUBERNETES_PREFIX}pvc/name", ""),
+            namespace=parameters.get(f"{KUBERNETES_PREFIX}pvc/namespace", ""),
+        )
+        requisite = request.accessibility_requirements.requisite
+        if requisite and not any(requests.is_here(topology, self._node) for topology in requisite):
+            raise Exhausted(f"the requisite topology leaves out this node, {self._node}")
+        return csi.CreateVolumeResponse(
+            volume=replies.volume(creation.create_volume(self._store, order), self._node)
+        )
+
+    def DeleteVolume(self, request: csi.DeleteVolumeRequest) -> csi.DeleteVolumeResponse:
+        removal.delete(self._store, requests.required(request.volume_id, "volume_id"), Kind.VOLUME)
+        return csi.DeleteVolumeResponse()
+
+    def ValidateVolumeCapabilities(
+        self, request: csi.ValidateVolumeCapabilitiesRequest
+    ) -> csi.ValidateVolumeCapabilitiesResponse:
+        id_ = requests.required(request.volume_id, "volume_id")
+        parameters = requests.parameters(request.parameters, "class")
+        problems: list[str | None] = []
+        try:
+            accesses = requests.accesses(request.volume_capabilities)
+        except Unsupported as error:
+            accesses, problems = (), [str(error)]
+        volume = self._store.get(id_, Kind.VOLUME)
+        record = volume.record
+        problems += [access.mismatch(each.resolved(record), record, volume.size_bytes) for each in accesses]
+        if parameters.get("class", record.class_name) != record.class_name:
+            problems.append(f"the volume is of class {record.class_name}")
+        if request.mutable_parameters:
+            problems.append("this driver has no mutable parameters")
+        if any(problems):
+            return csi.ValidateVolumeCapabilitiesResponse(message="; ".join(filter(None, problems)))
+        confirmed = csi.ValidateVolumeCapabilitiesResponse.Confirmed(
+            volume_context=request.volume_context,
+            volume_capabilities=request.volume_capabilities,
+            parameters=request.parameters,
+        )
+        return csi.ValidateVolumeCapabilitiesResponse(confirmed=confirmed)
+
+    def ListVolumes(self, request: csi.ListVolumesRequest) -> csi.ListVolumesResponse:
+        volumes = self._store.listing(Kind.VOLUME)
+        page, token = replies.page(volumes, Kind.VOLUME, request.starting_token, request.max_entries)
+        reply = csi.ListVolumesResponse(next_token=token)
+        for volume in page:
+            condition = replies.condition(health.condition_of(self._store, volume))
+            status = csi.ListVolumesResponse.VolumeStatus(volume_condition=condition)
+            reply.entries.add(volume=replies.volume(volume, self._node), status=status)
+        return reply
+
+    def ControllerGetVolume(self, request: csi.ControllerGetVolumeRequest) -> csi.ControllerGetVolumeResponse:
+        volume, condition = health.examine(self._store, requests.required(request.volume_id, "volume_id"))
+        status = csi.ControllerGetVolumeResponse.VolumeStatus(volume_condition=replies.condition(condition))
+        return csi.ControllerGetVolumeResponse(volume=replies.volume(volume, self._node), status=status)
+
+    def CreateSnapshot(self, request: csi.CreateSnapshotRequest) -> csi.CreateSnapshotResponse:
+        requests.parameters(request.parameters)
+        name, source = (
+            requests.name(request.name),
+            requests.required(request.source_volume_id, "source_volume_id"),
+        )
+        snapshot = snapshots.create_snapshot(self._store, name, source)
+        return csi.CreateSnapshotResponse(snapshot=replies.snapshot(snapshot))
+
+    def DeleteSnapshot(self, request: csi.DeleteSnapshotRequest) -> csi.DeleteSnapshotResponse:
+        removal.delete(self._store, requests.required(request.snapshot_id, "snapshot_id"), Kind.SNAPSHOT)
+        return csi.DeleteSnapshotResponse()
+
+    def ListSnapshots(self, request: csi.ListSnapshotsRequest) -> csi.ListSnapshotsResponse:
+        matching = [
+            each
+            for each in self._store.listing(Kind.SNAPSHOT)
+            if request.snapshot_id in ("", each.id) and request.source_volume_id in ("", each.record.source)
+        ]
+        page, token = replies.page(matching, Kind.SNAPSHOT, request.starting_token, request.max_entries)
+        entries = [csi.ListSnapshotsResponse.Entry(snapshot=replies.snapshot(each)) for each in page]
+        return csi.ListSnapshotsResponse(entries=entries, next_token=token)
+
+
+def _source(request: csi.CreateVolumeRequest) -> str:
+    if not request.HasField("volume_content_source"):
+        return ""
+    source = request.volume_content_source
+    kind = Kind.SNAPSHOT if source.HasField("snapshot") else Kind.VOLUME
+    id_ = requests.required(source.snapshot.snapshot_id or source.volume.volume_id, "the ID of the source")
+    if ids.kind_of(id_) is not kind:
+        raise NotFound(f"{id_!r} is not the ID of a {kind.noun}")
+    return id_

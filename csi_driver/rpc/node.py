@@ -1,0 +1,94 @@
+"""The Node service."""
+
+from pathlib import Path
+
+from csi_driver.errors import InvalidRequest, NotFound
+from csi_driver.rpc import replies, requests
+from csi_driver.volumes import growth, health, publishing, staging
+from csi_driver.volumes.store import Store
+from csi_proto import csi_pb2 as csi
+
+_RPC = csi.NodeServiceCapability.RPC
+_CAPABILITIES = (
+    _RPC.STAGE_UNSTAGE_VOLUME,
+    _RPC.GET_VOLUME_STATS,
+    _RPC.VOLUME_CONDITION,
+    _RPC.EXPAND_VOLUME,
+    _RPC.SINGLE_NODE_MULTI_WRITER,
+)
+
+
+class Node:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+
+    def NodeGetCapabilities(self, request: csi.NodeGetCapabilitiesRequest) -> csi.NodeGetCapabilitiesResponse:
+        capabilities = [csi.NodeServiceCapability(rpc=_RPC(type=each)) for each in _CAPABILITIES]
+        return csi.NodeGetCapabilitiesResponse(capabilities=capabilities)
+
+    def NodeGetInfo(self, request: csi.NodeGetInfoRequest) -> csi.NodeGetInfoResponse:
+        topology = replies.topology(self._store.node_label)
+        return csi.NodeGetInfoResponse(node_id=self._store.node_id, accessible_topology=topology)
+
+    def NodeStageVolume(self, request: csi.NodeStageVolumeRequest) -> csi.NodeStageVolumeResponse:
+        id_ = requests.required(request.volume_id, "volume_id")
+        path = requests.path(request.staging_target_path, "staging_target_path")
+        staging.stage(self._store, id_, path, requests.access(request.volume_capability))
+        return csi.NodeStageVolumeResponse()
+
+    def NodeUnstageVolume(self, request: csi.NodeUnstageVolumeRequest) -> csi.NodeUnstageVolumeResponse:
+        id_ = requests.required(request.volume_id, "volume_id")
+        staging.unstage(self._store, id_, requests.path(request.staging_target_path, "staging_target_path"))
+        return csi.NodeUnstageVolumeResponse()
+
+    def NodePublishVolume(self, request: csi.NodePublishVolumeRequest) -> csi.NodePublishVolumeResponse:
+        id_ = requests.required(request.volume_id, "volume_id")
+        target = requests.path(request.target_path, "target_path")
+        access = requests.access(request.volume_capability, request.readonly)
+        # CSI makes a missing staging path a failed precondition, not a bad argument.
+        staged = (
+            requests.path(request.staging_target_path, "staging_target_path")
+            if request.staging_target_path
+            else None
+        )
+        publishing.publish(self._store, id_, staged, target, access)
+        return csi.NodePublishVolumeResponse()
+
+    def NodeUnpublishVolume(self, request: csi.NodeUnpublishVolumeRequest) -> csi.NodeUnpublishVolumeResponse:
+        id_ = requests.required(request.volume_id, "volume_id")
+        publishing.unpublish(self._store, id_, requests.path(request.target_path, "target_path"))
+        return csi.NodeUnpublishVolumeResponse()
+
+    def NodeGetVolumeStats(self, request: csi.NodeGetVolumeStatsRequest) -> csi.NodeGetVolumeStatsResponse:
+        id_ = requests.required(request.volume_id, "volume_id")
+        usage = health.usage(self._store, id_, _volume_path(request.volume_path))
+        reply = csi.NodeGetVolumeStatsResponse(volume_condition=replies.condition(usage.condition))
+        if (fs := usage.filesystem) is None:
+            reply.usage.add(unit=csi.VolumeUsage.BYTES, total=usage.size_bytes)
+            return reply
+        reply.usage.add(
+            unit=csi.VolumeUsage.BYTES,
+            total=fs.f_blocks * fs.f_frsize,
+            used=(fs.f_blocks - fs.f_bfree) * fs.f_frsize,
+            available=fs.f_bavail * fs.f_frsize,
+        )
+        reply.usage.add(
+            unit=csi.VolumeUsage.INODES, total=fs.f_files, used=fs.f_files - fs.f_ffree, available=fs.f_favail
+        )
+        return reply
+
+    def NodeExpandVolume(self, request: csi.NodeExpandVolumeRequest) -> csi.NodeExpandVolumeResponse:
+        id_ = requests.required(request.volume_id, "volume_id")
+        path, sizes = _volume_path(request.volume_path), requests.sizes(request.capacity_range)
+        return csi.NodeExpandVolumeResponse(
+            capacity_bytes=growth.expand(self._store, id_, path, sizes).size_bytes
+        )
+
+
+def _volume_path(value: str) -> Path:
+    """Where a volume is said to be. No volume is at a malformed path, and CSI calls that not found."""
+    requests.required(value, "volume_path")
+    try:
+        return requests.path(value, "volume_path")
+    except InvalidRequest as error:
+        raise NotFound(str(error)) from error

@@ -1,0 +1,68 @@
+"""The gRPC server and its socket."""
+
+import socket
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import grpc
+
+from csi_driver.errors import ConfigError
+from csi_driver.rpc.calls import MAX_CALLS, Calls
+from csi_driver.rpc.controller import Controller
+from csi_driver.rpc.identity import Identity
+from csi_driver.rpc.node import Node
+from csi_driver.volumes.store import Store
+from csi_proto import csi_pb2 as csi
+
+MAX_SOCKET_PATH_BYTES = 107
+
+
+def free_socket(endpoint: str) -> Path:
+    """The endpoint's path, with a stale socket out of the way. gRPC would also replace a live one."""
+    path = Path(endpoint.removeprefix("unix://"))
+    if not endpoint.startswith("unix:///") or len(bytes(path)) > MAX_SOCKET_PATH_BYTES:
+        raise ConfigError(
+            f"the endpoint must be unix:///PATH, with a path of at most {MAX_SOCKET_PATH_BYTES} bytes"
+        )
+    if path.is_socket():
+        with socket.socket(socket.AF_UNIX) as probe:
+            if probe.connect_ex(str(path)) == 0:
+                raise ConfigError(f"another process is listening on {path}")
+        path.unlink()
+    elif path.exists():
+        raise ConfigError(f"{path} exists and is not a socket")
+    return path
+
+
+class Server:
+    def __init__(self, store: Store, path: Path) -> None:
+        self._calls = Calls()
+        services = (Identity(), Controller(store), Node(store))
+        self._server = grpc.server(
+            ThreadPoolExecutor(MAX_CALLS + 16), [self._handlers(each) for each in services]
+        )
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            self._server.add_insecure_port(f"unix:{path}")
+        except RuntimeError as error:
+            raise ConfigError(f"cannot listen on {path}") from error
+        self._server.start()
+
+    def _handlers(self, service: object) -> grpc.GenericRpcHandler:
+        """Serve the methods that the class has. gRPC answers UNIMPLEMENTED for the others."""
+        descriptor = csi.DESCRIPTOR.services_by_name[type(service).__name__]
+        handlers = {
+            method.name: grpc.unary_unary_rpc_method_handler(
+                self._calls.wrap(getattr(service, method.name), limited=not isinstance(service, Identity)),
+                getattr(csi, method.input_type.name).FromString,
+                getattr(csi, method.output_type.name).SerializeToString,
+            )
+            for method in descriptor.methods
+            if hasattr(service, method.name)
+        }
+        return grpc.method_handlers_generic_handler(descriptor.full_name, handlers)
+
+    def stop(self, grace_seconds: float) -> None:
+        """Take no new calls, and finish those that run. Those that only wait answer ABORTED."""
+        self._calls.closing.set()
+        self._server.stop(grace_seconds).wait()

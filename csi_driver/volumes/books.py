@@ -1,0 +1,131 @@
+"""From a group's inventory to a class's ledger."""
+
+from collections.abc import Set
+from dataclasses import dataclass, replace
+
+from csi_driver.capacity.extents import Pool, merged
+from csi_driver.capacity.figures import Figures
+from csi_driver.capacity.layouts import Layout, layout_of
+from csi_driver.capacity.sharing import Sharing, share_out
+from csi_driver.capacity.thick import ThickLedger
+from csi_driver.capacity.thin import ThinPool, thin_figures
+from csi_driver.config import StorageClass, Thin
+from csi_driver.lvm.state import VolumeGroup
+from csi_driver.volumes import records
+from csi_driver.volumes.ids import Kind
+from csi_driver.volumes.inventory import Inventory, Volume
+
+# Upper bounds on LVM's metadata text, in bytes.
+_LV_TEXT = 600
+_SEGMENT_TEXT = 220
+_STRIPE_TEXT = 40
+_LATER_TAGS_TEXT = 64
+
+
+@dataclass(frozen=True)
+class Books:
+    figures: Figures
+    # For a thick class that can be used.
+    ledger: ThickLedger | None = None
+    # A sharing-out that has been chosen and is not yet in the group's tags.
+    unrecorded: Sharing | None = None
+
+
+def books_of(
+    inventory: Inventory, name: str, settings: StorageClass, without: Set[str] = frozenset()
+) -> Books:
+    """A class's books, as they would be `without` the volumes of these IDs."""
+    vg, layout = inventory.vg, layout_of(settings.layout)
+    own, neighbours, scratch, released = [], [], [], []
+    for volume in inventory.volumes.values():
+        record = volume.record
+        if record.id in without:
+            released.append(volume)
+        elif record.kind is Kind.SCRATCH:
+            scratch.append(volume)
+        elif record.class_name == name and record.layout == layout.name:
+            own.append(volume)
+        elif record.class_name == name and not record.deleted:
+            reason = f"its layout is now {layout.name}, but it still has volumes of layout {record.layout}"
+            return Books(Figures().blocked(reason))
+        else:
+            neighbours.append(volume)
+    if isinstance(settings.layout, Thin):
+        books = Books(_thin(inventory, settings, settings.layout, own, neighbours))
+    else:
+        disks = disks_of(vg, settings)
+        free = [run for disk in disks for run in vg.disks[disk].free]
+        pool = Pool(
+            vg.extent_bytes,
+            disks,
+            merged([*free, *(run for volume in released for run in volume.lv.runs)]),
+            tuple(volume.held for volume in own),
+            tuple(run for volume in neighbours for run in volume.lv.runs),
+            tuple(run for volume in scratch for run in volume.lv.runs),
+        )
+        recorded = records.read_sharing(name, vg.tags)
+        sharing = share_out(pool, layout, recorded)
+        ledger = ThickLedger(settings, pool, sharing.shares)
+        books = Books(ledger.figures, ledger, sharing if layout.legs > 1 and sharing != recorded else None)
+    if obstacle := _obstacle(inventory, layout):
+        return Books(books.figures.blocked(obstacle))
+    if 0 < vg.max_volumes <= len(vg.volumes) - len(released):
+        obstacle = f"group {vg.name} has reached its own limit of {vg.max_volumes} logical volumes"
+        return replace(books, figures=replace(books.figures, obstacle=obstacle))
+    return books
+
+
+def disks_of(vg: VolumeGroup, settings: StorageClass) -> tuple[str, ...]:
+    return tuple(
+        disk.uuid
+        for disk in vg.disks.values()
+        if disk.allocatable and (settings.disk_tag is None or settings.disk_tag in disk.tags)
+    )
+
+
+def _thin(
+    inventory: Inventory, settings: StorageClass, thin: Thin, own: list[Volume], neighbours: list[Volume]
+) -> Figures:
+    vg = inventory.vg
+    lv = vg.volumes.get(thin.pool)
+    if lv is None or not lv.is_thin_pool:
+        return Figures().blocked(f"group {vg.name} has no thin pool {thin.pool}")
+    pool = ThinPool(
+        vg.extent_bytes,
+        lv.size_bytes,
+        lv.data_percent or 0,
+        lv.metadata_percent or 0,
+        lv.zeroes_new_blocks,
+        tuple(volume.size_bytes for volume in own),
+        sum(volume.size_bytes for volume in neighbours if volume.lv.pool == thin.pool),
+        sum(other.size_bytes for other in inventory.foreign() if other.pool == thin.pool),
+    )
+    figures = thin_figures(settings, thin, pool)
+    if figures.obstacle is None and (lv.health or lv.data_percent is None):
+        return figures.blocked(f"thin pool {thin.pool} is {lv.health or 'not active'}")
+    return figures
+
+
+def _obstacle(inventory: Inventory, layout: Layout) -> str | None:
+    """Why LVM could allocate nothing in this group, whatever is free."""
+    vg = inventory.vg
+    if vg.missing_disks:
+        return f"group {vg.name} is missing the disk with UUID {', '.join(vg.missing_disks)}"
+    if not vg.writable:
+        return f"group {vg.name} is read-only"
+    if vg.metadata_free_bytes < _metadata_reserve_bytes(inventory, layout):
+        return f"the LVM metadata area of group {vg.name} is full"
+    return None
+
+
+def _metadata_reserve_bytes(inventory: Inventory, layout: Layout) -> int:
+    """Room for the wordiest next volume, spread over every free run, and for the tags that the volumes
+    here may yet need. LVM also keeps the command line, and gives RAID metadata the tags for a moment."""
+    parts = layout.metadata_extents * layout.legs
+    runs = sum(len(disk.free) for disk in inventory.vg.disks.values())
+    return (
+        (2 + parts) * records.MAX_RECORD_BYTES
+        + (2 + 2 * parts) * _LV_TEXT
+        + runs * (_SEGMENT_TEXT + layout.legs * _STRIPE_TEXT)
+        + len(inventory.volumes) * _LATER_TAGS_TEXT
+    )

@@ -1,0 +1,70 @@
+"""Allocating a volume or more of one, and checking that LVM took the extents that it was given."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from csi_driver.capacity.extents import Leg, merged
+from csi_driver.capacity.layouts import layout_of
+from csi_driver.errors import HeadroomError, WrongState
+from csi_driver.host import filesystems
+from csi_driver.lvm import commands
+from csi_driver.lvm.state import VolumeGroup
+from csi_driver.volumes import ids
+from csi_driver.volumes.books import Books
+from csi_driver.volumes.group import Group
+from csi_driver.volumes.inventory import Volume
+from csi_driver.volumes.records import Record
+from csi_driver.volumes.settling import settled
+from csi_driver.volumes.store import Store
+
+log = logging.getLogger(__name__)
+
+
+@contextmanager
+def under_construction(store: Store, group: Group, id_: str) -> Iterator[None]:
+    """Keep recovery away from a volume while it is built. If that fails, recovery is the clean-up."""
+    try:
+        with store.building.hold(id_):
+            yield
+    except HeadroomError:
+        if group.last and id_ in group.last.volumes:
+            try:
+                with group.locked():
+                    settled(store, group)
+            except HeadroomError as error:
+                log.warning("%s is half built, and will be removed later: %s", id_, error)
+        raise
+
+
+def allocate(group: Group, vg: VolumeGroup, books: Books, record: Record, size_bytes: int) -> Volume:
+    """With the group locked: make a volume that the books have room for."""
+    name, layout = ids.lv_name_of(record.id), layout_of(group.classes[record.class_name].layout)
+    if books.ledger is None:
+        commands.create_thin(vg, name, record.tags(), layout, size_bytes)
+        return group.reread(record.id)
+    placement = books.ledger.place(size_bytes)
+    commands.create_thick(vg, name, record.tags(), layout, placement)
+    volume = _checked(group.reread(record.id), size_bytes, placement.legs)
+    # Stale signatures go now, so that any found before the first format are someone's data.
+    if record.kind is ids.Kind.VOLUME and volume.lv.active is not None:
+        filesystems.clear_signatures(commands.open_device(volume.lv).path)
+    return volume
+
+
+def enlarge(group: Group, books: Books, volume: Volume, size_bytes: int) -> Volume:
+    """With the group locked: grow a volume to a size that the books have room for."""
+    if books.ledger is None:
+        commands.extend_thin(volume.lv, size_bytes)
+        return group.reread(volume.id)
+    placement = books.ledger.extend(volume.held, size_bytes - volume.size_bytes)
+    commands.extend_thick(volume.vg, volume.lv.name, books.ledger.layout, placement.steps())
+    legs = [old + new for old, new in zip(volume.lv.legs, placement.legs, strict=True)]
+    return _checked(group.reread(volume.id), size_bytes, legs)
+
+
+def _checked(volume: Volume, size_bytes: int, legs: Sequence[Leg]) -> Volume:
+    built, planned = (sorted(map(merged, each)) for each in (volume.lv.legs, legs))
+    if built != planned or volume.size_bytes != size_bytes:
+        raise WrongState(f"LVM did not lay out {volume.lv.full_name} as it was told: {built} for {planned}")
+    return volume

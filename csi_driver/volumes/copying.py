@@ -1,0 +1,161 @@
+"""Filling a snapshot, a clone or a restored volume from its source."""
+
+import errno
+import logging
+import threading
+import time
+from contextlib import closing
+
+from csi_driver.errors import Exhausted, HeadroomError, NotFound, ProgramFailed, Unavailable
+from csi_driver.host import blocks, mapper
+from csi_driver.lvm import commands
+from csi_driver.volumes import ids, scratch, space, wiping
+from csi_driver.volumes.building import allocate, enlarge
+from csi_driver.volumes.group import Group
+from csi_driver.volumes.ids import Kind
+from csi_driver.volumes.inventory import Inventory, Volume
+from csi_driver.volumes.records import Record, State
+from csi_driver.volumes.store import Store
+from csi_driver.volumes.waiting import Pending
+
+log = logging.getLogger(__name__)
+
+MAX_COPIES_PER_GROUP = 16
+WATCH_SECONDS = 0.25
+OVERFLOW = "the source changed more than its working space could hold"
+
+
+class _Lost(HeadroomError):
+    """The copy cannot be made whole, however often it is tried."""
+
+
+def failure_of(volume: Volume) -> HeadroomError:
+    message = f"the copy of {volume.record.source} failed: {volume.record.failure}"
+    return Exhausted(message) if volume.record.failure == OVERFLOW else Unavailable(message)
+
+
+def allocate_copy(
+    group: Group, inventory: Inventory, record: Record, size_bytes: int, source: Volume
+) -> Volume:
+    """With the group locked: make the volume that `begin` is to fill. In the source's own thin pool
+    that is a thin snapshot, and is ready at once."""
+    books = space.for_volume(group, inventory, record.class_name, size_bytes)
+    if not (source.lv.is_thin and source.vg.name == group.name and source.record.layout == record.layout):
+        if len(inventory.where(State.COPYING)) >= MAX_COPIES_PER_GROUP:
+            raise Pending(f"{MAX_COPIES_PER_GROUP} copies into group {group.name} are running")
+        return allocate(group, inventory.vg, books, record, size_bytes)
+    source = _current(inventory, record, size_bytes)
+    commands.snapshot_thin(source.lv, ids.lv_name_of(record.id), record.tags())
+    volume = group.reread(record.id)
+    if volume.size_bytes < size_bytes:
+        volume = enlarge(group, books, volume, size_bytes)
+    return group.update(volume, state=State.READY, **_inherited(record, source))
+
+
+def begin(store: Store, volume: Volume) -> Volume:
+    """Fix the moment that the volume is to hold, and leave the copying to the background."""
+    if volume.record.state is State.READY:
+        return volume
+    source = store.recall(lambda inventory: inventory.get(volume.record.source))
+    if source is None:
+        raise NotFound(f"{volume.record.source} is no longer on this node")
+    try:
+        # Staging writes a volume's tags under this lock too, so they match the contents that are fixed.
+        with store.group_of(source).locked():
+            inventory = store.group_of(source).require()
+            source = _current(inventory, volume.record, volume.size_bytes)
+            if source.record.kind is Kind.VOLUME:
+                scratch.create(store, inventory, source, serves=volume.id)
+                store.group_of(source).require()
+        changes = _inherited(volume.record, source)
+        volume = store.group_of(volume).update(volume, state=State.COPYING, failure="", **changes)
+    finally:
+        store.jobs.announce()
+    return volume
+
+
+def _current(inventory: Inventory, record: Record, size_bytes: int) -> Volume:
+    source = inventory.get(record.source)
+    if source is None or source.record.state is State.WIPING:
+        raise NotFound(f"{record.source} is no longer on this node")
+    if source.size_bytes > size_bytes:
+        raise Unavailable(f"{source.id} grew while its copy was being prepared")
+    return source
+
+
+def _inherited(record: Record, source: Volume) -> dict[str, object]:
+    own = {"taken_ns": time.time_ns()} if record.kind is Kind.SNAPSHOT else {"twin": True}
+    return {"content": source.record.content, "filled_bytes": source.record.filled_bytes, **own}
+
+
+def finish(store: Store, group: Group, id_: str, stop: threading.Event) -> None:
+    """The job: copy from the start, give the working space back, and only then call the copy ready."""
+    volume = group.reread(id_)
+    outcome: dict[str, object] = {"state": State.READY}
+    frozen = store.recall(lambda seen: next((v for v in seen.scratch() if v.record.serves == id_), None))
+    if volume.record.state is State.COPYING:
+        try:
+            _copy(store, volume, frozen, stop)
+        except _Lost as error:
+            log.error("the copy of %s to %s failed: %s", volume.record.source, id_, error)
+            outcome = {"state": State.FAILED, "failure": str(error)}
+        else:
+            if frozen and not stop.is_set():
+                _advance(group, id_, state=State.COPIED)
+    if frozen and not stop.is_set():
+        wiping.wipe(store, store.group_of(frozen), frozen.id, stop)
+    if not stop.is_set():
+        _advance(group, id_, **outcome)
+
+
+def _advance(group: Group, id_: str, **changes: object) -> None:
+    with group.locked():
+        volume = group.reread(id_)
+        if volume.record.state in (State.COPYING, State.COPIED):
+            group.update(volume, **changes)
+            group.require()
+
+
+def _copy(store: Store, volume: Volume, frozen: Volume | None, stop: threading.Event) -> None:
+    of_snapshot = ids.kind_of(volume.record.source) is Kind.SNAPSHOT
+    source = store.find(volume.record.source) if of_snapshot else frozen
+    # A scratch volume that has been split from its origin holds saved chunks, and no longer the source.
+    if source is None or source.record.state is State.WIPING or not (of_snapshot or source.lv.origin):
+        raise _Lost("what it was reading is gone")
+    reader, writer = commands.open_device(source.lv), commands.open_device(volume.lv)
+    watch = _Watch(store.group_of(source), source, reader) if frozen and not frozen.lv.is_thin else None
+    sparse = volume.lv.is_thin and volume.vg.volumes[volume.lv.pool].zeroes_new_blocks
+    try:
+        with closing(blocks.copy(reader.path, writer.path, sparse)) as progress:
+            for _ in progress:
+                if stop.is_set():
+                    return
+                if watch:
+                    watch.look()
+    except OSError as error:
+        if watch and mapper.snapshot_fill(reader) is None:
+            raise _Lost(OVERFLOW) from error
+        if error.errno in (errno.EIO, errno.ENOSPC, errno.ENODATA):
+            raise _Lost(str(error)) from error
+        raise
+
+
+class _Watch:
+    """Grows a classic snapshot ahead of the writes to its origin. Should it overflow all the same, the
+    kernel fails every read of it, so a copy that ends without an error is a true one."""
+
+    def __init__(self, group: Group, frozen: Volume, device: mapper.Mapping) -> None:
+        self._group, self._id, self._device = group, frozen.id, device
+        self._due = 0.0
+
+    def look(self) -> None:
+        if time.monotonic() < self._due:
+            return
+        pause = WATCH_SECONDS
+        try:
+            fill = mapper.snapshot_fill(self._device)
+            if fill and fill > scratch.GROW_AT_FILL and not scratch.grow(self._group, self._id):
+                pause *= 8
+        except ProgramFailed as error:
+            log.warning("cannot grow the working space %s: %s", self._id, error)
+        self._due = time.monotonic() + pause

@@ -1,0 +1,70 @@
+"""Growing a volume that is in use, and the filesystem on it."""
+
+from pathlib import Path
+
+from csi_driver.capacity.figures import SizeRange
+from csi_driver.errors import NotFound, OutOfRange, WrongState
+from csi_driver.host import mapper
+from csi_driver.host.filesystems import FILESYSTEMS, Filesystem
+from csi_driver.lvm import commands
+from csi_driver.volumes import attachments, space
+from csi_driver.volumes.books import Books, books_of
+from csi_driver.volumes.building import enlarge
+from csi_driver.volumes.group import Group
+from csi_driver.volumes.ids import Kind
+from csi_driver.volumes.inventory import Volume
+from csi_driver.volumes.settling import settled
+from csi_driver.volumes.store import Store
+from csi_driver.volumes.waiting import Pending
+
+
+def expand(store: Store, id_: str, path: Path, sizes: SizeRange) -> Volume:
+    with store.claims.hold(id_):
+        group = store.group_of(store.get(id_, Kind.VOLUME))
+        mount = attachments.mount_at(attachments.real(path), id_)
+        if mount is None:
+            raise NotFound(f"{id_} is not mounted at {str(path)!r}")
+        writable = next((each for each in attachments.mounts_of(id_) if not each.read_only), None)
+        if writable is None:
+            raise WrongState(f"{id_} is staged read-only, so its filesystem cannot grow")
+        volume = store.jobs.patiently(lambda: _grow(store, group, id_, sizes))
+        if not mount.is_node:
+            fill(group, volume, FILESYSTEMS[mount.fs_type], writable.point)
+        elif mapper.by_name(attachments.view_name(id_)):
+            mapper.ensure_read_only_view(commands.open_device(volume.lv), attachments.view_name(id_))
+        return volume
+
+
+def _grow(store: Store, group: Group, id_: str, sizes: SizeRange) -> Volume:
+    with group.locked():
+        inventory = settled(store, group) or group.require()
+        volume = inventory.get(id_) or group.reread(id_)
+        if sizes.required <= volume.size_bytes:
+            if not sizes.admits(volume.size_bytes):
+                raise OutOfRange(
+                    f"{id_} has {volume.size_bytes} bytes, which is above the limit; nothing shrinks"
+                )
+            return volume
+        name, settings = volume.record.class_name, store.class_of(volume)
+        if settings is None:
+            raise OutOfRange(f"class {name} is no longer configured on group {group.name}")
+        figures = books_of(inventory, name, settings).figures
+        if not figures.step:
+            raise OutOfRange(f"class {name}: {figures}")
+        size = sizes.grant(figures.step)
+        more = size - volume.size_bytes
+
+        def fits(books: Books) -> bool:
+            return more <= books.figures.room
+
+        books = space.require(group, inventory, name, fits, f"{more} more bytes", OutOfRange)
+        if not volume.lv.is_thin and any(each.lv.origin == volume.lv.name for each in inventory.scratch()):
+            raise Pending(f"{id_} is being copied, and can grow once that ends")
+        return enlarge(group, books, volume, size)
+
+
+def fill(group: Group, volume: Volume, filesystem: Filesystem, mount_point: Path) -> None:
+    """Grow the mounted filesystem to the volume's size, if that has not been done."""
+    if volume.record.filled_bytes < volume.size_bytes:
+        filesystem.grow(commands.open_device(volume.lv).path, mount_point)
+        group.update(volume, filled_bytes=volume.size_bytes)

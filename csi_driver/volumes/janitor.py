@@ -1,0 +1,82 @@
+"""Starting the work that the tags call for. After a crash, this is all the recovery there is."""
+
+import logging
+import threading
+from functools import partial
+
+from csi_driver.errors import HeadroomError
+from csi_driver.volumes import copying, space, wiping
+from csi_driver.volumes.group import Group, OtherDriver
+from csi_driver.volumes.ids import Kind
+from csi_driver.volumes.inventory import Volume
+from csi_driver.volumes.records import State
+from csi_driver.volumes.settling import read_settled
+from csi_driver.volumes.store import Store
+
+log = logging.getLogger(__name__)
+
+BUSY_SECONDS = 2.0
+# A look at an idle group finds one that has appeared, and warns of a thin pool that fills.
+IDLE_SECONDS = 30.0
+
+
+def start(store: Store) -> None:
+    """Learn what each group holds, before any call. Then tend each in a thread, as any may hang."""
+    for group in store.groups.values():
+        try:
+            group.read()
+        except OtherDriver:
+            raise
+        except HeadroomError as error:
+            log.warning("cannot read volume group %s: %s", group.name, error)
+    for group in store.groups.values():
+        threading.Thread(target=_tend, args=(store, group), name=f"janitor-{group.name}", daemon=True).start()
+
+
+def _tend(store: Store, group: Group) -> None:
+    complaint, pause = "", BUSY_SECONDS
+    while not store.jobs.stopping:
+        announced = store.jobs.watch()
+        try:
+            pause = BUSY_SECONDS if _sweep(store, group) else IDLE_SECONDS
+            complaint = ""
+        except Exception as error:
+            if str(error) != complaint:
+                expected = isinstance(error, HeadroomError)
+                log.warning("cannot tend volume group %s: %s", group.name, error, exc_info=not expected)
+            pause = min(2 * pause, IDLE_SECONDS) if complaint else BUSY_SECONDS
+            complaint = str(error)
+        announced(pause)
+
+
+def _sweep(store: Store, group: Group) -> bool:
+    """Start what can be started. True if something is left waiting, with no job whose end would say so."""
+    inventory = read_settled(store, group)
+    for name in group.classes:
+        space.figures_in(group, inventory, name)
+    if inventory is None:
+        return False
+    jobs = store.jobs
+    copies = inventory.where(State.COPYING, State.COPIED)
+    for volume in copies:
+        jobs.start(volume.id, "copy", partial(copying.finish, store, group, volume.id))
+    for scratch in inventory.scratch():
+        if _is_abandoned(store, scratch):
+            # Under its copy's ID, so that the two never run together.
+            jobs.start(scratch.record.serves, "clean-up", partial(wiping.wipe, store, group, scratch.id))
+    deleted = [v for v in inventory.where(State.DELETED, State.WIPING) if v.record.kind is not Kind.SCRATCH]
+    erasing = any(volume.id in jobs for volume in deleted)
+    # One at a time to spare the disks, and the smallest first to give space back soonest.
+    for volume in sorted(deleted, key=lambda volume: volume.size_bytes - volume.record.wiped_bytes):
+        if not erasing and not wiping.is_read(store, volume.id):
+            erasing = jobs.start(volume.id, "wipe", partial(wiping.wipe, store, group, volume.id))
+    waiting = [v.id for v in copies] + [v.record.serves for v in inventory.scratch()]
+    return any(id_ not in jobs for id_ in waiting) or bool(deleted and not erasing)
+
+
+def _is_abandoned(store: Store, scratch: Volume) -> bool:
+    serves = scratch.record.serves
+    if serves in store.building or serves in store.jobs:
+        return False
+    copy = store.find(serves)
+    return copy is None or copy.record.state not in (State.COPYING, State.COPIED)

@@ -1,0 +1,49 @@
+"""Deleting volumes and snapshots."""
+
+from csi_driver.errors import Busy, WrongState
+from csi_driver.lvm import commands
+from csi_driver.volumes import attachments, ids, wiping
+from csi_driver.volumes.inventory import Volume
+from csi_driver.volumes.records import State
+from csi_driver.volumes.store import Store
+
+
+def delete(store: Store, id_: str, kind: ids.Kind) -> None:
+    if ids.kind_of(id_) is not kind:
+        return
+    with store.claims.hold(id_):
+        volume = store.find(id_)
+        if id_ in store.building:
+            raise Busy(f"{id_} is still being created")
+        if volume is None or volume.record.deleted:
+            return
+        if volume.visible and kind is ids.Kind.VOLUME:
+            _refuse_in_use(store, volume)
+        discard(store, volume)
+
+
+def _refuse_in_use(store: Store, volume: Volume) -> None:
+    if held := attachments.mounts_of(volume.id):
+        raise WrongState(f"{volume.id} is in use: it is mounted at {str(held[0].point)!r}")
+    if volume.lv.is_open and attachments.drop_view(volume.id):
+        volume = store.group_of(volume).reread(volume.id)
+    if volume.lv.is_open:
+        raise WrongState(f"{volume.id} is in use: its device is open")
+
+
+def discard(store: Store, volume: Volume) -> None:
+    """Take the volume out of every list now. What takes time is left to the background."""
+    group = store.group_of(volume)
+    with group.locked():
+        inventory = group.require()
+        current = inventory.get(volume.id)
+        if current is None or current.record.deleted:
+            return
+        wiping.refuse_foreign_snapshots(inventory, current)
+        idle = current.record.state is State.READY and not wiping.is_read(store, current.id)
+        if idle and wiping.method(store, current) == "none":
+            commands.remove(current.lv)
+        else:
+            group.update(current, state=State.DELETED)
+            store.jobs.cancel(current.id)
+    store.jobs.announce()

@@ -1,0 +1,65 @@
+"""The temporary LVM snapshot that holds a volume still while it is copied, and its borrowed space."""
+
+from csi_driver.capacity.extents import Run, per_disk
+from csi_driver.errors import Exhausted
+from csi_driver.lvm import commands
+from csi_driver.volumes import ids, space
+from csi_driver.volumes.books import Books, books_of
+from csi_driver.volumes.group import Group
+from csi_driver.volumes.inventory import Inventory, Volume
+from csi_driver.volumes.records import Record, State
+from csi_driver.volumes.store import Store
+
+# All of it is wiped afterwards, so it starts small: enough for the writes between two looks at it.
+FIRST_BYTES = 512 << 20
+MIN_BYTES = 256 << 10
+GROW_AT_FILL = 1 / 3
+
+
+def create(store: Store, inventory: Inventory, source: Volume, serves: str) -> None:
+    """With the source's group locked: fix the source's contents as they are now."""
+    group, class_name = store.group_of(source), source.record.class_name
+    settings = store.class_of(source)
+    record = Record(
+        id=ids.new_id(ids.Kind.SCRATCH, store.node_label),
+        state=State.READY,
+        class_name=class_name,
+        layout=source.record.layout,
+        wipe=settings.wipe if settings else source.record.wipe,
+        source=source.id,
+        serves=serves,
+    )
+    name = ids.lv_name_of(record.id)
+    if source.lv.is_thin:
+        commands.snapshot_thin(source.lv, name, record.tags())
+        return
+    if settings is None:
+        raise Exhausted(f"class {class_name} is no longer configured, so a copy has no working space")
+    wanted = min(FIRST_BYTES, commands.snapshot_bytes_for(source.size_bytes))
+
+    def fits(books: Books) -> bool:
+        return per_disk(_borrow(books, wanted)).total() * source.vg.extent_bytes >= min(wanted, MIN_BYTES)
+
+    books = space.require(group, inventory, class_name, fits, "the working space of a copy", Exhausted)
+    commands.open_device(source.lv)
+    commands.snapshot_thick(inventory.vg, source.lv, name, record.tags(), _borrow(books, wanted))
+
+
+def grow(group: Group, id_: str) -> bool:
+    """Double the working space, as far as there is any to borrow. False if there was none."""
+    with group.locked():
+        inventory = group.require()
+        scratch = inventory.volumes[id_]
+        settings = group.classes.get(scratch.record.class_name)
+        most = commands.snapshot_bytes_for(inventory.vg.volumes[scratch.lv.origin].size_bytes)
+        wanted = min(scratch.size_bytes, most - scratch.size_bytes)
+        if settings is None or wanted <= 0:
+            return False
+        runs = _borrow(books_of(inventory, scratch.record.class_name, settings), wanted)
+        if runs:
+            commands.extend_snapshot(inventory.vg, scratch.lv.name, runs)
+        return bool(runs)
+
+
+def _borrow(books: Books, size_bytes: int) -> list[Run]:
+    return books.ledger.lend(-(-size_bytes // books.ledger.pool.extent_bytes)) if books.ledger else []

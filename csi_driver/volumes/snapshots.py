@@ -1,0 +1,58 @@
+"""Taking snapshots. A snapshot is a volume of its source's class that is never attached."""
+
+from csi_driver.errors import Conflict, Exhausted
+from csi_driver.volumes import copying, ids
+from csi_driver.volumes.building import under_construction
+from csi_driver.volumes.creation import get_source
+from csi_driver.volumes.ids import Kind
+from csi_driver.volumes.inventory import Inventory, Volume
+from csi_driver.volumes.records import Record, State
+from csi_driver.volumes.settling import settled
+from csi_driver.volumes.store import Store
+
+
+def create_snapshot(store: Store, name: str, source_id: str) -> Volume:
+    """Return once the moment is fixed. A thick snapshot is ready later, when its copy is whole."""
+    with store.claims.hold(f"the snapshot named {name!r}"), store.sources.hold(source_id, most=None):
+        return store.jobs.patiently(lambda: _attempt(store, name, source_id))
+
+
+def _attempt(store: Store, name: str, source_id: str) -> Volume:
+    def same_name(inventory: Inventory) -> Volume | None:
+        return inventory.named(Kind.SNAPSHOT, name)
+
+    if existing := store.recall(same_name):
+        return _again(store, existing, source_id)
+    source = get_source(store, source_id, Kind.VOLUME)
+    group, settings = store.group_of(source), store.class_of(source)
+    if settings is None:
+        raise Exhausted(f"class {source.record.class_name} is no longer configured on group {group.name}")
+    record = Record(
+        id=ids.new_id(Kind.SNAPSHOT, store.node_label),
+        state=State.BUILDING,
+        class_name=source.record.class_name,
+        layout=source.record.layout,
+        wipe=settings.wipe,
+        name=name,
+        source=source.id,
+    )
+    with under_construction(store, group, record.id):
+        with group.locked():
+            inventory = settled(store, group) or group.require()
+            if existing := same_name(inventory):
+                return _again(store, existing, source_id)
+            snapshot = copying.allocate_copy(group, inventory, record, source.size_bytes, source)
+        return copying.begin(store, snapshot)
+
+
+def _again(store: Store, snapshot: Volume, source_id: str) -> Volume:
+    if snapshot.record.source != source_id:
+        raise Conflict(f"a snapshot named {snapshot.record.name!r} exists, of {snapshot.record.source}")
+    if snapshot.record.state is State.FAILED:
+        # The caller has the ID, so the next try keeps it. It holds a later moment, so this one must fail.
+        with store.claims.hold(snapshot.id), store.building.hold(snapshot.id):
+            snapshot = store.get(snapshot.id, Kind.SNAPSHOT)
+            if store.get(source_id, Kind.VOLUME).size_bytes == snapshot.size_bytes:
+                copying.begin(store, snapshot)
+        raise copying.failure_of(snapshot)
+    return snapshot

@@ -1,0 +1,97 @@
+"""All that this node serves, and finding volumes in it."""
+
+from collections.abc import Callable, Iterator
+
+from csi_driver.config import Config, StorageClass
+from csi_driver.errors import HeadroomError, NotFound, Unavailable, WrongState
+from csi_driver.volumes import ids
+from csi_driver.volumes.group import Group
+from csi_driver.volumes.inventory import Inventory, Volume
+from csi_driver.volumes.jobs import Jobs
+from csi_driver.volumes.waiting import Claims
+
+
+class Gone(Unavailable):
+    """The volume's group was here, and none of its disks is now."""
+
+    def __init__(self, volume: Volume) -> None:
+        super().__init__(f"the device is gone: volume group {volume.vg.name} is no longer on this node")
+        self.volume = volume
+
+
+class Store:
+    def __init__(self, config: Config, node_id: str) -> None:
+        self.config = config
+        self.node_id = node_id
+        self.node_label = ids.node_label(node_id)
+        self.groups: dict[str, Group] = {}
+        for name, settings in config.classes.items():
+            group = self.groups.setdefault(settings.volume_group, Group(settings.volume_group, {}))
+            group.classes[name] = settings
+        self.jobs = Jobs()
+        # The IDs and names that calls are changing.
+        self.claims = Claims()
+        # The IDs that calls are about to copy from. They may be deleted, but not yet wiped.
+        self.sources = Claims()
+        # The IDs that calls are building. Any other volume in that state was left by a crash.
+        self.building = Claims()
+
+    def group_of(self, volume: Volume) -> Group:
+        return self.groups[volume.vg.name]
+
+    def class_of(self, volume: Volume) -> StorageClass | None:
+        """None if the configuration no longer has the volume's class on the volume's group."""
+        return self.group_of(volume).classes.get(volume.record.class_name)
+
+    def known(self) -> Iterator[Volume]:
+        """Every volume as it was last seen."""
+        for group in self.groups.values():
+            if group.last:
+                yield from group.last.volumes.values()
+
+    def get(self, id_: str, kind: ids.Kind) -> Volume:
+        volume = self.find(id_) if ids.kind_of(id_) is kind else None
+        if volume is None or not volume.visible:
+            raise NotFound(f"there is no {kind.noun} {id_!r} on this node")
+        return volume
+
+    def find(self, id_: str) -> Volume | None:
+        """The volume as it is now, in any state. None only if every group says that it has not got it."""
+        likely = [group for group in self.groups.values() if group.last and id_ in group.last.volumes]
+        if len(likely) > 1:
+            raise WrongState(f"{id_} is in both {likely[0].name} and {likely[1].name}")
+        trouble: HeadroomError | None = None
+        for group in dict.fromkeys([*likely, *self.groups.values()]):
+            try:
+                inventory = group.read()
+            except HeadroomError as error:
+                if group in likely:
+                    raise
+                trouble = error
+                continue
+            if inventory and (volume := inventory.get(id_)):
+                return volume
+            if inventory is None and group.last and id_ in group.last.volumes:
+                trouble = Gone(group.last.volumes[id_])
+        if trouble:
+            raise trouble
+        return None
+
+    def recall(self, pick: Callable[[Inventory], Volume | None]) -> Volume | None:
+        """Like `find`, but it asks only groups that had such a volume, so one that hangs stops no other."""
+        for group in self.groups.values():
+            if group.last and (seen := pick(group.last)):
+                inventory = group.read()
+                if inventory is None:
+                    raise Gone(seen)
+                if volume := pick(inventory):
+                    return volume
+        return None
+
+    def listing(self, kind: ids.Kind) -> list[Volume]:
+        """What callers can see, by ID."""
+        inventories = filter(None, (group.read() for group in self.groups.values()))
+        volumes = (volume for inventory in inventories for volume in inventory.volumes.values())
+        return sorted(
+            (v for v in volumes if v.record.kind is kind and v.visible), key=lambda volume: volume.id
+        )
