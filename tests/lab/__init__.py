@@ -1,0 +1,1 @@
+"""The lab: a throwaway kernel with one blank disk, and the tests that need real LVM."""

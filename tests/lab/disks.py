@@ -1,0 +1,124 @@
+"""Disks and volume groups for tests, carved out of the lab's one disk."""
+
+import json
+import os
+import subprocess
+from pathlib import Path
+from typing import ClassVar
+
+from tests.pools import EXTENT, GIB, MIB
+
+if "LAB_DISK" not in os.environ:
+    raise RuntimeError("this runs only inside the lab: python -m tests.lab COMMAND")
+
+LAB_DISK = os.environ["LAB_DISK"]
+
+
+def run(*command, **options):
+    done = subprocess.run([str(word) for word in command], capture_output=True, text=True, **options)
+    assert done.returncode == 0, f"{command}: {done.stdout}{done.stderr}"
+    return done.stdout
+
+
+def lvs(*arguments, fields="lv_name"):
+    output = run("lvm", "lvs", "--reportformat=json", "--units=b", "--nosuffix", "-o", fields, *arguments)
+    return json.loads(output)["report"][0]["lv"]
+
+
+def mapped_devices():
+    return {file.read_text().strip() for file in Path("/sys/block").glob("dm-*/dm/name")}
+
+
+class Disk:
+    """A window on the lab's disk, which can be made to fail, hang or crawl."""
+
+    next_offset = MIB
+    made: ClassVar = []
+
+    def __init__(self, size_bytes):
+        self.offset, self.size_bytes = Disk.next_offset, size_bytes
+        Disk.next_offset += -(-size_bytes // MIB) * MIB
+        Disk.made.append(self)
+        self.name = f"disk{self.offset // MIB}"
+        self.path = f"/dev/mapper/{self.name}"
+        self._window = f"{LAB_DISK} {self.offset // 512}"
+        self._dmsetup("create", "--table", f"0 {size_bytes // 512} linear {self._window}")
+
+    def _dmsetup(self, verb, *arguments):
+        run("dmsetup", verb, self.name, *arguments, env=os.environ | {"DM_DISABLE_UDEV": "1"})
+
+    def _become(self, target):
+        self._dmsetup("reload", "--table", f"0 {self.size_bytes // 512} {target}")
+        self._dmsetup("resume", "--nolockfs")
+
+    def fail(self):
+        self._become("error")
+
+    def crawl(self, write_milliseconds):
+        self._become(f"delay {self._window} 0 {self._window} {write_milliseconds}")
+
+    def hang(self):
+        self._dmsetup("suspend", "--nolockfs")
+
+    def recover(self):
+        self._become(f"linear {self._window}")
+
+    def holds(self, pattern):
+        """Whether these bytes, which must fit a sector, are anywhere on the disk."""
+        with Path(self.path).open("rb") as file:
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+            return any(pattern in block for block in iter(lambda: file.read(4 * MIB), b""))
+
+
+def disk_of(extents):
+    """LVM's label and metadata take the first MiB."""
+    return Disk(extents * EXTENT + MIB)
+
+
+class VolumeGroup:
+    def __init__(self, name, extents, *options, create=True):
+        self.name = name
+        self.disks = [disk_of(count) for count in extents]
+        if create:
+            run("lvm", "vgcreate", *options, name, *(disk.path for disk in self.disks))
+
+    def add_disk(self, extents):
+        self.disks.append(disk_of(extents))
+        run("lvm", "vgextend", self.name, self.disks[-1].path)
+        return self.disks[-1]
+
+    def add_foreign(self, name, extents, *where):
+        run("lvm", "lvcreate", "-y", "-an", "-Zn", "-l", extents, "-n", name, self.name, *where)
+
+    def sequence(self):
+        return int(run("lvm", "vgs", "--noheadings", "-o", "vg_seqno", self.name))
+
+    def volumes(self):
+        return {row["lv_name"] for row in lvs(self.name)}
+
+    def check_legs_apart(self):
+        """Law 6, from LVM's own listing and not through the driver's reading of it."""
+        legs = {}
+        for row in lvs("--all", self.name, fields="lv_name,devices"):
+            name = row["lv_name"].strip("[]")
+            for stripe, device in enumerate(row["devices"].split(",")):
+                if device.startswith("/"):
+                    volume, _, part = name.replace("_rmeta_", "_rimage_").partition("_rimage_")
+                    legs.setdefault((volume, device.partition("(")[0]), set()).add(part or stripe)
+        assert all(len(each) == 1 for each in legs.values()), legs
+
+
+def remove_everything():
+    """Take down every device, whatever state a test left it in, and give the space back to the host."""
+    environment = os.environ | {"DM_DISABLE_UDEV": "1"}
+    for flag in Path("/sys/block").glob("dm-*/dm/suspended"):
+        if flag.read_text().strip() == "1":
+            run("dmsetup", "resume", flag.with_name("name").read_text().strip(), env=environment)
+    for _ in range(5):
+        if mapped_devices():
+            run("dmsetup", "remove_all", env=environment)
+    assert not mapped_devices()
+    while Disk.made:
+        disk = Disk.made.pop()
+        if disk.size_bytes <= 8 * GIB:  # Larger ones stay nearly empty, and take long to discard.
+            run("blkdiscard", "--force", "--offset", disk.offset, "--length", disk.size_bytes, LAB_DISK)

@@ -1,0 +1,211 @@
+"""A running driver, and a client for it."""
+
+import contextlib
+import functools
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import grpc
+import pytest
+
+from csi_proto import csi_pb2 as csi
+from csi_proto import csi_pb2_grpc
+
+Code = grpc.StatusCode
+Mode = csi.VolumeCapability.AccessMode
+
+
+def capability(kind="ext4", mode=Mode.SINGLE_NODE_WRITER, flags=()):
+    how = {"block": {}} if kind == "block" else {"mount": {"fs_type": kind, "mount_flags": flags}}
+    return csi.VolumeCapability(access_mode={"mode": mode}, **how)
+
+
+def eventually(check, seconds=120):
+    """Wait for `check` to return something true. The limit only keeps a broken test from hanging."""
+    deadline = time.monotonic() + seconds
+    while not (result := check()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.2)
+    return result
+
+
+@contextlib.contextmanager
+def refused(code, *words):
+    with pytest.raises(grpc.RpcError) as caught:
+        yield
+    assert caught.value.code() == code, caught.value.details()
+    for word in words:
+        assert str(word) in caught.value.details()
+
+
+@functools.cache
+def _zygote():
+    command = [sys.executable, "-m", "tests.lab.zygote"]
+    return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+
+
+class Driver:
+    def __init__(self, directory, classes, node="node-1", options=(), environment=None):
+        self.directory, self.node, self.options = directory, node, list(options)
+        self.environment = environment or {}
+        self.config, self.socket, self.log_file = (directory / name for name in ("config", "socket", "log"))
+        self.endpoint = f"unix://{self.socket}"
+        self.pid = self._channel = None
+        directory.mkdir(exist_ok=True)
+        self.configure(classes)
+
+    def configure(self, classes):
+        self.config.write_text(json.dumps({"defaultClass": next(iter(classes)), "classes": classes}))
+
+    @property
+    def arguments(self):
+        where = ["--config", str(self.config), "--endpoint", self.endpoint]
+        return ["serve", *where, "--node-id", self.node, *self.options]
+
+    def start(self):
+        print(
+            json.dumps([self.arguments, self.environment, str(self.log_file)]),
+            file=_zygote().stdin,
+            flush=True,
+        )
+        self.pid = int(_zygote().stdout.readline())
+        return self.connect()
+
+    def connect(self):
+        def listening():
+            assert self.running, self.log
+            with socket.socket(socket.AF_UNIX) as probe:
+                return probe.connect_ex(str(self.socket)) == 0
+
+        eventually(listening)
+        if self._channel:
+            self._channel.close()
+        self._channel = grpc.insecure_channel(self.endpoint, [("grpc.use_local_subchannel_pool", 1)])
+        stubs = (csi_pb2_grpc.IdentityStub, csi_pb2_grpc.ControllerStub, csi_pb2_grpc.NodeStub)
+        self._methods = {name: method for stub in stubs for name, method in vars(stub(self._channel)).items()}
+        return self
+
+    @property
+    def running(self):
+        return self.pid is not None and Path(f"/proc/{self.pid}").exists()
+
+    def stop(self, how=signal.SIGKILL):
+        if self.running:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(self.pid, how)
+            eventually(lambda: not self.running)
+        self.pid = None
+
+    def restart(self, classes=None):
+        self.stop()
+        if classes:
+            self.configure(classes)
+        return self.start()
+
+    @property
+    def log(self):
+        return self.log_file.read_text() if self.log_file.exists() else ""
+
+    def call(self, method, timeout=120, **fields):
+        return self._methods[method](getattr(csi, f"{method}Request")(**fields), timeout=timeout)
+
+    def capacity(self, of=None, **fields):
+        return self.call("GetCapacity", parameters={"class": of} if of else {}, **fields)
+
+    def figures(self, of=None):
+        reply = self.capacity(of)
+        return reply.total_capacity, reply.available_capacity
+
+    def await_available(self, size, of=None):
+        eventually(lambda: self.capacity(of).available_capacity == size)
+
+    def create(self, name, size, kind="ext4", of=None, source=None, limit=0, **fields):
+        if source:
+            key = "snapshot" if source.startswith("snap") else "volume"
+            fields["volume_content_source"] = {key: {f"{key}_id": source}}
+        fields = {
+            "parameters": {"class": of} if of else {},
+            "volume_capabilities": [capability(kind)],
+        } | fields
+        sizes = {"required_bytes": size, "limit_bytes": limit}
+        return self.call("CreateVolume", name=name, capacity_range=sizes, **fields).volume
+
+    def delete(self, id_):
+        if id_.startswith("snap"):
+            self.call("DeleteSnapshot", snapshot_id=id_)
+        else:
+            self.call("DeleteVolume", volume_id=id_)
+
+    def volumes(self):
+        return {entry.volume.volume_id: entry.volume for entry in self.call("ListVolumes").entries}
+
+    def snapshots(self, **filters):
+        entries = self.call("ListSnapshots", **filters).entries
+        return {entry.snapshot.snapshot_id: entry.snapshot for entry in entries}
+
+    def snapshot(self, name, source, wait=True, **fields):
+        def ask():
+            snapshot = self.call("CreateSnapshot", name=name, source_volume_id=source, **fields).snapshot
+            return snapshot if snapshot.ready_to_use or not wait else None
+
+        return eventually(ask)
+
+    def staging(self, id_):
+        return self.directory / f"staged {id_}"
+
+    def target(self, id_, pod="pod"):
+        return self.directory / f"{pod} {id_}"
+
+    def stage(self, id_, kind="ext4", **how):
+        path = str(self.staging(id_))
+        self.call(
+            "NodeStageVolume",
+            volume_id=id_,
+            staging_target_path=path,
+            volume_capability=capability(kind, **how),
+        )
+        return self.staging(id_)
+
+    def publish(self, id_, kind="ext4", pod="pod", readonly=False, **how):
+        self.call(
+            "NodePublishVolume",
+            volume_id=id_,
+            staging_target_path=str(self.staging(id_)),
+            target_path=str(self.target(id_, pod)),
+            volume_capability=capability(kind, **how),
+            readonly=readonly,
+        )
+        return self.target(id_, pod)
+
+    def unpublish(self, id_, pod="pod"):
+        self.call("NodeUnpublishVolume", volume_id=id_, target_path=str(self.target(id_, pod)))
+
+    def unstage(self, id_):
+        self.call("NodeUnstageVolume", volume_id=id_, staging_target_path=str(self.staging(id_)))
+
+    def attach(self, id_, kind="ext4", **how):
+        self.stage(id_, kind, **how)
+        return self.publish(id_, kind, **how)
+
+    def detach(self, id_):
+        self.unpublish(id_)
+        self.unstage(id_)
+
+    def expand(self, id_, size, limit=0, **fields):
+        sizes = {"required_bytes": size, "limit_bytes": limit}
+        path = str(self.staging(id_))
+        return self.call(
+            "NodeExpandVolume", volume_id=id_, volume_path=path, capacity_range=sizes, **fields
+        ).capacity_bytes
+
+    def stats(self, id_):
+        return self.call("NodeGetVolumeStats", volume_id=id_, volume_path=str(self.staging(id_)))
+
+    def condition(self, id_):
+        return self.call("ControllerGetVolume", volume_id=id_).status.volume_condition
