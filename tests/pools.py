@@ -6,6 +6,7 @@ EXTENT = 4 * MIB
 
 LINEAR = {"type": "linear"}
 MIRROR = {"type": "raid1", "copies": 2}
+THIN = {"type": "thin", "pool": "pool"}
 
 
 def striped(kind, stripes):
@@ -40,3 +41,7 @@ WORKED = [
     (striped("raid10", 2), [16, 16, 9, 8, 20], 2, 28, 28),
     (striped("raid6", 3), [12, 12, 12, 12, 7, 6], 2, 30, 30),
 ]
+
+
+def layout_id(layout):
+    return f"{layout['type']}-{layout.get('stripes') or layout.get('copies') or ''}".rstrip("-")

@@ -5,8 +5,21 @@ import re
 from abc import ABC, abstractmethod
 from pathlib import Path
 
-from csi_driver.errors import ProgramFailed
-from csi_driver.host.programs import locate, run
+from csi_driver.errors import ProgramFailed, Unavailable
+from csi_driver.host.programs import run
+
+# Each with the first long-term kernel that is trusted with it. xfsprogs ships presets for this purpose,
+# but mkfs.xfs 6.1 cannot parse its own.
+_XFS_FEATURES = (
+    ("-m", "reflink", (4, 19)),
+    ("-m", "rmapbt", (4, 19)),
+    ("-m", "bigtime", (5, 10)),
+    ("-m", "inobtcount", (5, 10)),
+    ("-i", "nrext64", (6, 1)),
+    ("-i", "exchange", (6, 18)),
+    ("-n", "parent", (6, 18)),
+    ("-m", "metadir", (6, 18)),
+)
 
 
 class Filesystem(ABC):
@@ -46,10 +59,13 @@ class Xfs(Filesystem):
     mount_options = ("nouuid",)
 
     def make(self, device: Path, size_bytes: int) -> None:
-        prefixes = [Path("/usr"), Path(locate("mkfs.xfs")).resolve().parent.parent]
-        presets = [file for prefix in prefixes for file in prefix.glob("share/xfsprogs/mkfs/lts_*.conf")]
-        preset = preset_for(os.uname().release, presets)
-        run("mkfs.xfs", "-q", "-f", "-K", *(["-c", f"options={preset}"] if preset else []), str(device))
+        try:
+            usage = run("mkfs.xfs")
+        except ProgramFailed as error:
+            usage = error.stderr
+        if "Usage" not in usage:
+            raise Unavailable(f"mkfs.xfs does not say which features it has: {usage.strip()}")
+        run("mkfs.xfs", "-q", "-f", "-K", *xfs_features_off(os.uname().release, usage), str(device))
 
     def grow(self, device: Path, mount_point: Path) -> None:
         run("xfs_growfs", "-d", str(mount_point))
@@ -74,15 +90,15 @@ FILESYSTEMS: dict[str, Filesystem] = {each.name: each for each in (Ext4(), Xfs()
 DEFAULT_FILESYSTEM = Ext4.name
 
 
-def preset_for(kernel_release: str, presets: list[Path]) -> Path | None:
-    """xfsprogs ships the features of each long-term kernel. Take the newest that this kernel has."""
-
-    def version(text: str) -> list[int]:
-        return [int(number) for number in re.findall(r"\d+", text)[:2]]
-
-    ordered = sorted(presets, key=lambda preset: version(preset.name))
-    supported = [preset for preset in ordered if version(preset.name) <= version(kernel_release)]
-    return supported[-1] if supported else next(iter(ordered), None)
+def xfs_features_off(kernel_release: str, usage: str) -> list[str]:
+    """Flags against the features that this mkfs.xfs knows, and may turn on, and this kernel lacks."""
+    kernel = tuple(int(number) for number in re.findall(r"\d+", kernel_release)[:2])
+    return [
+        word
+        for flag, feature, since in _XFS_FEATURES
+        if kernel < since and f"{feature}=" in usage
+        for word in (flag, f"{feature}=0")
+    ]
 
 
 def probe(device: Path) -> str | None:

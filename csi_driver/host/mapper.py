@@ -53,7 +53,8 @@ def ensure_read_only_view(device: Mapping, name: str) -> Path:
     table = f"0 {device.size_bytes // 512} linear {os.major(device.number)}:{os.minor(device.number)} 0"
     view = by_name(name)
     if view is None:
-        run_hot("dmsetup", "create", name, "--readonly", "--table", table)
+        # By this UUID LVM takes it for a logical volume, and does not scan it for a tenant's own groups.
+        run_hot("dmsetup", "create", name, "--uuid", f"LVM-{name}", "--readonly", "--table", table)
     elif view.size_bytes != device.size_bytes:
         run_hot("dmsetup", "reload", name, "--readonly", "--table", table)
         run_hot("dmsetup", "resume", name)

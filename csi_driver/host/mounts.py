@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from csi_driver.errors import InvalidRequest, ProgramFailed
+from csi_driver.errors import InvalidRequest, ProgramFailed, WrongState
 from csi_driver.host import mapper
 from csi_driver.host.programs import run
 
@@ -102,4 +102,9 @@ def _run_mount(*arguments: str) -> None:
 
 
 def unmount(point: Path) -> None:
-    run("umount", "--no-mtab", "--no-canonicalize", "--internal-only", str(point))
+    try:
+        run("umount", "--no-mtab", "--no-canonicalize", "--internal-only", str(point))
+    except ProgramFailed as error:
+        if "is busy" in error.stderr:
+            raise WrongState(f"{str(point)!r} is busy, so it stays mounted") from None
+        raise

@@ -2,7 +2,7 @@
 
 A program gets a session of its own, so that a signal meant for the driver does not stop it halfway, and so
 that its children go with it when it overruns. It is then killed but not waited for: on a hung disk it may
-never die.
+never die. Until it does, the same command is refused, so that such processes do not pile up.
 """
 
 import contextlib
@@ -11,6 +11,7 @@ import shutil
 import signal
 import subprocess
 import threading
+from pathlib import Path
 
 import sh
 
@@ -22,16 +23,16 @@ deadline_seconds = DEFAULT_DEADLINE_SECONDS
 _ENVIRONMENT = {
     "LC_ALL": "C",
     # LVM and dmsetup make device nodes themselves and never wait for udev, which a container may not reach.
-    # It also keeps the host's udev rules from acting on what tenants write into their volumes.
     "DM_DISABLE_UDEV": "1",
     "LVM_SUPPRESS_FD_WARNINGS": "1",
 }
+_killed: dict[tuple[str, ...], threading.Thread] = {}
 
 
 def run(program: str, *arguments: str) -> str:
     """Return the program's output, or raise if it fails or overruns."""
-    ended = threading.Event()
-    running = sh.Command(locate(program))(
+    command = _command(program, arguments)
+    running = sh.Command(command[0])(
         *arguments,
         _env=os.environ | _ENVIRONMENT,
         _in=b"",
@@ -39,20 +40,24 @@ def run(program: str, *arguments: str) -> str:
         _new_session=True,
         _bg=True,
         _bg_exc=False,
-        _done=lambda *_: ended.set(),
     )
-    if not ended.wait(deadline_seconds):
-        raise _abandon(program, running.pid)
-    try:
-        return str(running.stdout.decode(errors="replace"))
-    except sh.ErrorReturnCode as error:
-        raise ProgramFailed(program, error.exit_code, error.stderr.decode(errors="replace")) from None
+    # sh's own timeouts either poll or wait for the killed program.
+    waiter = threading.Thread(target=running.process.wait, daemon=True)
+    waiter.start()
+    waiter.join(deadline_seconds)
+    if waiter.is_alive():
+        raise _abandon(command, running.pid, waiter)
+    ended = running.process
+    if ended.exit_code:
+        raise ProgramFailed(program, ended.exit_code, ended.stderr.decode(errors="replace"))
+    return str(ended.stdout.decode(errors="replace"))
 
 
 def run_hot(program: str, *arguments: str) -> str:
     """`run` for programs that every call needs. `sh` forks the interpreter; see tests/bench/spawning.py."""
+    command = _command(program, arguments)
     process = subprocess.Popen(
-        [locate(program), *arguments],
+        command,
         env=os.environ | _ENVIRONMENT,
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
@@ -63,9 +68,9 @@ def run_hot(program: str, *arguments: str) -> str:
     try:
         stdout, stderr = process.communicate(timeout=deadline_seconds)
     except subprocess.TimeoutExpired:
-        error = _abandon(program, process.pid)
-        threading.Thread(target=process.communicate, daemon=True).start()
-        raise error from None
+        waiter = threading.Thread(target=process.communicate, daemon=True)
+        waiter.start()
+        raise _abandon(command, process.pid, waiter) from None
     if process.returncode:
         raise ProgramFailed(program, process.returncode, stderr)
     return stdout
@@ -78,7 +83,18 @@ def locate(program: str) -> str:
     return path
 
 
-def _abandon(program: str, pid: int) -> Unavailable:
+def _command(program: str, arguments: tuple[str, ...]) -> tuple[str, ...]:
+    command = (locate(program), *arguments)
+    for killed, waiter in list(_killed.items()):
+        if not waiter.is_alive():
+            _killed.pop(killed, None)
+    if command in _killed:
+        raise Unavailable(f"{program} still hangs from an earlier try, probably on a disk")
+    return command
+
+
+def _abandon(command: tuple[str, ...], pid: int, waiter: threading.Thread) -> Unavailable:
+    _killed[command] = waiter
     with contextlib.suppress(ProcessLookupError):
         os.killpg(pid, signal.SIGKILL)
-    return Unavailable(f"{program} did not end within {deadline_seconds:g} s and was killed")
+    return Unavailable(f"{Path(command[0]).name} did not end within {deadline_seconds:g} s and was killed")

@@ -9,7 +9,7 @@ from csi_driver.capacity.placement import Placement
 from csi_driver.errors import ProgramFailed, Unavailable, WrongState
 from csi_driver.host import mapper
 from csi_driver.lvm.runner import lvm
-from csi_driver.lvm.state import LogicalVolume, VolumeGroup
+from csi_driver.lvm.state import LogicalVolume, Scope, VolumeGroup
 
 SNAPSHOT_CHUNK_BYTES = 64 << 10
 
@@ -23,7 +23,7 @@ def create_thick(group: VolumeGroup, name: str, tags: Set[str], layout: Layout, 
     ]
     extents = first[0].length * layout.data_legs
     flags = (*layout.flags, f"--extents={extents}", "--activate=n", "--zero=n", "--wipesignatures=n")
-    _create(name, tags, *flags, "--alloc=normal", group.name, *_ranges(group, runs))
+    _create(group.scope, name, tags, *flags, "--alloc=normal", group.name, *_ranges(group, runs))
     extend_thick(group, name, layout, rest)
 
 
@@ -33,21 +33,31 @@ def extend_thick(group: VolumeGroup, name: str, layout: Layout, steps: Iterable[
 
 
 def create_thin(group: VolumeGroup, name: str, tags: Set[str], layout: Layout, size_bytes: int) -> None:
-    _create(name, tags, *layout.flags, f"--virtualsize={size_bytes}b", "--wipesignatures=n", group.name)
+    _create(
+        group.scope,
+        name,
+        tags,
+        *layout.flags,
+        f"--virtualsize={size_bytes}b",
+        "--wipesignatures=n",
+        group.name,
+    )
 
 
 def extend_thin(volume: LogicalVolume, size_bytes: int) -> None:
-    lvm("lvextend", "--yes", f"--size={size_bytes}b", volume.full_name)
+    lvm(volume.scope, "lvextend", "--yes", f"--size={size_bytes}b", volume.full_name)
 
 
 def create_thin_pool(group: VolumeGroup, name: str, size_bytes: int, disks: Iterable[str]) -> None:
     paths = (_escaped(group.disks[disk].path) for disk in disks)
     extents = -(-size_bytes // group.extent_bytes)
-    _create(name, set(), "--type=thin-pool", f"--extents={extents}", "--zero=y", group.name, *paths)
+    _create(
+        group.scope, name, set(), "--type=thin-pool", f"--extents={extents}", "--zero=y", group.name, *paths
+    )
 
 
 def snapshot_thin(origin: LogicalVolume, name: str, tags: Set[str]) -> None:
-    _create(name, tags, "--snapshot", "--setactivationskip=y", origin.full_name)
+    _create(origin.scope, name, tags, "--snapshot", "--setactivationskip=y", origin.full_name)
 
 
 def snapshot_thick(
@@ -58,7 +68,7 @@ def snapshot_thick(
         f"--chunksize={SNAPSHOT_CHUNK_BYTES >> 10}k",
         f"--extents={per_disk(runs).total()}",
     )
-    _create(name, tags, *flags, "--alloc=normal", origin.full_name, *_ranges(group, runs))
+    _create(group.scope, name, tags, *flags, "--alloc=normal", origin.full_name, *_ranges(group, runs))
 
 
 def extend_snapshot(group: VolumeGroup, name: str, runs: list[Run]) -> None:
@@ -73,26 +83,27 @@ def snapshot_bytes_for(origin_bytes: int) -> int:
 
 def split_snapshot(snapshot: LogicalVolume) -> None:
     """Turn a classic snapshot into a plain volume, whose contents are the chunks that it had saved."""
-    lvm("lvconvert", "--yes", "--splitsnapshot", snapshot.full_name)
+    lvm(snapshot.scope, "lvconvert", "--yes", "--splitsnapshot", snapshot.full_name)
 
 
 def remove(volume: LogicalVolume) -> None:
-    lvm("lvremove", "--yes", volume.full_name)
+    lvm(volume.scope, "lvremove", "--yes", volume.full_name)
 
 
 def retag(volume: LogicalVolume, old: Set[str], new: Set[str]) -> None:
     if old != new:
-        lvm("lvchange", *_tag_flags(old, new), volume.full_name)
+        lvm(volume.scope, "lvchange", *_tag_flags(old, new), volume.full_name)
 
 
 def retag_group(group: VolumeGroup, old: Set[str], new: Set[str]) -> None:
-    lvm("vgchange", *_tag_flags(old, new), group.name)
+    lvm(group.scope, "vgchange", *_tag_flags(old, new), group.name)
 
 
 def activate(volume: LogicalVolume) -> None:
     """Activate the volume if all of its data is here, be it on fewer legs."""
     try:
         lvm(
+            volume.scope,
             "lvchange",
             "--yes",
             "--activate=y",
@@ -118,18 +129,19 @@ def open_device(volume: LogicalVolume) -> mapper.Mapping:
     if volume.is_partial or not find():
         activate(volume)
     if not find():  # It was active already, and this /dev has no node for it, or a stale one.
-        lvm("vgmknodes", volume.full_name)
+        lvm(volume.scope, "vgmknodes", volume.full_name)
     if device := find():
         return device
     raise Unavailable(f"LVM activated {volume.full_name}, but {volume.device_path} does not lead to it")
 
 
-def _create(name: str, tags: Set[str], *arguments: str) -> None:
-    lvm("lvcreate", "--yes", f"--name={name}", *_tag_flags(set(), tags), *arguments)
+def _create(scope: Scope, name: str, tags: Set[str], *arguments: str) -> None:
+    lvm(scope, "lvcreate", "--yes", f"--name={name}", *_tag_flags(set(), tags), *arguments)
 
 
 def _extend(group: VolumeGroup, name: str, extents: int, runs: Iterable[Run]) -> None:
     lvm(
+        group.scope,
         "lvextend",
         "--yes",
         "--alloc=normal",

@@ -8,7 +8,7 @@ from pathlib import Path
 from csi_driver.capacity.extents import Leg, Run, merged
 from csi_driver.errors import ProgramFailed
 from csi_driver.lvm.runner import lvm
-from csi_driver.lvm.state import Disk, LogicalVolume, VolumeGroup
+from csi_driver.lvm.state import Disk, LogicalVolume, Scope, VolumeGroup
 
 Row = dict[str, str]
 
@@ -24,23 +24,32 @@ _RAID_PART = re.compile(r"(.+)_r(meta|image)_(\d+)")
 _RANGE = re.compile(r"(\S.*?):(\d+)-\d+(?: |$)")
 
 
-def read_group(name: str) -> VolumeGroup | None:
+def read_group(name: str, scope: Scope = ()) -> VolumeGroup | None:
     """None if LVM finds no such group."""
     fields = [word for section, names in _FIELDS.items() for word in ("--configreport", section, "-o", names)]
     try:
         output = lvm(
-            "fullreport", name, "--all", "--reportformat=json", "--units=b", "--nosuffix", "--binary", *fields
+            scope,
+            "fullreport",
+            name,
+            "--all",
+            "--reportformat=json",
+            "--units=b",
+            "--nosuffix",
+            "--binary",
+            *fields,
         )
     except ProgramFailed as error:
         if re.search(f'Volume group "?{re.escape(name)}"? (not found|is exported)', error.stderr):
             return None
         raise
     (report,) = json.loads(output)["report"]
-    return _Report(report).group()
+    return _Report(report, scope).group()
 
 
 class _Report:
-    def __init__(self, sections: dict[str, list[Row]]) -> None:
+    def __init__(self, sections: dict[str, list[Row]], scope: Scope) -> None:
+        self.scope = scope
         self.sections = sections
         (self.vg,) = sections["vg"]
         self.paths = {row["pv_uuid"]: row["pv_name"] for row in sections["pv"]}
@@ -78,6 +87,7 @@ class _Report:
             if not _RAID_PART.fullmatch(row["lv_name"]) and not row["lv_parent"]
         )
         return VolumeGroup(
+            scope=self.scope,
             name=vg["vg_name"],
             uuid=vg["vg_uuid"],
             sequence=int(vg["vg_seqno"]),
@@ -93,6 +103,7 @@ class _Report:
     def _volume(self, row: Row) -> LogicalVolume:
         segment = self.segments[row["lv_uuid"]][0]
         return LogicalVolume(
+            scope=self.scope,
             group=self.vg["vg_name"],
             name=row["lv_name"],
             device_uuid="LVM-" + (self.vg["vg_uuid"] + row["lv_uuid"]).replace("-", ""),

@@ -1,6 +1,7 @@
 """The one way in which `lvm` is run."""
 
 from csi_driver.host.programs import run_hot
+from csi_driver.lvm.state import Scope
 
 # The host's lvm.conf applies, filters and locking above all. These are the settings with which it could
 # change the shape of a report, or regroup the extents that a command names.
@@ -11,5 +12,6 @@ _OVERRIDES = (
 )
 
 
-def lvm(command: str, *arguments: str) -> str:
-    return run_hot("lvm", command, *arguments, "--config", _OVERRIDES)
+def lvm(scope: Scope, command: str, *arguments: str) -> str:
+    devices = [f"--devices={path}" for path in scope]
+    return run_hot("lvm", command, *arguments, *devices, "--config", _OVERRIDES)

@@ -5,6 +5,9 @@ from pathlib import Path
 
 from csi_driver.capacity.extents import Leg, Run
 
+# The paths of the only disks that LVM is to read. Empty, as it is unless some disk hangs, for all.
+Scope = tuple[str, ...]
+
 
 @dataclass(frozen=True)
 class Disk:
@@ -19,6 +22,7 @@ class Disk:
 
 @dataclass(frozen=True)
 class LogicalVolume:
+    scope: Scope
     group: str
     name: str
     # As device-mapper has it: the group's UUID and the volume's.
@@ -64,6 +68,7 @@ class LogicalVolume:
 
 @dataclass(frozen=True)
 class VolumeGroup:
+    scope: Scope
     name: str
     uuid: str
     # Rises with every change to the metadata.

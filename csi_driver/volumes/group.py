@@ -12,7 +12,7 @@ from csi_driver.config import StorageClass
 from csi_driver.errors import Busy, Unavailable
 from csi_driver.host import locks
 from csi_driver.lvm import commands
-from csi_driver.lvm.report import read_group
+from csi_driver.lvm.reader import Reader
 from csi_driver.volumes.inventory import Inventory, Volume
 from csi_driver.volumes.waiting import Claims, wait_for
 
@@ -35,6 +35,7 @@ class Group:
         self.reported: dict[str, Figures] = {}
         # Thin pools that could not be created: the sequence number of the metadata at the time.
         self.pool_failures: dict[str, int] = {}
+        self._reader = Reader(name)
         self._lock = threading.RLock()
         self._waiters = Claims()
         self._remembering = threading.Lock()
@@ -44,7 +45,7 @@ class Group:
         """A fresh report, or None if the group is not on this node. It needs no lock."""
         before = self.last
         with self._waiters.hold(f"a report of group {self.name}", MAX_WAITERS):
-            vg = read_group(self.name)
+            vg = self._reader.read(before.vg if before else None)
         if vg is None:
             return None
         inventory = Inventory(vg)

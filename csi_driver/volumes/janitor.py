@@ -2,6 +2,7 @@
 
 import logging
 import threading
+from concurrent.futures import Future, wait
 from functools import partial
 
 from csi_driver.errors import HeadroomError
@@ -15,25 +16,32 @@ from csi_driver.volumes.store import Store
 
 log = logging.getLogger(__name__)
 
+START_SECONDS = 15.0
 BUSY_SECONDS = 2.0
 # A look at an idle group finds one that has appeared, and warns of a thin pool that fills.
 IDLE_SECONDS = 30.0
 
 
 def start(store: Store) -> None:
-    """Learn what each group holds, before any call. Then tend each in a thread, as any may hang."""
-    for group in store.groups.values():
-        try:
-            group.read()
-        except OtherDriver:
-            raise
-        except HeadroomError as error:
-            log.warning("cannot read volume group %s: %s", group.name, error)
-    for group in store.groups.values():
-        threading.Thread(target=_tend, args=(store, group), name=f"janitor-{group.name}", daemon=True).start()
+    """Tend each group in a thread, as any may hang. Return once those that answer have been read."""
+    first_reads: list[Future[None]] = [Future() for _ in store.groups]
+    started = threading.Event()
+    for group, first_read in zip(store.groups.values(), first_reads, strict=True):
+        threading.Thread(target=_tend, args=(store, group, first_read, started), daemon=True).start()
+    for first_read in wait(first_reads, START_SECONDS).done:
+        if isinstance(error := first_read.exception(), OtherDriver):
+            raise error
+    started.set()
 
 
-def _tend(store: Store, group: Group) -> None:
+def _tend(store: Store, group: Group, first_read: Future[None], started: threading.Event) -> None:
+    try:
+        group.read()
+        first_read.set_result(None)
+    except Exception as error:
+        first_read.set_exception(error)
+    # No wipe may start before every group has had its chance to show a copy that reads the volume.
+    started.wait()
     complaint, pause = "", BUSY_SECONDS
     while not store.jobs.stopping:
         announced = store.jobs.watch()

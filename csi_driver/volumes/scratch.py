@@ -1,5 +1,7 @@
 """The temporary LVM snapshot that holds a volume still while it is copied, and its borrowed space."""
 
+import logging
+
 from csi_driver.capacity.extents import Run, per_disk
 from csi_driver.errors import Exhausted
 from csi_driver.lvm import commands
@@ -9,6 +11,8 @@ from csi_driver.volumes.group import Group
 from csi_driver.volumes.inventory import Inventory, Volume
 from csi_driver.volumes.records import Record, State
 from csi_driver.volumes.store import Store
+
+log = logging.getLogger(__name__)
 
 # All of it is wiped afterwards, so it starts small: enough for the writes between two looks at it.
 FIRST_BYTES = 512 << 20
@@ -58,6 +62,9 @@ def grow(group: Group, id_: str) -> bool:
         runs = _borrow(books_of(inventory, scratch.record.class_name, settings), wanted)
         if runs:
             commands.extend_snapshot(inventory.vg, scratch.lv.name, runs)
+            log.info(
+                "grew the working space of %s by %d extents", scratch.record.serves, per_disk(runs).total()
+            )
         return bool(runs)
 
 

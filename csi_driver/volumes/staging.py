@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from csi_driver.errors import Conflict, WrongState
-from csi_driver.host import blocks, filesystems, mounts
+from csi_driver.host import filesystems, mounts
 from csi_driver.host.filesystems import FILESYSTEMS, Filesystem
 from csi_driver.lvm import commands
 from csi_driver.volumes import attachments, growth
@@ -66,7 +66,6 @@ def _stage_filesystem(
     if content in (BLANK, FORMATTING) and found is None:
         volume = group.update(volume, content=FORMATTING)
         filesystem.make(device, volume.size_bytes)
-        blocks.flush(device)
         volume = group.update(volume, content=filesystem.name, filled_bytes=volume.size_bytes, twin=False)
     elif found != filesystem.name:
         raise WrongState(

@@ -16,9 +16,7 @@ def milliseconds(runner):
 def main():
     pairs = [(milliseconds(programs.run), milliseconds(programs.run_hot)) for _ in range(30)]
     ordinary, hot = (statistics.median(each) for each in zip(*pairs, strict=True))
-    print(
-        f"starting a program: {ordinary:.1f} ms through sh, {hot:.1f} ms on the hot path, ratio {ordinary / hot:.1f}"
-    )
+    print(f"sh {ordinary:.1f} ms, hot path {hot:.1f} ms, ratio {ordinary / hot:.1f}")
 
 
 if __name__ == "__main__":

@@ -1,0 +1,59 @@
+import re
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from csi_driver.capacity.sharing import Sharing
+from csi_driver.errors import WrongState
+from csi_driver.volumes import ids, records
+from csi_driver.volumes.records import Record, State
+
+ID = ids.new_id(ids.Kind.VOLUME, "n" * 63)
+LV = ids.lv_name_of(ID)
+PLAIN = Record(ID, State.READY, "class", "raid1:2", "zero")
+
+
+@given(st.text().filter(lambda name: len(name.encode()) <= 128), st.booleans(), st.integers(0, 2**63 - 1))
+def test_any_name_survives_as_a_valid_tag(name, twin, filled):
+    record = Record(ID, State.READY, "class", "raid1:2", "zero", name, twin=twin, filled_bytes=filled)
+    assert all(re.fullmatch(r"[A-Za-z0-9._+/=!:&#-]+", tag) for tag in record.tags())
+    assert records.read_record(LV, record.tags() | {"someone-elses"}) == record
+
+
+def test_the_wordiest_record_fits_the_metadata_reserve():
+    long = "%" * 999
+    texts = {"name": long, "claim": long, "namespace": long, "failure": "#" * 100, "source": ID}
+    record = Record(
+        ID, State.BUILDING, "c" * 63, "thin:" + "p" * 127, "discard", access="block+btrfs+ext4+xfs", **texts
+    )
+    assert sum(len(f'"{tag}", ') for tag in record.tags()) < records.MAX_RECORD_BYTES - 200
+
+
+def test_tags_on_a_volume_of_another_name_are_not_ours():
+    assert records.read_record("copy", PLAIN.tags()) is None
+
+
+@pytest.mark.parametrize(
+    "tags", [PLAIN.tags() | {"headroom.state=deleted"}, PLAIN.tags() - {"headroom.state=ready"}]
+)
+def test_damaged_tags_stop_with_an_error(tags):
+    with pytest.raises(WrongState, match=LV):
+        records.read_record(LV, tags)
+
+
+def test_each_class_has_its_own_sharing_tag():
+    sharing = Sharing((frozenset({"a-1", "b-2"}), frozenset()), "basis")
+    tags = {records.sharing_tag("fast", sharing), records.sharing_tag("fast2", Sharing((), "other"))}
+    assert records.read_sharing("fast", tags) == sharing
+    assert records.read_sharing("fas", tags) is None
+
+
+@given(st.text(min_size=1, max_size=256))
+def test_any_node_gives_a_label_and_a_valid_id(node):
+    label = ids.node_label(node)
+    id_ = ids.new_id(ids.Kind.SNAPSHOT, label)
+    assert len(label) <= 63
+    assert len(id_.encode()) <= 128
+    assert (ids.kind_of(id_), ids.node_of(id_)) == (ids.Kind.SNAPSHOT, label)
+    assert label != ids.node_label(node + "x")
