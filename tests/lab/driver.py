@@ -56,7 +56,7 @@ class Driver:
         self.environment = environment or {}
         self.config, self.socket, self.log_file = (directory / name for name in ("config", "socket", "log"))
         self.endpoint = f"unix://{self.socket}"
-        self.pid = self._channel = None
+        self.pid = self._process = self._channel = None
         directory.mkdir(exist_ok=True)
         self.configure(classes)
 
@@ -77,6 +77,15 @@ class Driver:
         self.pid = int(_zygote().stdout.readline())
         return self.connect()
 
+    def launch(self, *wrapper):
+        """Start as users do, through the installed command. It takes longer."""
+        with self.log_file.open("a") as log:
+            command = [*wrapper, "headroom", *self.arguments]
+            self._process = subprocess.Popen(command, env=os.environ | self.environment, stderr=log)
+        self.pid = self._process.pid
+        self.connect()
+        return self._process
+
     def connect(self):
         def listening():
             assert self.running, self.log
@@ -93,6 +102,8 @@ class Driver:
 
     @property
     def running(self):
+        if self._process:
+            self._process.poll()
         return self.pid is not None and Path(f"/proc/{self.pid}").exists()
 
     def stop(self, how=signal.SIGKILL):

@@ -2,6 +2,7 @@
 
 import compileall
 import functools
+import itertools
 import os
 import secrets
 import shlex
@@ -19,6 +20,7 @@ CACHE = ROOT / ".lab"
 DISK_BYTES = 2 << 40
 MEMORY_MIB = 1536
 SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+_PROCESSORS = itertools.cycle(sorted(os.sched_getaffinity(0)))
 
 
 class UserModeLinux:
@@ -28,7 +30,9 @@ class UserModeLinux:
     def command(self, init, disk):
         root = ["root=/dev/root", "rootfstype=hostfs", "rootflags=/", "ro"]
         console = ["con=null", "con0=null,fd:1", "quiet", "loglevel=2"]
-        return ["linux.uml", f"mem={MEMORY_MIB}M", *root, f"ubda={disk}", *console, f"init={init}"]
+        # The kernel and its processes take turns through ptrace, which is far quicker on one processor.
+        kernel = ["taskset", "--cpu-list", str(next(_PROCESSORS)), "linux.uml"]
+        return [*kernel, f"mem={MEMORY_MIB}M", *root, f"ubda={disk}", *console, f"init={init}"]
 
 
 class Qemu:

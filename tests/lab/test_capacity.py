@@ -9,7 +9,7 @@ from csi_driver import TOPOLOGY_KEY
 from tests.lab.disks import lvs, run
 from tests.lab.driver import Code, Mode, capability, refused
 from tests.lab.rig import class_on, lv_of
-from tests.pools import EXTENT, GIB, LINEAR, MIB, MIRROR, THICK_LAYOUTS, WORKED, striped
+from tests.pools import EXTENT, GIB, LINEAR, MIB, MIRROR, THICK_LAYOUTS, WORKED, layout_id, striped
 
 
 @pytest.mark.parametrize(
@@ -35,7 +35,7 @@ def test_worked_pools_are_built_in_full(rig, layout, disks, slots, total):
     group.check_legs_apart()
 
 
-@pytest.mark.parametrize("layout", THICK_LAYOUTS, ids=lambda layout: "-".join(map(str, layout.values())))
+@pytest.mark.parametrize("layout", THICK_LAYOUTS, ids=layout_id)
 def test_the_promise_holds_on_shredded_disks(rig, layout):
     """Some legs have no two free extents in a row, so their metadata cannot lie next to their data."""
     group = rig.group(5, 6, 5, 4, 6, 5, 3)

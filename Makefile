@@ -1,0 +1,54 @@
+# Everything is installed into .venv and .lab, but for the system packages that the lab needs.
+PYTHON ?= python3
+SHARDS ?= 2
+export PATH := $(CURDIR)/.venv/bin:$(PATH)
+
+LAB = .venv/bin/python -m tests.lab
+LAB_PYTEST = $(LAB) --shards $(SHARDS) pytest -q -p no:cacheprovider
+
+.PHONY: demo test test-unit test-host test-lab test-faults lint proto bench lab clients
+
+demo: lab
+	@$(LAB) python -m tests.lab.demo
+
+test: test-unit test-host test-lab
+
+test-unit: .venv/installed
+	.venv/bin/pytest -q tests/unit
+
+# Tests that run outside the lab and boot it, or build the package.
+test-host: lab
+	.venv/bin/pytest -q tests/host
+
+test-lab: lab clients
+	$(LAB_PYTEST) tests/lab
+
+# The long forms of the crash harness and the soak.
+test-faults: lab
+	HEADROOM_THOROUGH=1 $(LAB_PYTEST) -rP --show-capture=stdout tests/lab/test_crashes.py tests/lab/test_soak.py
+
+lint: .venv/installed
+	.venv/bin/ruff check .
+	.venv/bin/ruff format --check .
+	.venv/bin/mypy
+	.venv/bin/lint-imports
+
+proto: .venv/installed
+	.venv/bin/python -m grpc_tools.protoc -I. --python_out=. --grpc_python_out=. \
+		--mypy_out=quiet:. --mypy_grpc_out=quiet:. csi_proto/csi.proto
+
+bench: lab
+	.venv/bin/python -m tests.bench.planning
+	.venv/bin/python -m tests.bench.spawning
+	$(LAB) python -m tests.bench.copying
+
+lab: .venv/installed
+	@tests/lab/setup.sh lab
+
+clients:
+	@tests/lab/setup.sh clients
+
+.venv/installed: setup.cfg
+	$(PYTHON) -m venv .venv
+	.venv/bin/pip install --quiet --editable '.[dev]'
+	@touch $@
