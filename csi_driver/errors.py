@@ -48,3 +48,7 @@ class ProgramFailed(HeadroomError):
         super().__init__(f"{program} ended with status {status}: {' '.join(stderr.split())}")
         self.status = status
         self.stderr = stderr
+
+
+class NoExtents(ProgramFailed):
+    """LVM found too few free extents. If the driver had counted them, someone else took them since."""

@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from pathlib import Path
 
 from csi_driver.errors import ProgramFailed, Unavailable
+from csi_driver.host import btrfs
 from csi_driver.host.programs import run
 
 # Each with the first long-term kernel that is trusted with it. xfsprogs ships presets for this purpose,
@@ -73,7 +74,8 @@ class Xfs(Filesystem):
 
 class Btrfs(Filesystem):
     name = "btrfs"
-    min_bytes = 109 << 20
+    # mkfs.btrfs makes smaller ones, but the kernel grows none to less than this.
+    min_bytes = 256 << 20
 
     def make(self, device: Path, size_bytes: int) -> None:
         run("mkfs.btrfs", "-q", "-f", "-K", str(device))
@@ -82,8 +84,7 @@ class Btrfs(Filesystem):
         run("btrfs", "filesystem", "resize", "max", str(mount_point))
 
     def set_apart(self, device: Path) -> None:
-        # The kernel takes two devices of one UUID for one filesystem.
-        run("btrfstune", "-m", str(device))
+        btrfs.renew_uuid(device)
 
 
 FILESYSTEMS: dict[str, Filesystem] = {each.name: each for each in (Ext4(), Xfs(), Btrfs())}

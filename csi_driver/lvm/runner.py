@@ -1,5 +1,8 @@
 """The one way in which `lvm` is run."""
 
+import re
+
+from csi_driver.errors import NoExtents, ProgramFailed
 from csi_driver.host.programs import run_hot
 from csi_driver.lvm.state import Scope
 
@@ -10,8 +13,13 @@ _OVERRIDES = (
     "log{report_command_log=0 silent=0} "
     'allocation{cling_tag_list=["@headroom.none"] maximise_cling=1}'
 )
+_NO_EXTENTS = re.compile("[Ii]nsufficient .*(space|extents)")
 
 
 def lvm(scope: Scope, command: str, *arguments: str) -> str:
     devices = [f"--devices={path}" for path in scope]
-    return run_hot("lvm", command, *arguments, *devices, "--config", _OVERRIDES)
+    try:
+        return run_hot("lvm", command, *arguments, *devices, "--config", _OVERRIDES)
+    except ProgramFailed as error:
+        kind = NoExtents if _NO_EXTENTS.search(error.stderr) else ProgramFailed
+        raise kind(command, error.status, error.stderr) from None

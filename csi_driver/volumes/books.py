@@ -89,7 +89,8 @@ def _thin(
     vg = inventory.vg
     lv = vg.volumes.get(thin.pool)
     if lv is None or not lv.is_thin_pool:
-        return Figures().blocked(f"group {vg.name} has no thin pool {thin.pool}")
+        why = f", nor room for one of {thin.size} bytes and its metadata" if thin.size and not lv else ""
+        return Figures().blocked(f"group {vg.name} has no thin pool {thin.pool}{why}")
     pool = ThinPool(
         vg.extent_bytes,
         lv.size_bytes,

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 from csi_driver.capacity.extents import Leg, merged
 from csi_driver.capacity.layouts import layout_of
-from csi_driver.errors import HeadroomError, WrongState
+from csi_driver.errors import HeadroomError, ProgramFailed, WrongState
 from csi_driver.host import filesystems
 from csi_driver.lvm import commands
 from csi_driver.lvm.state import VolumeGroup
@@ -27,8 +27,8 @@ def under_construction(store: Store, group: Group, id_: str) -> Iterator[None]:
     try:
         with store.building.hold(id_):
             yield
-    except HeadroomError:
-        if group.last and id_ in group.last.volumes:
+    except HeadroomError as failure:
+        if isinstance(failure, ProgramFailed) or (group.last and id_ in group.last.volumes):
             try:
                 with group.locked():
                     settled(store, group)

@@ -59,19 +59,18 @@ def begin(store: Store, volume: Volume) -> Volume:
     source = store.recall(lambda inventory: inventory.get(volume.record.source))
     if source is None:
         raise NotFound(f"{volume.record.source} is no longer on this node")
+    # Staging writes a volume's tags under this lock too, so they match the contents that are fixed.
+    with store.group_of(source).locked():
+        inventory = store.group_of(source).require()
+        source = _current(inventory, volume.record, volume.size_bytes)
+        if source.record.kind is Kind.VOLUME:
+            scratch.create(store, inventory, source, serves=volume.id)
     try:
-        # Staging writes a volume's tags under this lock too, so they match the contents that are fixed.
-        with store.group_of(source).locked():
-            inventory = store.group_of(source).require()
-            source = _current(inventory, volume.record, volume.size_bytes)
-            if source.record.kind is Kind.VOLUME:
-                scratch.create(store, inventory, source, serves=volume.id)
-                store.group_of(source).require()
+        store.group_of(source).require()
         changes = _inherited(volume.record, source)
-        volume = store.group_of(volume).update(volume, state=State.COPYING, failure="", **changes)
+        return store.group_of(volume).update(volume, state=State.COPYING, failure="", **changes)
     finally:
         store.jobs.announce()
-    return volume
 
 
 def _current(inventory: Inventory, record: Record, size_bytes: int) -> Volume:
@@ -88,7 +87,7 @@ def _inherited(record: Record, source: Volume) -> dict[str, object]:
     return {"content": source.record.content, "filled_bytes": source.record.filled_bytes, **own}
 
 
-def finish(store: Store, group: Group, id_: str, stop: threading.Event) -> None:
+def finish(store: Store, group: Group, id_: str, stop: threading.Event) -> bool:
     """The job: copy from the start, give the working space back, and only then call the copy ready."""
     volume = group.reread(id_)
     outcome: dict[str, object] = {"state": State.READY}
@@ -104,8 +103,10 @@ def finish(store: Store, group: Group, id_: str, stop: threading.Event) -> None:
                 _advance(group, id_, state=State.COPIED)
     if frozen and not stop.is_set():
         wiping.wipe(store, store.group_of(frozen), frozen.id, stop)
-    if not stop.is_set():
-        _advance(group, id_, **outcome)
+    if stop.is_set():
+        return False
+    _advance(group, id_, **outcome)
+    return True
 
 
 def _advance(group: Group, id_: str, **changes: object) -> None:

@@ -33,7 +33,7 @@ class Group:
         self.last: Inventory | None = None
         # The figures last given for each class.
         self.reported: dict[str, Figures] = {}
-        # Thin pools that could not be created: the sequence number of the metadata at the time.
+        # Thin pools that did not fit: the free extents that were not enough.
         self.pool_failures: dict[str, int] = {}
         self._reader = Reader(name)
         self._lock = threading.RLock()

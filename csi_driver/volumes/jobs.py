@@ -6,18 +6,20 @@ import time
 from collections.abc import Callable
 from typing import TypeVar
 
-from csi_driver.errors import HeadroomError
+from csi_driver.errors import HeadroomError, NoExtents
 from csi_driver.volumes.waiting import Pending, patience, wait_for
 
 log = logging.getLogger(__name__)
 
 MAX_RETRY_SECONDS = 60.0
+MAX_RACES_LOST = 16
 
 _T = TypeVar("_T")
 
 
 class Jobs:
-    """At most one job for each volume. A job is given an event that tells it to stop."""
+    """At most one job for each volume. It is given an event that tells it to stop, and returns
+    whether it finished."""
 
     def __init__(self) -> None:
         self.stopping = False
@@ -30,7 +32,7 @@ class Jobs:
     def __contains__(self, id_: str) -> bool:
         return id_ in self._running
 
-    def start(self, id_: str, what: str, work: Callable[[threading.Event], None]) -> bool:
+    def start(self, id_: str, what: str, work: Callable[[threading.Event], bool]) -> bool:
         """False if the volume has a job already, or its last one failed a moment ago."""
         with self._changed:
             if self.stopping or id_ in self._running or self._pauses.get(id_, (0, 0))[1] > time.monotonic():
@@ -40,20 +42,14 @@ class Jobs:
         return True
 
     def _run(
-        self, id_: str, what: str, work: Callable[[threading.Event], None], stop: threading.Event
+        self, id_: str, what: str, work: Callable[[threading.Event], bool], stop: threading.Event
     ) -> None:
         patience.set(lambda: 0 if stop.is_set() else float("inf"))
         started = time.monotonic()
         pause, _ = self._pauses.pop(id_, (0.5, 0))
         try:
-            work(stop)
-            log.info(
-                "%s of %s %s after %.3f s",
-                what,
-                id_,
-                "stopped" if stop.is_set() else "ended",
-                time.monotonic() - started,
-            )
+            outcome = "ended" if work(stop) else "stopped"
+            log.info("%s of %s %s after %.3f s", what, id_, outcome, time.monotonic() - started)
         except Exception as error:
             pause = min(2 * pause, MAX_RETRY_SECONDS)
             self._pauses[id_] = (pause, time.monotonic() + pause)
@@ -94,11 +90,17 @@ class Jobs:
         return announced
 
     def patiently(self, attempt: Callable[[], _T]) -> _T:
-        """Repeat `attempt` after each announcement, for as long as it is pending and the caller waits."""
+        """Repeat `attempt` while the caller waits: if it is pending, after the next announcement, and if
+        it lost its extents to an administrator's command, at once."""
+        races_lost = 0
         while True:
             announced = self.watch()
             try:
                 return attempt()
             except Pending:
                 if patience.get()() <= 0 or not wait_for(announced):
+                    raise
+            except NoExtents:
+                races_lost += 1
+                if patience.get()() <= 0 or races_lost == MAX_RACES_LOST:
                     raise

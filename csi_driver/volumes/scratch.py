@@ -11,6 +11,7 @@ from csi_driver.volumes.group import Group
 from csi_driver.volumes.inventory import Inventory, Volume
 from csi_driver.volumes.records import Record, State
 from csi_driver.volumes.store import Store
+from csi_driver.volumes.waiting import Pending
 
 log = logging.getLogger(__name__)
 
@@ -22,6 +23,8 @@ GROW_AT_FILL = 1 / 3
 
 def create(store: Store, inventory: Inventory, source: Volume, serves: str) -> None:
     """With the source's group locked: fix the source's contents as they are now."""
+    if any(each.record.serves == serves for each in inventory.scratch()):
+        raise Pending(f"the working space of an earlier try at {serves} is still being wiped")
     group, class_name = store.group_of(source), source.record.class_name
     settings = store.class_of(source)
     record = Record(

@@ -4,8 +4,8 @@ import logging
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from csi_driver.config import StorageClass, Thin
-from csi_driver.errors import ProgramFailed, WrongState
+from csi_driver.config import Thin
+from csi_driver.errors import NoExtents, ProgramFailed, WrongState
 from csi_driver.lvm import commands
 from csi_driver.lvm.state import LogicalVolume, VolumeGroup
 from csi_driver.volumes import records
@@ -62,25 +62,24 @@ def _thin_pools(store: Store, group: Group, inventory: Inventory) -> Chores:
         pool = vg.volumes.get(thin.pool)
         if pool is None and thin.size and vg.writable and not vg.missing_disks:
             seen.add(thin.pool)
-            # A pool that does not fit is tried again only when the group has changed.
-            if group.pool_failures.get(thin.pool) != vg.sequence:
-                yield partial(_create_pool, group, vg, settings, thin.pool, thin.size)
+            disks = disks_of(vg, settings)
+            free = sum(run.length for disk in disks for run in vg.disks[disk].free)
+            # LVM changes the group even in failing to make a pool, so it is not asked to in vain.
+            if free * vg.extent_bytes > thin.size and free != group.pool_failures.get(thin.pool):
+                yield partial(_create_pool, group, vg, thin.pool, thin.size, disks, free)
         elif pool and pool.is_thin_pool and pool.active is False and pool.data_percent is None:
             seen.add(thin.pool)
             yield partial(_activate_pool, pool)
 
 
-def _create_pool(group: Group, vg: VolumeGroup, settings: StorageClass, name: str, size_bytes: int) -> None:
-    disks = disks_of(vg, settings)
+def _create_pool(
+    group: Group, vg: VolumeGroup, name: str, size_bytes: int, disks: tuple[str, ...], free_extents: int
+) -> None:
     try:
-        if not disks:
-            raise WrongState("the class has no disks")
         commands.create_thin_pool(vg, name, size_bytes, disks)
         log.info("created thin pool %s/%s", vg.name, name)
-    except (ProgramFailed, WrongState) as error:
-        if isinstance(error, ProgramFailed) and "insufficient" not in error.stderr.lower():
-            raise
-        group.pool_failures[name] = vg.sequence
+    except NoExtents as error:
+        group.pool_failures[name] = free_extents
         log.warning("cannot create thin pool %s/%s: %s", vg.name, name, error)
 
 

@@ -15,6 +15,8 @@ from csi_driver.volumes.records import State
 from csi_driver.volumes.store import Store
 
 CHECKPOINT_SECONDS = 10.0
+# A long wipe steps aside so often, so that a small one is not kept waiting for hours.
+TURN_SECONDS = 300.0
 
 
 def method(store: Store, volume: Volume) -> Wipe:
@@ -39,13 +41,13 @@ def refuse_foreign_snapshots(inventory: Inventory, volume: Volume) -> None:
             raise WrongState(f"{volume.id} is in use: {lv.full_name}, which is not ours, is a snapshot of it")
 
 
-def wipe(store: Store, group: Group, id_: str, stop: threading.Event) -> None:
+def wipe(store: Store, group: Group, id_: str, stop: threading.Event) -> bool:
     """Wipe and remove a deleted volume, or a scratch volume that no copy needs."""
     with group.locked():
         inventory = group.require()
         volume = inventory.get(id_)
         if volume is None:
-            return
+            return True
         refuse_foreign_snapshots(inventory, volume)
         how = method(store, volume)
         if how != "none":
@@ -56,23 +58,26 @@ def wipe(store: Store, group: Group, id_: str, stop: threading.Event) -> None:
                 volume = group.reread(id_)
             volume = group.update(volume, state=State.WIPING)
     if how != "none" and not _erase(group, volume, how, stop):
-        return
+        return False
     with group.locked():
         commands.remove(volume.lv)
         group.read()
+    return True
 
 
 def _erase(group: Group, volume: Volume, how: Wipe, stop: threading.Event) -> bool:
     device = commands.open_device(volume.lv).path
     # A caller is waiting for working space to come back. Other wipes leave the disks half of the time.
     paced = volume.record.kind is not Kind.SCRATCH
-    saved = resumed = time.monotonic()
+    started = saved = resumed = time.monotonic()
     with closing(blocks.erase(device, volume.record.wiped_bytes, discard=how == "discard")) as progress:
         for offset in progress:
             now = time.monotonic()
             if now - saved > CHECKPOINT_SECONDS:
                 blocks.flush(device)
                 volume, saved = group.update(volume, wiped_bytes=offset), now
+                if paced and now - started > TURN_SECONDS:
+                    return False
             if stop.wait(min(now - resumed, 1.0) if paced else 0):
                 return False
             resumed = time.monotonic()

@@ -56,7 +56,7 @@ class Driver:
         self.environment = environment or {}
         self.config, self.socket, self.log_file = (directory / name for name in ("config", "socket", "log"))
         self.endpoint = f"unix://{self.socket}"
-        self.pid = self._process = self._channel = None
+        self.pid = self._process = None
         directory.mkdir(exist_ok=True)
         self.configure(classes)
 
@@ -93,11 +93,10 @@ class Driver:
                 return probe.connect_ex(str(self.socket)) == 0
 
         eventually(listening)
-        if self._channel:
-            self._channel.close()
-        self._channel = grpc.insecure_channel(self.endpoint, [("grpc.use_local_subchannel_pool", 1)])
+        # A new channel, which has no back-off to sit out. Calls on the old one fail by themselves.
+        channel = grpc.insecure_channel(self.endpoint, [("grpc.use_local_subchannel_pool", 1)])
         stubs = (csi_pb2_grpc.IdentityStub, csi_pb2_grpc.ControllerStub, csi_pb2_grpc.NodeStub)
-        self._methods = {name: method for stub in stubs for name, method in vars(stub(self._channel)).items()}
+        self.methods = {name: method for stub in stubs for name, method in vars(stub(channel)).items()}
         return self
 
     @property
@@ -124,7 +123,7 @@ class Driver:
         return self.log_file.read_text() if self.log_file.exists() else ""
 
     def call(self, method, timeout=120, **fields):
-        return self._methods[method](getattr(csi, f"{method}Request")(**fields), timeout=timeout)
+        return self.methods[method](getattr(csi, f"{method}Request")(**fields), timeout=timeout)
 
     def capacity(self, of=None, **fields):
         return self.call("GetCapacity", parameters={"class": of} if of else {}, **fields)

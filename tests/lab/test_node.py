@@ -17,7 +17,7 @@ def options_at(path):
     return set(run("findmnt", "-no", "OPTIONS", path).strip().split(","))
 
 
-@pytest.mark.parametrize(("kind", "granted"), [("ext4", 4 * MIB), ("xfs", 300 * MIB), ("btrfs", 112 * MIB)])
+@pytest.mark.parametrize(("kind", "granted"), [("ext4", 4 * MIB), ("xfs", 300 * MIB), ("btrfs", 256 * MIB)])
 def test_the_smallest_filesystem_through_its_life(rig, kind, granted):
     group, driver = rig.serve(100, wipe="none")
     volume = driver.create("v", 1, kind)
