@@ -23,9 +23,10 @@ test-host: lab
 test-lab: lab clients
 	$(LAB_PYTEST) tests/lab
 
-# The long forms of the crash harness and the soak.
+# The long forms of the crash harness, the soak and the power cuts.
 test-faults: lab
-	HEADROOM_THOROUGH=1 $(LAB_PYTEST) -rP --show-capture=stdout tests/lab/test_crashes.py tests/lab/test_soak.py
+	HEADROOM_THOROUGH=1 $(LAB_PYTEST) tests/lab/test_crashes.py tests/lab/test_soak.py
+	HEADROOM_THOROUGH=1 .venv/bin/pytest -qs tests/host/test_power_cut.py
 
 lint: .venv/installed
 	.venv/bin/ruff check .

@@ -213,6 +213,8 @@ def _convert(value: object, schema: type[_T], prefix: str) -> _T:
         return msgspec.convert(value, schema, dec_hook=lambda _type, size: parse_size(size))
     except msgspec.ValidationError as error:
         problem, _, key = str(error).partition(" - at `$.")
+        if "matching regex" in problem:
+            problem = "LVM allows no such name: use ASCII letters, digits, '.', '_', '+' and '-'"
         raise ConfigError(f"{(prefix + key).rstrip('.`')}: {problem}") from error
 
 

@@ -80,7 +80,7 @@ class _Report:
             )
             for row in self.sections["pv"]
         }
-        # A RAID volume's metadata is briefly public, and bears the volume's tags, while LVM creates it.
+        # A RAID volume's metadata bears the volume's first tags, and is public while LVM creates it.
         public = (
             row
             for row in self.sections["lv"]

@@ -9,8 +9,9 @@ from csi_driver.lvm.state import Scope
 # The host's lvm.conf applies, filters and locking above all. These are the settings with which it could
 # change the shape of a report, or regroup the extents that a command names.
 _OVERRIDES = (
-    'report{compact_output=0 compact_output_cols="" list_item_separator="," mark_hidden_devices=0} '
-    "log{report_command_log=0 silent=0} "
+    'report{buffered=1 compact_output=0 compact_output_cols="" list_item_separator="," '
+    "mark_hidden_devices=0 prefixes=0 columns_as_rows=0} "
+    'log{report_command_log=0 silent=0 verbose=0 command_names=0 prefix=" "} '
     'allocation{cling_tag_list=["@headroom.none"] maximise_cling=1}'
 )
 _NO_EXTENTS = re.compile("[Ii]nsufficient .*(space|extents)")

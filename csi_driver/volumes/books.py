@@ -121,7 +121,7 @@ def _obstacle(inventory: Inventory, layout: Layout) -> str | None:
 
 def _metadata_reserve_bytes(inventory: Inventory, layout: Layout) -> int:
     """Room for the wordiest next volume, spread over every free run, and for the tags that the volumes
-    here may yet need. LVM also keeps the command line, and gives RAID metadata the tags for a moment."""
+    here may yet need. LVM also keeps the command line, and a copy of the tags on each leg's metadata."""
     parts = layout.metadata_extents * layout.legs
     runs = sum(len(disk.free) for disk in inventory.vg.disks.values())
     return (

@@ -1,8 +1,11 @@
 import os
+from collections import Counter
 
 import pytest
 
 from tests.lab.rig import Rig
+
+_counts = Counter()
 
 
 def pytest_collection_modifyitems(items):
@@ -15,5 +18,16 @@ def rig():
     with Rig() as rig:
         yield rig
         for driver in rig.drivers:
-            print(driver.log[-8000:])
+            print(driver.log[-4000:])
             assert "Traceback" not in driver.log
+
+
+@pytest.fixture
+def record_count():
+    """Add to a figure that is printed after the run."""
+    return lambda what, count: _counts.update({what: count})
+
+
+def pytest_terminal_summary(terminalreporter):
+    for what, count in _counts.items():
+        terminalreporter.write_line(f"{what}: {count}")

@@ -29,10 +29,13 @@ def capability(kind="ext4", mode=Mode.SINGLE_NODE_WRITER, flags=()):
 def eventually(check, seconds=120):
     """Wait for `check` to return something true. The limit only keeps a broken test from hanging."""
     deadline = time.monotonic() + seconds
-    while not (result := check()):
-        assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.2)
-    return result
+    while True:
+        started = time.monotonic()
+        if result := check():
+            return result
+        assert started < deadline, "it never happened"
+        # The lab has one processor, and most of it should go to the driver.
+        time.sleep(min(2.0, 0.05 + 4 * (time.monotonic() - started)))
 
 
 @contextlib.contextmanager

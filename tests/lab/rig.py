@@ -44,10 +44,8 @@ class Rig:
         return group, self.driver({"main": class_on(group, layout, **settings)})
 
     def mounts(self):
-        points = (
-            line.split()[4].replace("\\040", " ")
-            for line in Path("/proc/self/mountinfo").read_text().splitlines()
-        )
+        fields = (line.split(b" ")[4] for line in Path("/proc/self/mountinfo").read_bytes().splitlines())
+        points = (field.decode("unicode_escape").encode("latin-1").decode() for field in fields)
         return [point for point in points if point.startswith(str(self.directory))]
 
 

@@ -21,7 +21,7 @@ pytestmark = pytest.mark.skipif(
 @pytest.mark.parametrize(
     "layout", [MIRROR, THIN | {"size": "256Mi", "overprovision": 4}], ids=["mirror", "thin"]
 )
-def test_csi_sanity(rig, layout):
+def test_csi_sanity(rig, layout, record_count):
     _, driver = rig.serve(200, 200, layout=layout, maxVolumes=32)
     total, _ = driver.figures()
     output = run(
@@ -34,8 +34,9 @@ def test_csi_sanity(rig, layout):
         "--ginkgo.no-color",
         "--ginkgo.seed=1",
     )
-    print(*output.splitlines()[-3:], sep="\n")
-    assert int(re.search(r"SUCCESS! -- (\d+) Passed \| 0 Failed", output)[1]) >= 60
+    passed = int(re.search(r"SUCCESS! -- (\d+) Passed \| 0 Failed", output)[1])
+    record_count(f"csi-sanity specs passed on {layout['type']}", passed)
+    assert passed >= 60
     driver.await_available(total)
 
 

@@ -1,0 +1,1 @@
+"""Tests that run outside the lab: they boot it themselves, or build the package."""
