@@ -34,7 +34,7 @@ def by_path(path: Path) -> Mapping | None:
     """The device that this node leads to now, which after a restart may not be the one it was made for."""
     try:
         status = path.stat()
-    except FileNotFoundError:
+    except OSError:
         return None
     return by_number(status.st_rdev) if stat.S_ISBLK(status.st_mode) else None
 

@@ -119,6 +119,10 @@ def activate(volume: LogicalVolume) -> None:
         raise
 
 
+def refresh(volume: LogicalVolume) -> None:
+    lvm(volume.scope, "lvchange", "--refresh", volume.full_name)
+
+
 def open_device(volume: LogicalVolume) -> mapper.Mapping:
     """Activate the volume, and return a device whose node is known to lead to it."""
 

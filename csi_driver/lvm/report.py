@@ -16,7 +16,7 @@ _FIELDS = {
     "vg": "vg_name,vg_uuid,vg_seqno,vg_tags,vg_extent_size,vg_mda_free,max_lv,vg_attr",
     "pv": "pv_uuid,pv_name,pv_tags,pv_allocatable,pv_missing",
     "lv": "lv_name,lv_uuid,lv_tags,lv_size,lv_role,lv_parent,lv_dm_path,pool_lv,origin,lv_active_locally,"
-    "lv_device_open,lv_health_status,sync_percent,data_percent,metadata_percent",
+    "lv_device_open,lv_suspended,lv_health_status,sync_percent,data_percent,metadata_percent",
     "pvseg": "pv_uuid,lv_uuid,pvseg_start,pvseg_size",
     "seg": "lv_uuid,segtype,seg_start_pe,seg_pe_ranges,zero",
 }
@@ -116,6 +116,7 @@ class _Report:
             origin=row["origin"],
             active={"1": True, "0": False}.get(row["lv_active_locally"]),
             is_open=row["lv_device_open"] == "1",
+            is_suspended=row["lv_suspended"] == "1",
             health=row["lv_health_status"],
             sync_percent=_percent(row["sync_percent"]),
             data_percent=_percent(row["data_percent"]),

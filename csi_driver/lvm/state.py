@@ -38,6 +38,7 @@ class LogicalVolume:
     # None where LVM is set to work without device-mapper.
     active: bool | None
     is_open: bool
+    is_suspended: bool
     health: str
     sync_percent: float | None
     data_percent: float | None

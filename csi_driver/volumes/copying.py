@@ -56,7 +56,7 @@ def begin(store: Store, volume: Volume) -> Volume:
     """Fix the moment that the volume is to hold, and leave the copying to the background."""
     if volume.record.state is State.READY:
         return volume
-    source = store.recall(lambda inventory: inventory.get(volume.record.source))
+    source = store.find(volume.record.source)
     if source is None:
         raise NotFound(f"{volume.record.source} is no longer on this node")
     # Staging writes a volume's tags under this lock too, so they match the contents that are fixed.
@@ -90,11 +90,16 @@ def _inherited(record: Record, source: Volume) -> dict[str, object]:
 def finish(store: Store, group: Group, id_: str, stop: threading.Event) -> bool:
     """The job: copy from the start, give the working space back, and only then call the copy ready."""
     volume = group.reread(id_)
+    if volume.record.state not in (State.COPYING, State.COPIED):
+        return True
     outcome: dict[str, object] = {"state": State.READY}
-    frozen = store.recall(lambda seen: next((v for v in seen.scratch() if v.record.serves == id_), None))
+    # This also reads the source's group, which is where the scratch volume is.
+    source = store.find(volume.record.source)
+    scratches = Inventory(source.vg).scratch() if source else []
+    frozen = next((each for each in scratches if each.record.serves == id_), None)
     if volume.record.state is State.COPYING:
         try:
-            _copy(store, volume, frozen, stop)
+            _copy(store, volume, source if source and source.record.kind is Kind.SNAPSHOT else frozen, stop)
         except _Lost as error:
             log.error("the copy of %s to %s failed: %s", volume.record.source, id_, error)
             outcome = {"state": State.FAILED, "failure": str(error)}
@@ -117,14 +122,15 @@ def _advance(group: Group, id_: str, **changes: object) -> None:
             group.require()
 
 
-def _copy(store: Store, volume: Volume, frozen: Volume | None, stop: threading.Event) -> None:
-    of_snapshot = ids.kind_of(volume.record.source) is Kind.SNAPSHOT
-    source = store.find(volume.record.source) if of_snapshot else frozen
-    # A scratch volume that has been split from its origin holds saved chunks, and no longer the source.
-    if source is None or source.record.state is State.WIPING or not (of_snapshot or source.lv.origin):
+def _copy(store: Store, volume: Volume, source: Volume | None, stop: threading.Event) -> None:
+    """Read from a snapshot, which never changes, or from a scratch volume."""
+    if source is None or source.record.state is State.WIPING:
         raise _Lost("what it was reading is gone")
+    is_classic = source.record.kind is Kind.SCRATCH and not source.lv.is_thin
+    if is_classic and not source.lv.origin:  # Split off, it holds saved chunks and no longer the source.
+        raise _Lost("its working space is gone")
     reader, writer = commands.open_device(source.lv), commands.open_device(volume.lv)
-    watch = _Watch(store.group_of(source), source, reader) if frozen and not frozen.lv.is_thin else None
+    watch = _Watch(store.group_of(source), source, reader) if is_classic else None
     sparse = volume.lv.is_thin and volume.vg.volumes[volume.lv.pool].zeroes_new_blocks
     try:
         with closing(blocks.copy(reader.path, writer.path, sparse)) as progress:

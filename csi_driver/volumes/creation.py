@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from csi_driver.capacity.figures import DEFAULT_VOLUME_BYTES, SizeRange
+from csi_driver.capacity.figures import SizeRange
 from csi_driver.capacity.layouts import layout_of
 from csi_driver.errors import Conflict, Exhausted, InvalidRequest, NotFound
 from csi_driver.volumes import access, copying, ids, removal, space
@@ -10,7 +10,7 @@ from csi_driver.volumes.access import Access
 from csi_driver.volumes.books import books_of
 from csi_driver.volumes.building import allocate, under_construction
 from csi_driver.volumes.ids import Kind
-from csi_driver.volumes.inventory import Inventory, Volume
+from csi_driver.volumes.inventory import Volume
 from csi_driver.volumes.records import BLANK, Record, State
 from csi_driver.volumes.settling import settled
 from csi_driver.volumes.store import Store
@@ -38,10 +38,7 @@ def create_volume(store: Store, order: Order) -> Volume:
 
 
 def _attempt(store: Store, order: Order) -> Volume:
-    def same_name(inventory: Inventory) -> Volume | None:
-        return inventory.named(Kind.VOLUME, order.name)
-
-    if existing := store.recall(same_name):
+    if existing := store.named(Kind.VOLUME, order.name):
         return _again(store, existing, order)
     settings = store.config.classes.get(order.class_name)
     if settings is None:
@@ -67,7 +64,7 @@ def _attempt(store: Store, order: Order) -> Volume:
     with under_construction(store, group, record.id):
         with group.locked():
             inventory = settled(store, group)
-            if inventory and (existing := same_name(inventory)):
+            if inventory and (existing := inventory.named(Kind.VOLUME, order.name)):
                 return _again(store, existing, order)
             step = books_of(inventory, order.class_name, settings).figures.step if inventory else 0
             if inventory is None or not step:
@@ -75,7 +72,7 @@ def _attempt(store: Store, order: Order) -> Volume:
                     f"class {order.class_name}: {space.figures_in(group, inventory, order.class_name)}"
                 )
             if source is None:
-                size = order.sizes.grant(step, access.min_bytes(kinds), DEFAULT_VOLUME_BYTES)
+                size = order.sizes.grant(step, access.min_bytes(kinds))
                 books = space.for_volume(group, inventory, order.class_name, size)
                 return group.update(allocate(group, inventory.vg, books, record, size), state=State.READY)
             size = order.sizes.grant(step, max(access.min_bytes(kinds), source.size_bytes), source.size_bytes)

@@ -6,6 +6,7 @@ from concurrent.futures import Future, wait
 from functools import partial
 
 from csi_driver.errors import HeadroomError
+from csi_driver.lvm import commands
 from csi_driver.volumes import copying, space, wiping
 from csi_driver.volumes.group import Group, OtherDriver
 from csi_driver.volumes.ids import Kind
@@ -42,6 +43,7 @@ def _tend(store: Store, group: Group, first_read: Future[None], started: threadi
         first_read.set_exception(error)
     # No wipe may start before every group has had its chance to show a copy that reads the volume.
     started.wait()
+    _resume(group)
     complaint, pause = "", BUSY_SECONDS
     while not store.jobs.stopping:
         announced = store.jobs.watch()
@@ -55,6 +57,18 @@ def _tend(store: Store, group: Group, first_read: Future[None], started: threadi
             pause = min(2 * pause, IDLE_SECONDS) if complaint else BUSY_SECONDS
             complaint = str(error)
         announced(pause)
+
+
+def _resume(group: Group) -> None:
+    """LVM suspends a volume while it grows or snapshots it. If it died with the last driver, the volume's
+    users still wait. Later on, a suspended volume is taken for an administrator's doing."""
+    for volume in group.last.volumes.values() if group.last else ():
+        if volume.lv.is_suspended:
+            log.warning("resuming %s, which was left suspended", volume.id)
+            try:
+                commands.refresh(volume.lv)
+            except HeadroomError as error:
+                log.error("cannot resume %s: %s", volume.id, error)
 
 
 def _sweep(store: Store, group: Group) -> bool:

@@ -5,7 +5,7 @@ from csi_driver.volumes import copying, ids
 from csi_driver.volumes.building import under_construction
 from csi_driver.volumes.creation import get_source
 from csi_driver.volumes.ids import Kind
-from csi_driver.volumes.inventory import Inventory, Volume
+from csi_driver.volumes.inventory import Volume
 from csi_driver.volumes.records import Record, State
 from csi_driver.volumes.settling import settled
 from csi_driver.volumes.store import Store
@@ -18,10 +18,7 @@ def create_snapshot(store: Store, name: str, source_id: str) -> Volume:
 
 
 def _attempt(store: Store, name: str, source_id: str) -> Volume:
-    def same_name(inventory: Inventory) -> Volume | None:
-        return inventory.named(Kind.SNAPSHOT, name)
-
-    if existing := store.recall(same_name):
+    if existing := store.named(Kind.SNAPSHOT, name):
         return _again(store, existing, source_id)
     source = get_source(store, source_id, Kind.VOLUME)
     group, settings = store.group_of(source), store.class_of(source)
@@ -39,7 +36,7 @@ def _attempt(store: Store, name: str, source_id: str) -> Volume:
     with under_construction(store, group, record.id):
         with group.locked():
             inventory = settled(store, group) or group.require()
-            if existing := same_name(inventory):
+            if existing := inventory.named(Kind.SNAPSHOT, name):
                 return _again(store, existing, source_id)
             snapshot = copying.allocate_copy(group, inventory, record, source.size_bytes, source)
         return copying.begin(store, snapshot)

@@ -1,12 +1,12 @@
 """All that this node serves, and finding volumes in it."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 from csi_driver.config import Config, StorageClass
 from csi_driver.errors import HeadroomError, NotFound, Unavailable, WrongState
 from csi_driver.volumes import ids
 from csi_driver.volumes.group import Group
-from csi_driver.volumes.inventory import Inventory, Volume
+from csi_driver.volumes.inventory import Volume
 from csi_driver.volumes.jobs import Jobs
 from csi_driver.volumes.waiting import Claims
 
@@ -77,14 +77,15 @@ class Store:
             raise trouble
         return None
 
-    def recall(self, pick: Callable[[Inventory], Volume | None]) -> Volume | None:
-        """Like `find`, but it asks only groups that had such a volume, so one that hangs stops no other."""
+    def named(self, kind: ids.Kind, name: str) -> Volume | None:
+        """It asks only the groups where the name was seen, so that one that hangs stops no other."""
         for group in self.groups.values():
-            if group.last and (seen := pick(group.last)):
+            known = group.last.volumes.values() if group.last else ()
+            if seen := next((v for v in known if (v.record.kind, v.record.name) == (kind, name)), None):
                 inventory = group.read()
                 if inventory is None:
                     raise Gone(seen)
-                if volume := pick(inventory):
+                if volume := inventory.named(kind, name):
                     return volume
         return None
 

@@ -15,12 +15,14 @@ def test_the_same_name_gives_the_same_volume_or_a_conflict(rig):
     one, other = rig.group(100), rig.group(10)
     driver = rig.driver({"a": class_on(one), "b": class_on(other)})
     volume = driver.create("v", 5 * MIB)
+    with refused(Code.ALREADY_EXISTS, "in class a"):
+        driver.create("v", 5 * MIB, of="b")
     assert dict(volume.volume_context) == {"class": "a", "volumeGroup": one.name}
     assert [dict(each.segments) for each in volume.accessible_topology] == [{TOPOLOGY_KEY: "node-1"}]
     assert ":" not in volume.volume_id
     assert driver.create("v", 8 * MIB) == driver.create("v", 0, kind="") == volume
     assert driver.restart().create("v", 1) == volume
-    for different in ({"size": 9 * MIB}, {"size": 1, "limit": 4 * MIB}, {"of": "b"}, {"kind": "block"}):
+    for different in ({"size": 9 * MIB}, {"size": 1, "limit": 4 * MIB}, {"kind": "block"}):
         with refused(Code.ALREADY_EXISTS):
             driver.create("v", **{"size": 5 * MIB} | different)
     driver.delete(volume.volume_id)

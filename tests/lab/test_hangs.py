@@ -5,8 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 from csi_driver.rpc.calls import MAX_CALLS
 from csi_driver.volumes.group import MAX_WAITERS
 from csi_proto import csi_pb2 as csi
+from tests.lab.disks import lvs, run
 from tests.lab.driver import Code, capability, eventually, refused
-from tests.lab.rig import class_on
+from tests.lab.rig import class_on, lv_of, write
 from tests.lab.shims import Gate, shim
 from tests.pools import EXTENT
 
@@ -85,3 +86,14 @@ def test_the_queue_for_a_group_is_bounded(rig):
     eventually(lambda: driver.log.count("is busy with other calls") == MAX_WAITERS)
     gate.open()
     assert set(driver.volumes()) <= {first.result().volume.volume_id}
+
+
+def test_a_volume_that_a_killed_lvm_left_suspended(rig):
+    group, driver = rig.serve(10)
+    id_ = driver.create("v", EXTENT).volume_id
+    target = driver.attach(id_)
+    driver.stop()
+    run("dmsetup", "suspend", f"/dev/{lv_of(group, id_)}")
+    driver.start()
+    eventually(lambda: not lvs(lv_of(group, id_), fields="lv_suspended")[0]["lv_suspended"])
+    write(target / "file", b"goes on")

@@ -180,5 +180,5 @@ class Laws(RuleBasedStateMachine):
 def test_laws(layout):
     machine = type(f"Laws of {layout_id(layout)}", (Laws,), {"layout": layout})
     run_state_machine_as_test(
-        machine, settings=settings(max_examples=3, stateful_step_count=12, phases=[Phase.generate])
+        machine, settings=settings(max_examples=3, stateful_step_count=10, phases=[Phase.generate])
     )

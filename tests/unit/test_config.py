@@ -1,4 +1,6 @@
 import json
+import re
+from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -99,7 +101,7 @@ BOMB = "a0: &a0 {k: 1}\n" + "".join(f"a{n + 1}: &a{n + 1} {{<<: [{f'*a{n},' * 9}
         (CLEAN.replace("1Gi", "true"), ["classes.safe.spare", "not a size"]),
         (CLEAN.replace("1Gi", "9Ei"), ["classes.safe.spare", "largest size"]),
         (CLEAN.replace("none", "off"), ["classes.fast.wipe", "zero, discard, none"]),
-        (CLEAN.replace("data", "--force"), ["classes.safe.volumeGroup"]),
+        (CLEAN.replace("data", "--force"), ["classes.safe.volumeGroup", "no such name"]),
         (CLEAN.replace("  fast:", "  a b:"), ["'a b' is not a class name"]),
         (CLEAN.replace("  fast:", "  safe:"), ["duplicate key"]),
         (CLEAN.replace("Class: safe", "Class: save"), ["defaultClass", "nearest is 'safe'"]),
@@ -151,3 +153,9 @@ def test_a_damaged_file_loads_or_is_refused(load, start, cut, noise):
 )
 def test_sizes(text, size):
     assert config.parse_size(text) == size
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/configuration.md"])
+def test_the_examples_in_the_docs(load, page):
+    (example,) = re.findall(r"```yaml\n(.*?)```", (Path(__file__).parents[2] / page).read_text(), re.DOTALL)
+    assert load(example).default_class == "safe"

@@ -1,0 +1,68 @@
+"""Faults at each program that the driver runs. Every program on PATH is shimmed, so none is listed here."""
+
+import os
+from collections import Counter
+from pathlib import Path
+from typing import NamedTuple
+
+from tests.lab.machine import SYSTEM_PATH
+
+# Shell builtins only, to keep it quick. The driver is its parent.
+_SHIM = """#!/bin/sh
+PATH={path}
+program=${{0##*/}}
+command=$program
+case $program in lvm | dmsetup) command="$program $1" ;; esac
+{{ read -r mode nth wanted <{home}/armed; }} 2>/dev/null || exec "$program" "$@"
+echo "$command" >>{home}/trace
+[ "$command" = "$wanted" ] && [ ! -e {home}/fired ] || exec "$program" "$@"
+while read -r line; do [ "$line" != "$command" ] || nth=$((nth - 1)); done <{home}/trace
+[ $nth -le 0 ] || exec "$program" "$@"
+: >{home}/fired
+[ $mode != kill-after ] || "$program" "$@"
+[ $mode = fail ] || kill -KILL $PPID
+echo "an injected fault" >&2
+exit 5
+"""
+MODES = ("kill-before", "kill-after", "fail")
+
+
+class Fault(NamedTuple):
+    mode: str
+    nth: int
+    command: str
+
+
+class Injector:
+    def __init__(self, home):
+        self._home = home
+        programs, shim = home / "bin", home / "shim"
+        programs.mkdir(parents=True)
+        shim.write_text(_SHIM.format(home=home, path=SYSTEM_PATH))
+        shim.chmod(0o755)
+        directories = (Path(each) for each in SYSTEM_PATH.split(":"))
+        for name in {
+            file.name for directory in directories if directory.is_dir() for file in directory.iterdir()
+        }:
+            os.link(shim, programs / name)
+        self.environment = {"PATH": str(programs)}
+
+    def arm(self, fault):
+        """With no fault, only trace."""
+        (self._home / "trace").write_text("")
+        (self._home / "fired").unlink(missing_ok=True)
+        (self._home / "armed").write_text(" ".join(map(str, fault or ("trace", 0, "-"))) + "\n")
+
+    def disarm(self):
+        (self._home / "armed").unlink()
+
+    @property
+    def fired(self):
+        return (self._home / "fired").exists()
+
+    def faults_in_trace(self):
+        seen, faults = Counter(), []
+        for command in (self._home / "trace").read_text().splitlines():
+            seen[command] += 1
+            faults += [Fault(mode, seen[command], command) for mode in MODES]
+        return faults
