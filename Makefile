@@ -11,7 +11,10 @@ LAB_PYTEST = $(LAB) --shards $(SHARDS) pytest -q -p no:cacheprovider
 demo: lab
 	@$(LAB) python -m tests.lab.demo
 
-test: test-unit test-host test-lab
+# The first two each keep one processor busy.
+test: lab
+	@$(MAKE) --no-print-directory -j2 -O test-unit test-host
+	@$(MAKE) --no-print-directory test-lab
 
 test-unit: .venv/installed
 	.venv/bin/pytest -q tests/unit

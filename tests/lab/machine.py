@@ -48,7 +48,7 @@ class Qemu:
     def command(self, init, disk):
         return [
             "qemu-system-x86_64",
-            *("-accel", "kvm", "-accel", "tcg", "-m", str(MEMORY_MIB), "-no-reboot", "-nic", "none"),
+            *("-accel", "tcg", "-m", str(MEMORY_MIB), "-no-reboot", "-nic", "none"),
             *("-display", "none", "-monitor", "none", "-serial", "stdio"),
             *("-kernel", str(self.home / "vmlinuz"), "-initrd", str(self.home / "initrd")),
             *("-append", f"console=ttyS0 quiet loglevel=2 panic=-1 LAB_INIT={init}"),

@@ -33,6 +33,7 @@ qemu)
     cd "$home"
     apt-get download -qq "$(apt-cache depends linux-image-amd64 | awk '/Depends: linux-image/ { print $2; exit }')"
     dpkg-deb -x linux-image-*.deb .
+    rm linux-image-*.deb
     [ -d lib ] || ln -s usr/lib lib
     release=$(ls lib/modules)
     mv boot/vmlinuz-* vmlinuz
