@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence, Set
 
-from csi_driver.capacity.extents import Run, per_disk
+from csi_driver.capacity.extents import Run, merged, per_disk
 from csi_driver.capacity.layouts import Layout
 from csi_driver.capacity.placement import Placement
 from csi_driver.errors import ProgramFailed, Unavailable, WrongState
@@ -18,9 +18,9 @@ def create_thick(group: VolumeGroup, name: str, tags: Set[str], layout: Layout, 
     """Build an inactive volume on exactly these extents. Given them all at once, LVM would deal them out
     its own way, and can put one disk into two legs; given one run for each leg, it has no choice."""
     first, *rest = placement.steps()
-    runs = [
-        run for metadata, data in zip(placement.metadata, first, strict=True) for run in (*metadata, data)
-    ]
+    # LVM takes ranges that touch for two, and would start the leg in the longer.
+    legs = zip(placement.metadata, first, strict=True)
+    runs = [run for metadata, data in legs for run in merged((*metadata, data))]
     extents = first[0].length * layout.data_legs
     flags = (*layout.flags, f"--extents={extents}", "--activate=n", "--zero=n", "--wipesignatures=n")
     _create(group.scope, name, tags, *flags, "--alloc=normal", group.name, *_ranges(group, runs))

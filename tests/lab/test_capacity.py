@@ -47,6 +47,14 @@ def test_the_promise_holds_on_shredded_disks(rig, layout):
     group.check_legs_apart()
 
 
+def test_a_volume_that_fits_one_run_gets_one_and_grows_in_place(rig):
+    group, driver = rig.serve(20, 20, layout=MIRROR)
+    id_ = driver.create("v", 5 * EXTENT, "block").volume_id
+    driver.stage(id_, "block")
+    driver.expand(id_, 9 * EXTENT)
+    assert {row["seg_count"] for row in lvs("--all", group.name, fields="lv_name,seg_count")} == {"1"}
+
+
 def test_a_mirror_on_unequal_disks_offers_the_smaller(rig):
     _, driver = rig.serve(25600, 2560, layout=MIRROR, maxVolumes=16)
     total = 10 * GIB - 16 * EXTENT
