@@ -4,7 +4,7 @@ SHARDS ?= 2
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 
 LAB = .venv/bin/python -m tests.lab
-LAB_PYTEST = $(LAB) --shards $(SHARDS) pytest -q -p no:cacheprovider
+LAB_PYTEST = $(LAB) --shards $(SHARDS) pytest -v --no-header --durations=10 -p no:cacheprovider
 
 .PHONY: demo test test-unit test-host test-lab test-faults lint proto bench lab clients
 

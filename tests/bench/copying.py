@@ -72,11 +72,11 @@ def measure(size):
 
 
 def main():
-    print("size    copy loop  restore job  snapshot job  dd          driver's peak memory")
-    for size in (GIB // 2, 2 * GIB):
+    print("size     copy loop  restore job  snapshot job  dd          driver's peak memory")
+    for size in (GIB // 4, GIB):
         loop, restore, snapshot, rate, peak = measure(size)
         ratios = f"{loop:9.0%}  {restore:11.0%}  {snapshot:12.0%}"
-        print(f"{size / GIB:.1f} GiB {ratios}  {rate:4.0f} MiB/s  {peak:.1f} MiB")
+        print(f"{size // MIB:4} MiB {ratios}  {rate:4.0f} MiB/s  {peak:.1f} MiB")
 
 
 if __name__ == "__main__":

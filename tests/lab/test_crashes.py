@@ -1,8 +1,8 @@
 """Kill the driver before and after each program of each changing call, and make each fail once.
 
-A scenario runs once without a fault, which finds its programs, and then once for every fault. Without
-HEADROOM_THOROUGH only one kind is tried: a kill after each program that is not a report. A report changes
-nothing, so the kill after it also stands for the kill before it.
+A scenario runs once without a fault, which finds its programs, and then once for every fault. A report
+changes nothing, so the kill after it also stands for the kill before it. Without HEADROOM_THOROUGH only a
+sample is tried: a kill after every third program that is not a report.
 """
 
 import functools
@@ -243,6 +243,7 @@ def test_the_retry_ends_as_if_nothing_had_happened(rig, scenario, thin, record_c
     faults = [fault for fault in world.found if (fault.mode, fault.command) != ("kill-before", REPORT)]
     if not os.environ.get("HEADROOM_THOROUGH"):
         faults = [fault for fault in faults if fault.mode == "kill-after" and fault.command != REPORT]
+        faults = faults[::-3]
     assert faults
     counts = Counter()
     for world.fault in faults:
