@@ -29,11 +29,40 @@ def main() -> None:
     show_default=True,
     help="Kill lvm, mkfs or any other program that runs for longer.",
 )
-def serve(config: Path, endpoint: str, node_id: str, command_timeout: float) -> None:
+@click.option(
+    "--report-namespace",
+    metavar="NAME",
+    help="In a Kubernetes pod: keep this node's figures in a Lease there, for `headroom scheduler`.",
+)
+def serve(
+    config: Path, endpoint: str, node_id: str, command_timeout: float, report_namespace: str | None
+) -> None:
     """Serve Identity, Controller and Node on one socket."""
     from csi_driver.cli.serve import run
 
     try:
-        run(config, endpoint, node_id, command_timeout)
+        run(config, endpoint, node_id, command_timeout, report_namespace)
+    except (HeadroomError, OSError) as error:
+        raise click.ClickException(str(error)) from error
+
+
+@main.command()
+@click.option("--namespace", metavar="NAME", required=True, help="The drivers' --report-namespace.")
+@click.option(
+    "--listen", metavar="HOST:PORT", default="127.0.0.1:9809", show_default=True, help="For kube-scheduler."
+)
+@click.option(
+    "--strategy",
+    type=click.Choice(["spread", "pack"]),
+    default="spread",
+    show_default=True,
+    help="Prefer the emptiest node, or the fullest that fits.",
+)
+def scheduler(namespace: str, listen: str, strategy: str) -> None:
+    """Be a Kubernetes scheduler extender that never overcommits a node."""
+    from csi_driver.cli.scheduler import run
+
+    try:
+        run(namespace, listen, strategy)
     except (HeadroomError, OSError) as error:
         raise click.ClickException(str(error)) from error

@@ -18,7 +18,13 @@ MAX_NODE_ID_BYTES = 256
 JOB_GRACE_SECONDS = 10.0
 
 
-def run(config_path: Path, endpoint: str, node_id: str, command_timeout: float) -> None:
+def run(
+    config_path: Path,
+    endpoint: str,
+    node_id: str,
+    command_timeout: float,
+    report_namespace: str | None = None,
+) -> None:
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
     logging.getLogger("sh").setLevel(logging.WARNING)  # It logs command lines, mount flags and all.
     if not node_id.isprintable() or not 0 < len(node_id.encode()) <= MAX_NODE_ID_BYTES:
@@ -35,6 +41,10 @@ def run(config_path: Path, endpoint: str, node_id: str, command_timeout: float) 
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: None)
 
+    if report_namespace is not None:
+        from csi_driver.scheduler import reporting
+
+        reporting.start(store, report_namespace)
     janitor.start(store)
     server = Server(store, path)
     log.info("Headroom %s serves node %r on %s", VERSION, node_id, endpoint)

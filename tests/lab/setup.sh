@@ -1,5 +1,5 @@
 #!/bin/sh
-# Install what the lab needs, on Debian or Ubuntu for amd64: setup.sh lab | qemu | clients
+# Install what the lab needs, on Debian or Ubuntu for amd64: setup.sh lab | qemu | clients | packages NAME...
 set -eu
 cd "$(dirname "$0")/../.."
 cache=$PWD/.lab
@@ -53,6 +53,10 @@ qemu)
     chmod +x initramfs/init
     (cd initramfs && find . | cpio --quiet -o -H newc) >initrd.new
     mv initrd.new initrd
+    ;;
+packages)
+    shift
+    install_packages "$@"
     ;;
 clients)
     if command -v go >/dev/null; then

@@ -1,0 +1,1 @@
+"""The Kubernetes scheduler extender, its ledger, and the report that each node sends it."""

@@ -1,0 +1,79 @@
+"""One node's books: what its driver last reported, and what the API has promised since."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from csi_driver.capacity.figures import round_up
+from csi_driver.scheduler import facts
+from csi_driver.scheduler.report import STALE_SECONDS, ClassReport
+
+
+@dataclass(frozen=True, slots=True)
+class Charge:
+    """A volume or snapshot that the API says is on the node, or is about to be."""
+
+    class_name: str
+    size_bytes: int
+    csi_name: str
+    lv_name: str = ""
+    # When the API learnt of it. None for a claim, which waits for as long as it takes.
+    created: float | None = None
+    storage_class: facts.StorageClass | None = None
+
+
+@dataclass(slots=True)
+class Account:
+    """One class on one node."""
+
+    report: ClassReport
+    # What the API has beyond the report: volumes, and their bytes together with all growth.
+    promised_volumes: int = 0
+    promised_bytes: int = 0
+    # Whether a volume is on its way into the report, and whether one of those has a required hint.
+    busy: bool = False
+    busy_with_hints: bool = False
+
+    @property
+    def free_bytes(self) -> int:
+        """The total, less all that is in the report or the API, each counted once at its larger size."""
+        return self.report.available - self.promised_bytes
+
+    @property
+    def volumes(self) -> int:
+        return self.report.count + self.promised_volumes
+
+    def granted(self, size_bytes: int) -> int:
+        return round_up(size_bytes, self.report.step or 1)
+
+
+@dataclass(slots=True)
+class NodeBooks:
+    lease: facts.Lease
+    accounts: dict[str, Account]
+    # What a `near` hint can name: the volumes here, and the groups that they have joined.
+    names: set[str]
+
+    def class_name(self, given: str) -> str:
+        return given or self.lease.report.default_class
+
+
+def books_of(lease: facts.Lease, charges: Iterable[Charge]) -> NodeBooks:
+    accounts = {name: Account(each) for name, each in lease.report.classes.items()}
+    listed = [(account, each) for account in accounts.values() for each in account.report.volumes]
+    by_lv_name = {each.lv_name: (account, each) for account, each in listed}
+    by_csi_name = {each.name: (account, each) for account, each in listed}
+    books = NodeBooks(lease, accounts, set(by_lv_name))
+    for charge in charges:
+        if charge.storage_class:
+            books.names.update(charge.storage_class.groups)
+        if found := by_lv_name.get(charge.lv_name) if charge.lv_name else by_csi_name.get(charge.csi_name):
+            holder, each = found
+            holder.promised_bytes += max(0, holder.granted(charge.size_bytes) - each.size_bytes)
+        elif account := accounts.get(books.class_name(charge.class_name)):
+            account.promised_volumes += 1
+            account.promised_bytes += account.granted(charge.size_bytes)
+            # One that a far later report still lacks is lost, and nothing should wait for it.
+            if charge.created is None or charge.created > lease.renewed - STALE_SECONDS:
+                account.busy = True
+                account.busy_with_hints |= bool(charge.storage_class and charge.storage_class.required_hints)
+    return books

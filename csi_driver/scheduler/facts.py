@@ -1,0 +1,83 @@
+"""The little that the ledger keeps of each object in the API.
+
+`node` is a topology value, as `ids.node_label` gives it, or empty for an object that is on no node.
+"""
+
+import msgspec
+
+from csi_driver.scheduler.report import Report
+
+# A namespace and a name. The namespace is empty for objects that have none.
+Key = tuple[str, str]
+
+
+class _Fact(msgspec.Struct, frozen=True, gc=False):
+    node: str
+
+
+class StorageClass(_Fact, frozen=True):
+    ours: bool = True
+    # Empty for the node's default class.
+    class_name: str = ""
+    # The smallest volume that its filesystem fits into.
+    min_bytes: int = 1
+    # Why the driver would refuse every claim of it.
+    problem: str = ""
+    required_hints: str = ""
+    # Groups are written `@NAME`, and volumes by their names in LVM.
+    groups: tuple[str, ...] = ()
+    near: tuple[str, ...] = ()
+    locations: tuple[str, ...] = ()
+
+
+class Source(msgspec.Struct, frozen=True, gc=False):
+    key: Key
+    is_snapshot: bool
+
+
+class Claim(_Fact, frozen=True):
+    """`node` is the one that a scheduler has selected."""
+
+    uid: str
+    storage_class: str
+    size_bytes: int
+    block: bool = False
+    # The name of its PersistentVolume, once it is bound.
+    volume: str = ""
+    source: Source | None = None
+    # The driver has refused to grow it to `size_bytes`.
+    refused: bool = False
+
+    @property
+    def csi_name(self) -> str:
+        """What the provisioner calls its volume, to the driver and in the API."""
+        return f"pvc-{self.uid}"
+
+
+class Volume(_Fact, frozen=True):
+    lv_name: str
+    class_name: str
+    size_bytes: int
+    storage_class: str = ""
+    claim: Key | None = None
+    created: float = 0
+
+
+class Snapshot(_Fact, frozen=True):
+    """A VolumeSnapshotContent, kept under the key of its VolumeSnapshot."""
+
+    csi_name: str
+    source_lv_name: str
+    # These two are not known until it is taken.
+    lv_name: str = ""
+    size_bytes: int = 0
+    failed: bool = False
+    created: float = 0
+
+
+class Lease(_Fact, frozen=True):
+    report: Report
+    renewed: float
+
+
+Fact = StorageClass | Claim | Volume | Snapshot | Lease

@@ -1,0 +1,138 @@
+"""Whether all of a pod's claims fit on a node together, and in words why not."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import NamedTuple
+
+from csi_driver.scheduler.accounts import Account, NodeBooks
+from csi_driver.scheduler.holds import Held
+from csi_driver.scheduler.ledger import Need
+from csi_driver.scheduler.report import STALE_SECONDS
+
+_NOTHING_HELD = Held()
+
+
+class Until(Enum):
+    """What a refusal lasts until."""
+
+    CHANGE = auto()
+    # The node has made a volume that it is making.
+    REPORT = auto()
+    # The node of an earlier pod is known.
+    CHOICE = auto()
+
+
+class Refusal(NamedTuple):
+    reason: str
+    until: Until = Until.CHANGE
+
+
+@dataclass(slots=True)
+class Demand:
+    """What a pod asks of one class of one node, with the driver's rounding."""
+
+    account: Account
+    size_bytes: int
+    volumes: int
+    # The part of that under each set of required hints.
+    hinted: dict[str, int]
+
+
+def demands_on(books: NodeBooks, needs: list[Need]) -> dict[str, Demand] | Refusal:
+    demands: dict[str, Demand] = {}
+    for need in needs:
+        name = books.class_name(need.storage_class.class_name)
+        account = books.accounts.get(name)
+        if account is None:
+            return Refusal(f"there is no class {name}")
+        demand = demands.setdefault(name, Demand(account, 0, 0, {}))
+        size_bytes = account.granted(need.size_bytes)
+        demand.size_bytes += size_bytes
+        demand.volumes += 1
+        if hints := need.storage_class.required_hints:
+            demand.hinted[hints] = demand.hinted.get(hints, 0) + size_bytes
+    return demands
+
+
+def judge(
+    books: NodeBooks, needs: list[Need], held: Mapping[tuple[str, str], Held], now: float
+) -> Refusal | None:
+    """`now` is in seconds since the epoch."""
+    if now - books.lease.renewed > STALE_SECONDS:
+        return Refusal(f"its driver has not reported for over {STALE_SECONDS:.0f} s")
+    demands = demands_on(books, needs)
+    if isinstance(demands, Refusal):
+        return demands
+    for name in demands:
+        if reason := _shortage(books, name, demands):
+            return Refusal(f"class {name} {reason}")
+    for name, demand in demands.items():
+        if refusal := _contention(books, name, demand, held):
+            return refusal
+    return None
+
+
+def _shortage(books: NodeBooks, name: str, demands: dict[str, Demand]) -> str | None:
+    demand = demands[name]
+    account, report = demand.account, demand.account.report
+    if report.obstacle:
+        return f"can create nothing: {report.obstacle}"
+    if account.volumes + demand.volumes > report.max_volumes:
+        return (
+            f"has {account.volumes} of at most {report.max_volumes} volumes, and needs {demand.volumes} more"
+        )
+    # At worst, all that another class takes from the disks comes out of this one's smallest leg.
+    others_bytes = 0
+    for other in report.shares_with:
+        if theirs := books.accounts.get(other):
+            also = demands.get(other) or Demand(theirs, 0, 0, {})
+            raw_bytes = theirs.report.raw_bytes(theirs.promised_bytes + also.size_bytes, also.volumes)
+            others_bytes += raw_bytes * report.data_legs
+    if demand.size_bytes + others_bytes > account.free_bytes:
+        beside = f", of which other classes may take {quantity(others_bytes)}" if others_bytes else ""
+        return (
+            f"needs {quantity(demand.size_bytes)}, and has {quantity(max(0, account.free_bytes))} "
+            f"of {quantity(report.total)} free{beside}"
+        )
+    for hints, size_bytes in demand.hinted.items():
+        if hints not in report.hinted:
+            return f"has not yet reported for the hints {hints!r}"
+        if size_bytes > (free_bytes := max(0, report.hinted[hints] - account.promised_bytes)):
+            return (
+                f"needs {quantity(size_bytes)}, and has {quantity(free_bytes)} free under the hints {hints!r}"
+            )
+    return None
+
+
+def _contention(
+    books: NodeBooks, name: str, demand: Demand, sums: Mapping[tuple[str, str], Held]
+) -> Refusal | None:
+    """Whether other pods are in the way. Where no ledger is exact, any other is."""
+    account, report, node = demand.account, demand.account.report, books.lease.node
+    alone = bool(report.shares_with or demand.hinted)
+    for each in (name, *report.shares_with):
+        theirs, held = books.accounts.get(each), sums.get((node, each), _NOTHING_HELD)
+        if theirs and (theirs.busy_with_hints or (alone and theirs.busy)):
+            return Refusal(f"class {name} takes one pod at a time, and a volume is being made", Until.REPORT)
+        if held.with_hints or (alone and held.volumes):
+            return Refusal(f"class {name} takes one pod at a time, and another may be coming", Until.CHOICE)
+    held = sums.get((node, name), _NOTHING_HELD)
+    if (
+        demand.size_bytes + held.size_bytes > account.free_bytes
+        or account.volumes + demand.volumes + held.volumes > report.max_volumes
+    ):
+        return Refusal(
+            f"class {name} needs {quantity(demand.size_bytes)}, and of {quantity(account.free_bytes)} free "
+            f"holds {quantity(held.size_bytes)} for {held.volumes} claims that may be coming",
+            Until.CHOICE,
+        )
+    return None
+
+
+def quantity(size_bytes: int) -> str:
+    """Exactly, as Kubernetes writes it: a rounded figure could show a shortage as a fit."""
+    for unit, shift in (("Ti", 40), ("Gi", 30), ("Mi", 20), ("Ki", 10)):
+        if size_bytes and size_bytes % (1 << shift) == 0:
+            return f"{size_bytes >> shift}{unit}"
+    return str(size_bytes)

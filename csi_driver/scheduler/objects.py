@@ -1,0 +1,139 @@
+"""From objects of the API to facts. None stands for an object that is nothing to us."""
+
+import logging
+from datetime import datetime
+from math import ceil
+from typing import Any
+
+import msgspec
+from lightkube.utils.quantity import parse_quantity
+
+from csi_driver import DRIVER_NAME, TOPOLOGY_KEY
+from csi_driver.capacity.hints import Hints
+from csi_driver.errors import InvalidRequest
+from csi_driver.host.filesystems import DEFAULT_FILESYSTEM, FILESYSTEMS
+from csi_driver.scheduler import facts, report
+from csi_driver.volumes import ids
+
+log = logging.getLogger(__name__)
+
+SELECTED_NODE = "volume.kubernetes.io/selected-node"
+SNAPSHOT_GROUP = "snapshot.storage.k8s.io"
+SNAPSHOT_NODE = "snapshot.storage.kubernetes.io/managed-by"
+
+Object = dict[str, Any]
+
+
+def key_of(item: Object) -> facts.Key:
+    return item["metadata"].get("namespace", ""), item["metadata"]["name"]
+
+
+def snapshot_key_of(content: Object) -> facts.Key:
+    reference = content["spec"]["volumeSnapshotRef"]
+    return reference.get("namespace", ""), reference.get("name", "")
+
+
+def storage_class(item: Object) -> facts.StorageClass:
+    if item["provisioner"] != DRIVER_NAME:
+        return facts.StorageClass("", ours=False)
+    parameters = item.get("parameters", {})
+    filesystem = FILESYSTEMS.get(parameters.get("csi.storage.k8s.io/fstype"), FILESYSTEMS[DEFAULT_FILESYSTEM])
+    text = parameters.get("hints", "")
+    try:
+        hints, problem = Hints.parse(text), ""
+    except InvalidRequest as error:
+        hints, problem = Hints(), str(error)
+    near = hints.values("near")
+    return facts.StorageClass(
+        "",
+        class_name=parameters.get("class", ""),
+        min_bytes=filesystem.min_bytes,
+        problem=problem,
+        required_hints=str(hints.required),
+        groups=tuple(hints.names),
+        near=tuple(each if each.startswith("@") else ids.lv_name_of(each) for each in near),
+        locations=tuple(hints.values("location")),
+    )
+
+
+def claim(item: Object) -> facts.Claim:
+    metadata, spec, status = item["metadata"], item["spec"], item.get("status", {})
+    annotations = metadata.get("annotations", {})
+    selected = annotations.get(SELECTED_NODE) if status.get("phase") != "Lost" else None
+    return facts.Claim(
+        node=ids.node_label(selected) if selected else "",
+        uid=metadata["uid"],
+        storage_class=annotations.get("volume.beta.kubernetes.io/storage-class")
+        or spec.get("storageClassName", ""),
+        size_bytes=_bytes(spec["resources"]["requests"]),
+        block=spec.get("volumeMode") == "Block",
+        volume=spec.get("volumeName", ""),
+        source=_source(metadata["namespace"], spec.get("dataSourceRef") or spec.get("dataSource") or {}),
+        refused=status.get("allocatedResourceStatuses", {}).get("storage") == "NodeResizeInfeasible",
+    )
+
+
+def _source(namespace: str, reference: Object) -> facts.Source | None:
+    kind = reference.get("apiGroup") or "", reference.get("kind")
+    if kind not in (("", "PersistentVolumeClaim"), (SNAPSHOT_GROUP, "VolumeSnapshot")):
+        return None
+    return facts.Source((reference.get("namespace") or namespace, reference["name"]), bool(kind[0]))
+
+
+def volume(item: Object) -> facts.Volume | None:
+    spec = item["spec"]
+    csi, reference = spec.get("csi", {}), spec.get("claimRef")
+    if csi.get("driver") != DRIVER_NAME:
+        return None
+    # The affinity says where it is now, and the ID only where it was made.
+    nodes = (
+        value
+        for term in spec.get("nodeAffinity", {}).get("required", {}).get("nodeSelectorTerms", [])
+        for expression in term.get("matchExpressions", [])
+        if (expression["key"], expression["operator"]) == (TOPOLOGY_KEY, "In")
+        for value in expression["values"]
+    )
+    return facts.Volume(
+        node=next(nodes, ids.node_of(csi["volumeHandle"])),
+        lv_name=ids.lv_name_of(csi["volumeHandle"]),
+        class_name=csi.get("volumeAttributes", {}).get("class", ""),
+        size_bytes=_bytes(spec["capacity"]),
+        storage_class=spec.get("storageClassName", ""),
+        claim=(reference.get("namespace", ""), reference.get("name", "")) if reference else None,
+        created=_seconds(item["metadata"]["creationTimestamp"]),
+    )
+
+
+def snapshot(content: Object) -> facts.Snapshot | None:
+    metadata, spec, status = content["metadata"], content["spec"], content.get("status", {})
+    if spec["driver"] != DRIVER_NAME:
+        return None
+    id_ = status.get("snapshotHandle") or spec["source"].get("snapshotHandle", "")
+    source_id = spec["source"].get("volumeHandle", "")
+    node = metadata.get("labels", {}).get(SNAPSHOT_NODE)
+    return facts.Snapshot(
+        node=ids.node_label(node) if node else ids.node_of(id_ or source_id),
+        csi_name=f"snapshot-{spec['volumeSnapshotRef'].get('uid')}",
+        source_lv_name=ids.lv_name_of(source_id),
+        lv_name=ids.lv_name_of(id_),
+        size_bytes=status.get("restoreSize", 0),
+        failed="error" in status,
+        created=_seconds(metadata["creationTimestamp"]),
+    )
+
+
+def lease(item: Object) -> facts.Lease | None:
+    try:
+        found = msgspec.json.decode(item["metadata"]["annotations"][report.KEY], type=report.Report)
+        return facts.Lease(ids.node_label(found.node), found, _seconds(item["spec"]["renewTime"]))
+    except (KeyError, msgspec.DecodeError) as error:
+        log.warning("Lease %s holds no report that can be read: %r", item["metadata"]["name"], error)
+        return None
+
+
+def _bytes(resources: Object) -> int:
+    return ceil(parse_quantity(resources["storage"]) or 0)
+
+
+def _seconds(timestamp: str) -> float:
+    return datetime.fromisoformat(timestamp).timestamp()

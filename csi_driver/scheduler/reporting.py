@@ -1,0 +1,76 @@
+"""On a node: keeping its report in a Lease, renewed on every change and twice a minute."""
+
+import hashlib
+import logging
+import re
+import threading
+import time
+from datetime import UTC, datetime
+from typing import Any
+
+import msgspec
+
+from csi_driver.errors import ConfigError, HeadroomError
+from csi_driver.scheduler import report
+from csi_driver.scheduler.pod_api import PodApi
+from csi_driver.scheduler.survey import survey
+from csi_driver.volumes.store import Store
+
+log = logging.getLogger(__name__)
+
+# Between reports, so that a burst of calls costs few.
+PAUSE_SECONDS = 0.5
+RETRY_SECONDS = 5.0
+
+
+def start(store: Store, namespace: str) -> None:
+    if not re.fullmatch("[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?", namespace):
+        raise ConfigError(f"--report-namespace: {namespace[:80]!r} is not the name of a namespace")
+    threading.Thread(target=_run, args=(store, PodApi(), namespace), daemon=True).start()
+
+
+def _run(store: Store, api: PodApi, namespace: str) -> None:
+    while not store.jobs.stopping:
+        announced, seen = store.jobs.watch(), _sequences(store)
+        due = time.monotonic() + report.RENEW_SECONDS
+        try:
+            _send(store, api, namespace)
+        except Exception as error:
+            expected = isinstance(error, HeadroomError)
+            log.warning("cannot report to the scheduler: %s", error, exc_info=not expected)
+            time.sleep(RETRY_SECONDS)
+            continue
+        time.sleep(PAUSE_SECONDS)
+        # Neither test runs LVM. Changes made outside the driver show at the next renewal.
+        while _sequences(store) == seen and time.monotonic() < due and not announced(PAUSE_SECONDS):
+            pass
+
+
+def _sequences(store: Store) -> list[int | None]:
+    return [group.last.vg.sequence if group.last else None for group in store.groups.values()]
+
+
+def _send(store: Store, api: PodApi, namespace: str) -> None:
+    taken = datetime.now(UTC)
+    lease = lease_of(survey(store), taken)
+    api.apply(
+        f"/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases/{lease['metadata']['name']}", lease
+    )
+
+
+def lease_of(of: report.Report, taken: datetime) -> dict[str, Any]:
+    readable = re.sub("[^a-z0-9]+", "-", of.node.lower())[:200].strip("-")
+    return {
+        "apiVersion": "coordination.k8s.io/v1",
+        "kind": "Lease",
+        "metadata": {
+            "name": f"report-{readable}-{hashlib.sha256(of.node.encode()).hexdigest()[:8]}",
+            "labels": {report.KEY: ""},
+            "annotations": {report.KEY: msgspec.json.encode(of).decode()},
+        },
+        "spec": {
+            "holderIdentity": of.node,
+            "leaseDurationSeconds": int(report.STALE_SECONDS),
+            "renewTime": taken.strftime("%Y-%m-%dT%H:%M:%S.%fZ"),
+        },
+    }

@@ -1,0 +1,59 @@
+"""Ranking the nodes that fit: by the wishes of hints first, and then to spread or to pack."""
+
+from collections.abc import Mapping
+from enum import StrEnum
+
+from csi_driver.capacity.hints import is_within
+from csi_driver.scheduler.accounts import NodeBooks
+from csi_driver.scheduler.fitting import Refusal, demands_on
+from csi_driver.scheduler.holds import Held
+from csi_driver.scheduler.ledger import Need
+
+# kube-scheduler's scale for extenders.
+MAX_SCORE = 10
+
+
+class Strategy(StrEnum):
+    SPREAD = "spread"
+    PACK = "pack"
+
+
+def scores(
+    nodes: dict[str, NodeBooks], needs: list[Need], held: Mapping[tuple[str, str], Held], strategy: Strategy
+) -> dict[str, int]:
+    """The scale is coarse, so it is stretched over these nodes, and the best alone gets the top score."""
+    if not nodes:
+        return {}
+    sign = 1 if strategy is Strategy.PACK else -1
+    fits = _stretched({name: sign * _fullness(books, needs, held) for name, books in nodes.items()})
+    merits = _stretched({name: 2 * _wishes_met(books, needs) + fits[name] for name, books in nodes.items()})
+    result = {name: int(merit * (MAX_SCORE - 1)) for name, merit in merits.items()}
+    return result | {max(merits, key=merits.__getitem__): MAX_SCORE}
+
+
+def _stretched(values: dict[str, float]) -> dict[str, float]:
+    """From 0 to 1."""
+    low, high = min(values.values()), max(values.values())
+    return {name: (value - low) / (high - low) if high > low else 1.0 for name, value in values.items()}
+
+
+def _fullness(books: NodeBooks, needs: list[Need], sums: Mapping[tuple[str, str], Held]) -> float:
+    """The mean over the pod's classes, once its volumes are there."""
+    demands = demands_on(books, needs)
+    if isinstance(demands, Refusal):
+        return 0.0
+    free = 0.0
+    for name, demand in demands.items():
+        held = sums.get((books.lease.node, name))
+        free_bytes = demand.account.free_bytes - demand.size_bytes - (held.likely_bytes if held else 0)
+        free += free_bytes / (demand.account.report.total or 1)
+    return 1 - free / len(demands)
+
+
+def _wishes_met(books: NodeBooks, needs: list[Need]) -> int:
+    met = 0
+    for need in needs:
+        wishes = need.storage_class
+        met += sum(name in books.names for name in wishes.near)
+        met += sum(is_within(books.lease.report.location, location) for location in wishes.locations)
+    return met

@@ -1,0 +1,132 @@
+"""kube-scheduler's extender protocol, over HTTP."""
+
+import logging
+from http import HTTPStatus
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from typing import Any
+
+import msgspec
+
+from csi_driver.errors import Busy
+from csi_driver.scheduler.extender import Extender, Pod
+
+log = logging.getLogger(__name__)
+
+MAX_BODY_BYTES = 16 << 20
+
+
+class _Metadata(msgspec.Struct):
+    name: str
+    namespace: str
+    uid: str
+
+
+class _ClaimReference(msgspec.Struct, rename="camel"):
+    claim_name: str
+
+
+class _Volume(msgspec.Struct, rename="camel"):
+    name: str
+    persistent_volume_claim: _ClaimReference | None = None
+    ephemeral: dict[str, msgspec.Raw] | None = None
+
+
+class _Spec(msgspec.Struct):
+    volumes: list[_Volume] = []
+
+
+class _Pod(msgspec.Struct):
+    metadata: _Metadata
+    spec: _Spec
+
+
+class _Arguments(msgspec.Struct, rename="pascal"):
+    pod: _Pod
+    node_names: list[str] | None = None
+
+
+def _pod_of(pod: _Pod) -> Pod:
+    names = [
+        each.persistent_volume_claim.claim_name
+        if each.persistent_volume_claim
+        else f"{pod.metadata.name}-{each.name}"
+        for each in pod.spec.volumes
+        if each.persistent_volume_claim or each.ephemeral is not None
+    ]
+    return Pod(pod.metadata.uid, tuple((pod.metadata.namespace, name) for name in names))
+
+
+def _filter(extender: Extender, pod: Pod, nodes: list[str]) -> object:
+    refused = extender.filter(pod, nodes)
+    # Unresolvable, since evicting pods frees no volume.
+    return {
+        "NodeNames": [node for node in nodes if node not in refused],
+        "FailedAndUnresolvableNodes": refused,
+    }
+
+
+def _prioritize(extender: Extender, pod: Pod, nodes: list[str]) -> object:
+    scores = extender.prioritize(pod, nodes)
+    return [{"Host": node, "Score": scores.get(node, 0)} for node in nodes]
+
+
+_VERBS = {"/filter": _filter, "/prioritize": _prioritize}
+
+
+class Server(ThreadingHTTPServer):
+    def __init__(self, address: tuple[str, int], extender: Extender) -> None:
+        super().__init__(address, _Handler)
+        self.extender = extender
+
+
+class _Handler(BaseHTTPRequestHandler):
+    server: Server
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+    # Longer than Go's client keeps an idle connection, so that it is the one to close it.
+    timeout = 120
+
+    def do_GET(self) -> None:
+        if self.path != "/readyz":
+            self._fail(HTTPStatus.NOT_FOUND, "only /readyz can be read")
+        elif self.server.extender.ready:
+            self._reply(HTTPStatus.OK, {})
+        else:
+            self._fail(HTTPStatus.SERVICE_UNAVAILABLE, "the ledger is reading the API")
+
+    def do_POST(self) -> None:
+        length = self.headers.get("Content-Length", "")
+        if self.path not in _VERBS:
+            return self._fail(HTTPStatus.NOT_FOUND, f"the verbs are {' and '.join(_VERBS)}")
+        if not length.isdecimal() or len(length) > 10 or int(length) > MAX_BODY_BYTES:
+            return self._fail(HTTPStatus.BAD_REQUEST, f"Content-Length must be 0 to {MAX_BODY_BYTES}")
+        try:
+            arguments = msgspec.json.decode(self.rfile.read(int(length)), type=_Arguments)
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+            return self._fail(HTTPStatus.BAD_REQUEST, f"this is not an ExtenderArgs: {error}")
+        # kube-scheduler shows the text of a filter's error only if the status is OK.
+        status = HTTPStatus.OK if self.path == "/filter" else HTTPStatus.SERVICE_UNAVAILABLE
+        if arguments.node_names is None:
+            return self._fail(status, "set nodeCacheCapable: true for this extender")
+        try:
+            answer = _VERBS[self.path](self.server.extender, _pod_of(arguments.pod), arguments.node_names)
+        except Busy as error:
+            return self._reply(status, {"Error": f"Headroom will be asked again: {error}"})
+        self._reply(HTTPStatus.OK, answer)
+
+    def _fail(self, status: HTTPStatus, reason: str) -> None:
+        self.close_connection = True  # The body may be unread.
+        self._reply(status, {"Error": reason})
+
+    def _reply(self, status: HTTPStatus, answer: object) -> None:
+        body = msgspec.json.encode(answer)
+        self.send_response(status)
+        self.send_header("Content-Type", "application/json")
+        self.send_header("Content-Length", str(len(body)))
+        if self.close_connection:
+            self.send_header("Connection", "close")
+        self.end_headers()
+        self.wfile.write(body)
+
+    def log_message(self, format: str, *args: Any) -> None:
+        log.debug(format, *args)
