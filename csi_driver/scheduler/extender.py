@@ -74,17 +74,14 @@ class Extender:
         deadline = time.monotonic() + WAIT_SECONDS
         with self._changed:
             self._holds.release(pod=pod.uid, now=time.monotonic())
-            while True:
-                try:
-                    needs = self._needs(pod)
-                except Busy:
-                    if not self._wait(deadline):
-                        raise
-                    continue
-                refusals = self._refusals(needs, nodes) if needs else {}
-                open_question = any(each.until is Until.CHOICE for each in refusals.values())
-                if not (open_question and self._wait(min(deadline, self._holds.newest + WAIT_SECONDS))):
-                    break
+            needs = self._awaited_needs(pod, deadline)
+            refusals = self._refusals(needs, nodes)
+            if doubtful := [node for node, refusal in refusals.items() if refusal.until is Until.CHOICE]:
+                self._await_choices(needs, doubtful, min(deadline, self._holds.newest + WAIT_SECONDS))
+                # The books have moved meanwhile, so the nodes that passed are judged again too.
+                needs = self._needs(pod)
+                refusals = {node: each for node, each in refusals.items() if each.until is Until.CHANGE}
+                refusals |= self._refusals(needs, [node for node in nodes if node not in refusals])
             passed = [node for node in nodes if node not in refusals]
             if not passed:
                 # After a refusal kube-scheduler waits for long, and after an error only for seconds.
@@ -113,6 +110,21 @@ class Extender:
         if seconds > 0:
             self._changed.wait(seconds)
         return seconds > 0
+
+    def _awaited_needs(self, pod: Pod, until: float) -> list[Need]:
+        """kube-scheduler's watch may be a moment ahead of ours."""
+        while True:
+            try:
+                return self._needs(pod)
+            except Busy:
+                if not self._wait(until):
+                    raise
+
+    def _await_choices(self, needs: list[Need], nodes: list[str], until: float) -> None:
+        while nodes and self._wait(until):
+            nodes = [
+                node for node, each in self._refusals(needs, nodes).items() if each.until is Until.CHOICE
+            ]
 
     def _needs(self, pod: Pod) -> list[Need]:
         needs = []

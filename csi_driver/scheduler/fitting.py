@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import Enum, auto
+from functools import lru_cache
 from typing import NamedTuple
 
 from csi_driver.scheduler.accounts import Account, NodeBooks
@@ -46,7 +47,7 @@ def demands_on(books: NodeBooks, needs: list[Need]) -> dict[str, Demand] | Refus
         account = books.accounts.get(name)
         if account is None:
             return Refusal(f"there is no class {name}")
-        demand = demands.setdefault(name, Demand(account, 0, 0, {}))
+        demand = demands.get(name) or demands.setdefault(name, Demand(account, 0, 0, {}))
         size_bytes = account.granted(need.size_bytes)
         demand.size_bytes += size_bytes
         demand.volumes += 1
@@ -130,6 +131,7 @@ def _contention(
     return None
 
 
+@lru_cache(maxsize=1 << 12)
 def quantity(size_bytes: int) -> str:
     """Exactly, as Kubernetes writes it: a rounded figure could show a shortage as a fit."""
     for unit, shift in (("Ti", 40), ("Gi", 30), ("Mi", 20), ("Ki", 10)):

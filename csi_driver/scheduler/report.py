@@ -1,7 +1,5 @@
 """What a node tells the extender, in an annotation of a Lease. Later versions only add fields."""
 
-from typing import NamedTuple
-
 import msgspec
 
 from csi_driver import DRIVER_NAME
@@ -16,7 +14,7 @@ MAX_LISTED = 2500
 MAX_NAME_CHARS = 48
 
 
-class Listed(NamedTuple):
+class Listed(msgspec.Struct, frozen=True, array_like=True, gc=False):
     lv_name: str
     # The CSI name, which tells the claim or snapshot that it is for before the API has its ID.
     name: str
