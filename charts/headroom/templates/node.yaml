@@ -1,0 +1,142 @@
+{{- $kubelet := include "headroom.kubeletDir" . -}}
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  {{- include "headroom.metadata" (list . "headroom-node") | nindent 2 }}
+spec:
+  selector:
+    matchLabels:
+      {{- include "headroom.selector" "node" | nindent 6 }}
+  updateStrategy:
+    # No surge: one process at a time serves a volume group.
+    rollingUpdate: {maxSurge: 0, maxUnavailable: {{ toJson .Values.node.maxUnavailable }}}
+  template:
+    metadata:
+      labels:
+        {{- include "headroom.selector" "node" | nindent 8 }}
+      annotations:
+        kubectl.kubernetes.io/default-container: driver
+        # The driver reads its configuration once, so a change must replace the pods.
+        checksum/config: {{ include "headroom.config" . | sha256sum | quote }}
+        {{- with .Values.node.podAnnotations }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
+    spec:
+      serviceAccountName: headroom-node
+      # The driver gives running calls two minutes, and its jobs ten seconds.
+      terminationGracePeriodSeconds: 140
+      {{- include "headroom.placement" (list . .Values.node) | nindent 6 }}
+      containers:
+        - name: driver
+          {{- include "headroom.image" . | nindent 10 }}
+          args:
+            - serve
+            - --config=/config/headroom.json
+            - --endpoint=unix:///csi/csi.sock
+            - --node-id=$(NODE_NAME)
+            {{- if .Values.scheduler.enabled }}
+            - --report-namespace={{ .Release.Namespace }}
+            {{- end }}
+            {{- range .Values.node.extraArgs }}
+            - {{ toJson . }}
+            {{- end }}
+          env:
+            - &nodeName {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
+          ports:
+            - {name: health, containerPort: 9808}
+          startupProbe:
+            httpGet: {path: /healthz, port: health}
+            periodSeconds: 2
+            timeoutSeconds: 10
+            failureThreshold: 150
+          livenessProbe:
+            httpGet: {path: /healthz, port: health}
+            periodSeconds: 20
+            timeoutSeconds: 10
+            failureThreshold: 5
+          resources: {{ toJson .Values.node.resources }}
+          securityContext: {privileged: true, runAsUser: 0}
+          volumeMounts:
+            - &socket {name: socket, mountPath: /csi}
+            - {name: config, mountPath: /config, readOnly: true}
+            # The kubelet names staging and target paths as it sees them, and must see what is mounted there.
+            - {name: pods, mountPath: {{ print $kubelet "/pods" | quote }}, mountPropagation: Bidirectional}
+            - {name: staging, mountPath: {{ print $kubelet "/plugins/kubernetes.io/csi" | quote }}, mountPropagation: Bidirectional}
+            # A container's own /dev is a copy, in which no later device would appear.
+            - {name: dev, mountPath: /dev}
+            # The host's filters, devices file and metadata backups; its locks; and its record of which disks are LVM's.
+            - {name: lvm-config, mountPath: /etc/lvm}
+            - {name: lvm-locks, mountPath: {{ .Values.host.lvmLockDir | quote }}}
+            - {name: lvm-run, mountPath: /run/lvm}
+            # The lock by which only one driver serves a volume group.
+            - {name: locks, mountPath: /run/lock/headroom}
+            - {name: udev, mountPath: /run/udev, readOnly: true}
+            # LVM loads dm-raid and the like when it first needs them.
+            - {name: modules, mountPath: /lib/modules, readOnly: true}
+        - name: registrar
+          {{- include "headroom.sidecar" (list . "registrar") | nindent 10 }}
+          args:
+            - --csi-address=/csi/csi.sock
+            - {{ printf "--kubelet-registration-path=%s/csi.sock" (include "headroom.socketDir" .) | quote }}
+            - --timeout=30s
+          volumeMounts:
+            - *socket
+            - {name: registration, mountPath: /registration}
+        - name: provisioner
+          {{- include "headroom.sidecar" (list . "provisioner") | nindent 10 }}
+          args:
+            - --csi-address=/csi/csi.sock
+            - --node-deployment
+            - --strict-topology
+            - --immediate-topology=false
+            - --extra-create-metadata
+            - --enable-capacity
+            # The pod owns the published capacity, so that it goes when the node does.
+            - --capacity-ownerref-level=0
+            # Calls of a burst queue for their volume group, and a restore waits for its copy.
+            - --timeout=2m
+            - --worker-threads=32
+            - --retry-interval-max=30s
+            - --kube-api-qps=50
+            - --kube-api-burst=100
+          env:
+            - *nodeName
+            - {name: NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}
+            - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
+          volumeMounts: [*socket]
+        {{- if include "headroom.snapshots" . }}
+        - name: snapshotter
+          {{- include "headroom.sidecar" (list . "snapshotter") | nindent 10 }}
+          args:
+            - --csi-address=/csi/csi.sock
+            - --node-deployment
+            # It learns that a copy is whole by asking again.
+            - --retry-interval-max=15s
+          env: [*nodeName]
+          volumeMounts: [*socket]
+        {{- end }}
+        - name: liveness-probe
+          {{- include "headroom.sidecar" (list . "livenessProbe") | nindent 10 }}
+          args:
+            - --csi-address=/csi/csi.sock
+            - --http-endpoint=:9808
+            - --probe-timeout=9s
+          volumeMounts: [*socket]
+      volumes:
+        - {name: config, configMap: {name: headroom}}
+        - {name: dev, hostPath: {path: /dev, type: Directory}}
+        - {name: modules, hostPath: {path: {{ .Values.host.modulesDir | quote }}}}
+        # These two must exist, so that a wrong kubeletDir stops the pod and says why.
+        - {name: pods, hostPath: {path: {{ print $kubelet "/pods" | quote }}, type: Directory}}
+        - {name: registration, hostPath: {path: {{ print $kubelet "/plugins_registry" | quote }}, type: Directory}}
+        {{- range $name, $path := dict
+          "socket" (include "headroom.socketDir" .)
+          "staging" (print $kubelet "/plugins/kubernetes.io/csi")
+          "lvm-config" .Values.host.lvmConfigDir
+          "lvm-locks" .Values.host.lvmLockDir
+          "lvm-run" "/run/lvm"
+          "locks" "/run/lock/headroom"
+          "udev" "/run/udev"
+        }}
+        - {name: {{ $name }}, hostPath: {path: {{ $path | quote }}, type: DirectoryOrCreate}}
+        {{- end }}

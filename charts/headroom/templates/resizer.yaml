@@ -1,0 +1,30 @@
+# Volumes grow on their own node. The resizer only updates the objects, and needs a driver only to learn
+# that, so it runs beside any one of them.
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  {{- include "headroom.metadata" (list . "headroom-resizer") | nindent 2 }}
+spec:
+  replicas: 1
+  selector:
+    matchLabels:
+      {{- include "headroom.selector" "resizer" | nindent 6 }}
+  template:
+    metadata:
+      labels:
+        {{- include "headroom.selector" "resizer" | nindent 8 }}
+    spec:
+      serviceAccountName: headroom-resizer
+      {{- include "headroom.placement" (list . .Values.node) | nindent 6 }}
+      containers:
+        - name: resizer
+          {{- include "headroom.sidecar" (list . "resizer") | nindent 10 }}
+          args:
+            - --csi-address=/csi/csi.sock
+            - --leader-election
+            # Otherwise it watches every pod of the cluster.
+            - --handle-volume-inuse-error=false
+          volumeMounts:
+            - {name: socket, mountPath: /csi, readOnly: true}
+      volumes:
+        - {name: socket, hostPath: {path: {{ include "headroom.socketDir" . | quote }}, type: DirectoryOrCreate}}

@@ -1,0 +1,92 @@
+# A volume group that exists on the nodes. It becomes the linear class `default`, with the StorageClass
+# `headroom`. Settings under `classes.default` are laid over it.
+volumeGroup: ""
+
+# The driver's classes, as in docs/configuration.md. Each gets a StorageClass, `headroom-NAME`.
+classes: {}
+  # safe:
+  #   volumeGroup: data
+  #   layout: {type: raid1, copies: 2}
+
+# For StorageClasses that name no class. If empty: `default`, or else the first class by name.
+defaultClass: ""
+
+# By name: changes to the StorageClasses above, and further ones. docs/install.md lists the keys.
+storageClasses: {}
+  # headroom-safe: {default: true, reclaimPolicy: Retain}
+  # headroom-safe-xfs: {class: safe, fsType: xfs}
+
+image:
+  repository: headroom-csi
+  # If empty: the chart's appVersion.
+  tag: ""
+  # For every image of the chart.
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# Where things are on the nodes.
+host:
+  kubeletDir: /var/lib/kubelet
+  lvmConfigDir: /etc/lvm
+  # The `locking_dir` of the nodes' lvm.conf.
+  lvmLockDir: /run/lock/lvm
+  modulesDir: /lib/modules
+
+# The driver's pods. The resizer runs on one of their nodes.
+node:
+  nodeSelector:
+    kubernetes.io/os: linux
+  affinity: {}
+  tolerations: []
+  priorityClassName: system-node-critical
+  podAnnotations: {}
+  maxUnavailable: 1
+  # Further options of `headroom serve`.
+  extraArgs: []
+  resources:
+    requests: {cpu: 20m, memory: 100Mi}
+
+snapshots:
+  # true, false, or auto: if the cluster has the snapshot CRDs when Helm runs.
+  enabled: auto
+  # Of the VolumeSnapshotClass `headroom`.
+  deletionPolicy: Delete
+
+sidecars:
+  images:
+    provisioner: registry.k8s.io/sig-storage/csi-provisioner:v6.3.0
+    resizer: registry.k8s.io/sig-storage/csi-resizer:v2.2.0
+    snapshotter: registry.k8s.io/sig-storage/csi-snapshotter:v8.6.0
+    registrar: registry.k8s.io/sig-storage/csi-node-driver-registrar:v2.18.0
+    livenessProbe: registry.k8s.io/sig-storage/livenessprobe:v2.20.0
+  resources:
+    requests: {cpu: 5m, memory: 32Mi}
+  # They run as root, which owns the driver's socket.
+  securityContext:
+    runAsUser: 0
+    allowPrivilegeEscalation: false
+    readOnlyRootFilesystem: true
+    capabilities: {drop: [ALL]}
+
+# A second kube-scheduler, with `headroom scheduler` as its extender. See docs/scheduling.md.
+scheduler:
+  enabled: false
+  # What pods put into `schedulerName`.
+  name: headroom
+  # spread or pack.
+  strategy: spread
+  # Of the extender's score beside kube-scheduler's own, whose weights are 1 to 3.
+  weight: 1
+  replicas: 1
+  nodeSelector:
+    kubernetes.io/os: linux
+  affinity: {}
+  tolerations: []
+  priorityClassName: system-cluster-critical
+  resources:
+    requests: {cpu: 20m, memory: 100Mi}
+  kubeScheduler:
+    # If empty: registry.k8s.io/kube-scheduler, at the cluster's version.
+    image: ""
+    resources:
+      requests: {cpu: 50m, memory: 100Mi}
