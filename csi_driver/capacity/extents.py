@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 
@@ -19,6 +20,8 @@ class Run(NamedTuple):
 
 
 Leg = tuple[Run, ...]
+# The disks of each leg of a volume.
+Shape = tuple[tuple[str, ...], ...]
 
 
 @dataclass(frozen=True)
@@ -28,9 +31,13 @@ class Held:
     size_bytes: int
     legs: tuple[Leg, ...]
 
-    @property
+    @cached_property
     def runs(self) -> list[Run]:
         return [run for leg in self.legs for run in leg]
+
+    @cached_property
+    def shape(self) -> Shape:
+        return tuple(tuple(sorted({run.disk for run in leg})) for leg in self.legs)
 
 
 @dataclass(frozen=True)
@@ -46,12 +53,25 @@ class Pool:
     # Lent to running copies.
     lent: tuple[Run, ...] = ()
 
+    @cached_property
+    def not_foreign(self) -> Counter[str]:
+        own = [run for volume in self.volumes for run in volume.runs]
+        return per_disk([*self.free, *self.neighbours, *self.lent, *own])
+
+    @cached_property
+    def by_shape(self) -> dict[Shape, list[Held]]:
+        """A thousand volumes have only a few shapes."""
+        shapes: dict[Shape, list[Held]] = {}
+        for volume in self.volumes:
+            shapes.setdefault(volume.shape, []).append(volume)
+        return shapes
+
 
 def per_disk(runs: Iterable[Run]) -> Counter[str]:
-    extents: Counter[str] = Counter()
-    for run in runs:
-        extents[run.disk] += run.length
-    return extents
+    extents: dict[str, int] = {}
+    for disk, _, length in runs:
+        extents[disk] = extents.get(disk, 0) + length
+    return Counter(extents)
 
 
 def merged(runs: Iterable[Run]) -> tuple[Run, ...]:
@@ -63,3 +83,18 @@ def merged(runs: Iterable[Run]) -> tuple[Run, ...]:
         else:
             result.append(run)
     return tuple(result)
+
+
+def without(runs: Iterable[Run], holes: Iterable[Run]) -> tuple[Run, ...]:
+    """The extents of `runs` that are in no hole."""
+    result = list(runs)
+    for hole in holes:
+        result = [piece for run in result for piece in _around(run, hole)]
+    return tuple(result)
+
+
+def _around(run: Run, hole: Run) -> list[Run]:
+    if run.disk != hole.disk or hole.end <= run.start or run.end <= hole.start:
+        return [run]
+    pieces = (Run(run.disk, run.start, hole.start - run.start), Run(run.disk, hole.end, run.end - hole.end))
+    return [piece for piece in pieces if piece.length > 0]

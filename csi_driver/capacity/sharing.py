@@ -4,8 +4,9 @@ import hashlib
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import chain
 
-from csi_driver.capacity.extents import Held, Pool, per_disk
+from csi_driver.capacity.extents import Held, Pool, Shape, per_disk
 from csi_driver.capacity.layouts import Layout
 from csi_driver.capacity.partition import partition
 
@@ -63,19 +64,21 @@ def _held_back(usable: Counter[str], layout: Layout, share: frozenset[str]) -> i
     return layout.metadata_extents * max(0, sum(usable[disk] > 0 for disk in share) - 1)
 
 
-def _not_foreign(pool: Pool) -> Counter[str]:
-    own = (run for volume in pool.volumes for run in volume.runs)
-    return per_disk([*pool.free, *pool.neighbours, *pool.lent, *own])
-
-
 def _usable(pool: Pool, shares: Shares) -> Counter[str]:
     """Each disk's extents, less what is foreign or lies against the sharing-out."""
-    usable = _not_foreign(pool)
-    for volume in pool.volumes:
+    usable = pool.not_foreign.copy()
+    astray = (volumes for shape, volumes in pool.by_shape.items() if not _follows(shape, shares))
+    for volume in chain.from_iterable(astray):
         pairs = shares_of(volume, shares)
         for leg, runs in enumerate(volume.legs):
             usable.subtract(per_disk(r for r in runs if leg not in pairs or r.disk not in shares[pairs[leg]]))
     return usable
+
+
+def _follows(shape: Shape, shares: Shares) -> bool:
+    """Whether each leg lies wholly in a share of its own."""
+    homes = {next((share for share in shares if leg and share.issuperset(leg)), None) for leg in shape}
+    return None not in homes and len(homes) == len(shape)
 
 
 def _basis(pool: Pool, layout: Layout, shares: Shares) -> str:
@@ -96,7 +99,7 @@ def _share_again(pool: Pool, layout: Layout, old: Shares) -> Shares:
 
 def _deal(pool: Pool, layout: Layout, pins: Mapping[str, int]) -> Shares:
     # Charging every disk for the hold-back overcharges each leg alike, by one disk's worth.
-    extents = _not_foreign(pool)
+    extents = pool.not_foreign
     weight = {disk: max(0, extents[disk] - layout.metadata_extents) for disk in pool.disks}
     loose = sorted(set(pool.disks) - set(pins))
     bases = [sum(weight[disk] for disk in pins if pins[disk] == leg) for leg in range(layout.legs)]
@@ -108,13 +111,13 @@ def _pins(pool: Pool, layout: Layout, former: Mapping[str, int]) -> dict[str, in
     """The legs that existing volumes tie their disks to. A volume that contradicts others ties none."""
     disks = set(pool.disks)
     shapes = {
-        tuple(tuple(sorted({run.disk for run in leg} & disks)) for leg in volume.legs)
-        for volume in pool.volumes
-        if len(volume.legs) == layout.legs
+        tuple(tuple(disk for disk in leg if disk in disks) for leg in shape)
+        for shape in pool.by_shape
+        if len(shape) == layout.legs
     }
     pins: dict[str, int] = {}
 
-    def urgency(shape: tuple[tuple[str, ...], ...]) -> tuple[bool, int]:
+    def urgency(shape: Shape) -> tuple[bool, int]:
         # First those that fit the former sharing-out, then those that leave the least to guess.
         return _fit(shape, former, {}) is not None, sum(disk in pins for leg in shape for disk in leg)
 
@@ -126,9 +129,7 @@ def _pins(pool: Pool, layout: Layout, former: Mapping[str, int]) -> dict[str, in
     return pins
 
 
-def _fit(
-    shape: tuple[tuple[str, ...], ...], pins: Mapping[str, int], former: Mapping[str, int]
-) -> dict[str, int] | None:
+def _fit(shape: Shape, pins: Mapping[str, int], former: Mapping[str, int]) -> dict[str, int] | None:
     """Give each leg of a volume a share of its own that agrees with `pins`, and if it can with `former`."""
     tied = [{pins[disk] for disk in leg if disk in pins} for leg in shape]
     taken = [share for shares in tied for share in shares]

@@ -1,8 +1,10 @@
 """`headroom serve`: start, wait for a signal, stop."""
 
+import gc
 import logging
 import os
 import signal
+import sys
 from pathlib import Path
 
 from csi_driver import VERSION, config
@@ -45,6 +47,10 @@ def run(
         from csi_driver.scheduler import reporting
 
         reporting.start(store, report_namespace)
+    # A thread that computes hands over this soon, so that GetCapacity does not queue behind a create.
+    sys.setswitchinterval(0.0002)
+    # The modules need not be searched for garbage again and again.
+    gc.freeze()
     janitor.start(store)
     server = Server(store, path)
     log.info("Headroom %s serves node %r on %s", VERSION, node_id, endpoint)

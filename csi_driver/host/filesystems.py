@@ -7,7 +7,7 @@ from pathlib import Path
 
 from csi_driver.errors import ProgramFailed, Unavailable
 from csi_driver.host import btrfs
-from csi_driver.host.programs import run
+from csi_driver.host.programs import run, run_hot
 
 # Each with the first long-term kernel that is trusted with it. xfsprogs ships presets for this purpose,
 # but mkfs.xfs 6.1 cannot parse its own.
@@ -47,7 +47,7 @@ class Ext4(Filesystem):
     def make(self, device: Path, size_bytes: int) -> None:
         # Below 512 MiB mke2fs would choose 1 KiB blocks, and keep them however far the volume grows.
         usage = ["-T", "default"] if 64 << 20 <= size_bytes < 512 << 20 else []
-        run("mkfs.ext4", "-q", "-F", "-m", "0", "-E", "nodiscard", *usage, str(device))
+        run_hot("mkfs.ext4", "-q", "-F", "-m", "0", "-E", "nodiscard", *usage, str(device))
 
     def grow(self, device: Path, mount_point: Path) -> None:
         run("resize2fs", str(device))
@@ -61,12 +61,12 @@ class Xfs(Filesystem):
 
     def make(self, device: Path, size_bytes: int) -> None:
         try:
-            usage = run("mkfs.xfs")
+            usage = run_hot("mkfs.xfs")
         except ProgramFailed as error:
             usage = error.stderr
         if "Usage" not in usage:
             raise Unavailable(f"mkfs.xfs does not say which features it has: {usage.strip()}")
-        run("mkfs.xfs", "-q", "-f", "-K", *xfs_features_off(os.uname().release, usage), str(device))
+        run_hot("mkfs.xfs", "-q", "-f", "-K", *xfs_features_off(os.uname().release, usage), str(device))
 
     def grow(self, device: Path, mount_point: Path) -> None:
         run("xfs_growfs", "-d", str(mount_point))
@@ -78,7 +78,7 @@ class Btrfs(Filesystem):
     min_bytes = 256 << 20
 
     def make(self, device: Path, size_bytes: int) -> None:
-        run("mkfs.btrfs", "-q", "-f", "-K", str(device))
+        run_hot("mkfs.btrfs", "-q", "-f", "-K", str(device))
 
     def grow(self, device: Path, mount_point: Path) -> None:
         run("btrfs", "filesystem", "resize", "max", str(mount_point))
@@ -105,7 +105,7 @@ def xfs_features_off(kernel_release: str, usage: str) -> list[str]:
 def probe(device: Path) -> str | None:
     """The kind of signature on the device. None if there is none, or if it cannot be read."""
     try:
-        output = run("blkid", "--probe", "--output", "export", str(device))
+        output = run_hot("blkid", "--probe", "--output", "export", str(device))
     except ProgramFailed as error:
         if error.status == 2 and not error.stderr:
             return None
@@ -115,4 +115,4 @@ def probe(device: Path) -> str | None:
 
 
 def clear_signatures(device: Path) -> None:
-    run("wipefs", "--all", "--force", "--quiet", str(device))
+    run_hot("wipefs", "--all", "--force", "--quiet", str(device))

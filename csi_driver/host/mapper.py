@@ -1,12 +1,22 @@
 """What the kernel says of device-mapper devices, and the few that are made without LVM."""
 
-import contextlib
+import errno
+import fcntl
 import os
 import stat
+import struct
 from dataclasses import dataclass
 from pathlib import Path
 
 from csi_driver.host.programs import run_hot
+
+# From linux/dm-ioctl.h.
+_REQUEST = struct.Struct("=3I3IiI8xQ128s129s7x")
+_TARGET = struct.Struct("=24x16s")
+_DEVICE_STATUS = 0xC138FD07
+_TABLE_STATUS = 0xC138FD0C
+_NO_FLUSH = 1 << 11
+_REPLY_BYTES = 4096
 
 
 @dataclass(frozen=True)
@@ -40,12 +50,37 @@ def by_path(path: Path) -> Mapping | None:
 
 
 def by_name(name: str) -> Mapping | None:
-    for file in Path("/sys/block").glob("dm-*/dev"):
-        with contextlib.suppress(OSError):  # It was removed meanwhile.
-            device = by_number(os.makedev(*map(int, file.read_text().split(":"))))
-            if device and device.name == name:
-                return device
-    return None
+    reply = _ask(_DEVICE_STATUS, name)
+    return by_number(_REQUEST.unpack_from(reply)[8]) if reply else None
+
+
+def open_count(name: str) -> int | None:
+    """None if there is no such device."""
+    reply = _ask(_DEVICE_STATUS, name)
+    return _REQUEST.unpack_from(reply)[6] if reply else None
+
+
+def target_status(name: str, kind: str) -> str | None:
+    """What `dmsetup status --noflush` prints after the kind. None unless the device has one such target."""
+    reply = _ask(_TABLE_STATUS, name)
+    start, targets = _REQUEST.unpack_from(reply)[4:6] if reply else (0, 0)
+    if not reply or targets != 1 or _TARGET.unpack_from(reply, start)[0].rstrip(b"\0") != kind.encode():
+        return None
+    return reply[start + _TARGET.size :].partition(b"\0")[0].decode()
+
+
+def _ask(request: int, name: str) -> bytearray | None:
+    """Without a program, as GetCapacity asks. The node is missing until LVM has used device-mapper."""
+    buffer = bytearray(_REPLY_BYTES)
+    _REQUEST.pack_into(buffer, 0, 4, 0, 0, len(buffer), _REQUEST.size, 0, 0, _NO_FLUSH, 0, name.encode(), b"")
+    try:
+        with Path("/dev/mapper/control").open("rb", buffering=0) as control:
+            fcntl.ioctl(control, request, buffer)
+    except OSError as error:
+        if error.errno in (errno.ENXIO, errno.ENOENT, errno.ENODEV):
+            return None
+        raise
+    return buffer
 
 
 def ensure_read_only_view(device: Mapping, name: str) -> Path:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from csi_driver.errors import InvalidRequest, ProgramFailed, WrongState
 from csi_driver.host import mapper
-from csi_driver.host.programs import run
+from csi_driver.host.programs import run, run_hot
 
 # Options that belong to one mount and not to its filesystem.
 _PER_MOUNT = frozenset(
@@ -98,7 +98,7 @@ def bind(source: Mount | Path, point: Path, options: tuple[str, ...] = (), read_
 
 
 def _run_mount(*arguments: str) -> None:
-    run("mount", "--no-mtab", "--no-canonicalize", "--internal-only", *arguments)
+    run_hot("mount", "--no-mtab", "--no-canonicalize", "--internal-only", *arguments)
 
 
 def unmount(point: Path) -> None:

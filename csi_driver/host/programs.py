@@ -11,6 +11,7 @@ import shutil
 import signal
 import subprocess
 import threading
+from collections.abc import Mapping
 from pathlib import Path
 
 import sh
@@ -31,10 +32,10 @@ _killed: dict[tuple[str, ...], threading.Thread] = {}
 
 def run(program: str, *arguments: str) -> str:
     """Return the program's output, or raise if it fails or overruns."""
-    command = _command(program, arguments)
+    command = admitted((locate(program), *arguments))
     running = sh.Command(command[0])(
         *arguments,
-        _env=os.environ | _ENVIRONMENT,
+        _env=environment_with({}),
         _in=b"",
         _tty_out=False,
         _new_session=True,
@@ -46,19 +47,19 @@ def run(program: str, *arguments: str) -> str:
     waiter.start()
     waiter.join(deadline_seconds)
     if waiter.is_alive():
-        raise _abandon(command, running.pid, waiter)
+        raise abandon(command, running.pid, waiter)
     ended = running.process
     if ended.exit_code:
         raise ProgramFailed(program, ended.exit_code, ended.stderr.decode(errors="replace"))
     return str(ended.stdout.decode(errors="replace"))
 
 
-def run_hot(program: str, *arguments: str) -> str:
-    """`run` for programs that every call needs. `sh` forks the interpreter; see tests/bench/spawning.py."""
-    command = _command(program, arguments)
+def run_hot(program: str, *arguments: str, environment: Mapping[str, str] | None = None) -> str:
+    """`run` for the way from a create to a mount. `sh` forks the interpreter; see tests/bench/spawning.py."""
+    command = admitted((locate(program), *arguments))
     process = subprocess.Popen(
         command,
-        env=os.environ | _ENVIRONMENT,
+        env=environment_with(environment or {}),
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
@@ -70,7 +71,7 @@ def run_hot(program: str, *arguments: str) -> str:
     except subprocess.TimeoutExpired:
         waiter = threading.Thread(target=process.communicate, daemon=True)
         waiter.start()
-        raise _abandon(command, process.pid, waiter) from None
+        raise abandon(command, process.pid, waiter) from None
     if process.returncode:
         raise ProgramFailed(program, process.returncode, stderr)
     return stdout
@@ -83,17 +84,21 @@ def locate(program: str) -> str:
     return path
 
 
-def _command(program: str, arguments: tuple[str, ...]) -> tuple[str, ...]:
-    command = (locate(program), *arguments)
+def environment_with(more: Mapping[str, str]) -> dict[str, str]:
+    return {**os.environ, **_ENVIRONMENT, **more}
+
+
+def admitted(command: tuple[str, ...]) -> tuple[str, ...]:
+    """The command, unless the same one has overrun and is not dead yet."""
     for killed, waiter in list(_killed.items()):
         if not waiter.is_alive():
             _killed.pop(killed, None)
     if command in _killed:
-        raise Unavailable(f"{program} still hangs from an earlier try, probably on a disk")
+        raise Unavailable(f"{Path(command[0]).name} still hangs from an earlier try, probably on a disk")
     return command
 
 
-def _abandon(command: tuple[str, ...], pid: int, waiter: threading.Thread) -> Unavailable:
+def abandon(command: tuple[str, ...], pid: int, waiter: threading.Thread) -> Unavailable:
     _killed[command] = waiter
     with contextlib.suppress(ProcessLookupError):
         os.killpg(pid, signal.SIGKILL)

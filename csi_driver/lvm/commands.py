@@ -8,21 +8,25 @@ from csi_driver.capacity.layouts import Layout
 from csi_driver.capacity.placement import Placement
 from csi_driver.errors import ProgramFailed, Unavailable, WrongState
 from csi_driver.host import mapper
-from csi_driver.lvm.runner import lvm
+from csi_driver.lvm.runner import change
 from csi_driver.lvm.state import LogicalVolume, Scope, VolumeGroup
 
 SNAPSHOT_CHUNK_BYTES = 64 << 10
 
 
-def create_thick(group: VolumeGroup, name: str, tags: Set[str], layout: Layout, placement: Placement) -> None:
-    """Build an inactive volume on exactly these extents. Given them all at once, LVM would deal them out
-    its own way, and can put one disk into two legs; given one run for each leg, it has no choice."""
+def create_thick(
+    group: VolumeGroup, name: str, tags: Set[str], layout: Layout, placement: Placement, active: bool = False
+) -> None:
+    """Build a volume on exactly these extents. Given them all at once, LVM would deal them out its own
+    way, and can put one disk into two legs; given one run for each leg, it has no choice. With `active`
+    it is activated where that needs no further command."""
     first, *rest = placement.steps()
     # LVM takes ranges that touch for two, and would start the leg in the longer.
     legs = zip(placement.metadata, first, strict=True)
     runs = [run for metadata, data in legs for run in merged((*metadata, data))]
     extents = first[0].length * layout.data_legs
-    flags = (*layout.flags, f"--extents={extents}", "--activate=n", "--zero=n", "--wipesignatures=n")
+    activation = f"--activate={'y' if active and not rest else 'n'}"
+    flags = (*layout.flags, f"--extents={extents}", activation, "--zero=n", "--wipesignatures=n")
     _create(group.scope, name, tags, *flags, "--alloc=normal", group.name, *_ranges(group, runs))
     extend_thick(group, name, layout, rest)
 
@@ -45,7 +49,7 @@ def create_thin(group: VolumeGroup, name: str, tags: Set[str], layout: Layout, s
 
 
 def extend_thin(volume: LogicalVolume, size_bytes: int) -> None:
-    lvm(volume.scope, "lvextend", "--yes", f"--size={size_bytes}b", volume.full_name)
+    change(volume.scope, "lvextend", "--yes", f"--size={size_bytes}b", volume.full_name)
 
 
 def create_thin_pool(group: VolumeGroup, name: str, size_bytes: int, disks: Iterable[str]) -> None:
@@ -83,26 +87,26 @@ def snapshot_bytes_for(origin_bytes: int) -> int:
 
 def split_snapshot(snapshot: LogicalVolume) -> None:
     """Turn a classic snapshot into a plain volume, whose contents are the chunks that it had saved."""
-    lvm(snapshot.scope, "lvconvert", "--yes", "--splitsnapshot", snapshot.full_name)
+    change(snapshot.scope, "lvconvert", "--yes", "--splitsnapshot", snapshot.full_name)
 
 
 def remove(volume: LogicalVolume) -> None:
-    lvm(volume.scope, "lvremove", "--yes", volume.full_name)
+    change(volume.scope, "lvremove", "--yes", volume.full_name)
 
 
 def retag(volume: LogicalVolume, old: Set[str], new: Set[str]) -> None:
     if old != new:
-        lvm(volume.scope, "lvchange", *_tag_flags(old, new), volume.full_name)
+        change(volume.scope, "lvchange", *_tag_flags(old, new), volume.full_name)
 
 
 def retag_group(group: VolumeGroup, old: Set[str], new: Set[str]) -> None:
-    lvm(group.scope, "vgchange", *_tag_flags(old, new), group.name)
+    change(group.scope, "vgchange", *_tag_flags(old, new), group.name)
 
 
 def activate(volume: LogicalVolume) -> None:
     """Activate the volume if all of its data is here, be it on fewer legs."""
     try:
-        lvm(
+        change(
             volume.scope,
             "lvchange",
             "--yes",
@@ -120,7 +124,7 @@ def activate(volume: LogicalVolume) -> None:
 
 
 def refresh(volume: LogicalVolume) -> None:
-    lvm(volume.scope, "lvchange", "--refresh", volume.full_name)
+    change(volume.scope, "lvchange", "--refresh", volume.full_name)
 
 
 def open_device(volume: LogicalVolume) -> mapper.Mapping:
@@ -133,18 +137,18 @@ def open_device(volume: LogicalVolume) -> mapper.Mapping:
     if volume.is_partial or not find():
         activate(volume)
     if not find():  # It was active already, and this /dev has no node for it, or a stale one.
-        lvm(volume.scope, "vgmknodes", volume.full_name)
+        change(volume.scope, "vgmknodes", volume.full_name)
     if device := find():
         return device
     raise Unavailable(f"LVM activated {volume.full_name}, but {volume.device_path} does not lead to it")
 
 
 def _create(scope: Scope, name: str, tags: Set[str], *arguments: str) -> None:
-    lvm(scope, "lvcreate", "--yes", f"--name={name}", *_tag_flags(set(), tags), *arguments)
+    change(scope, "lvcreate", "--yes", f"--name={name}", *_tag_flags(set(), tags), *arguments)
 
 
 def _extend(group: VolumeGroup, name: str, extents: int, runs: Iterable[Run]) -> None:
-    lvm(
+    change(
         group.scope,
         "lvextend",
         "--yes",

@@ -9,6 +9,7 @@ from concurrent.futures import Future, wait
 
 from csi_driver.errors import Unavailable
 from csi_driver.lvm.report import read_group
+from csi_driver.lvm.runner import epochs
 from csi_driver.lvm.state import VolumeGroup
 
 LATE_SECONDS = 5.0
@@ -28,7 +29,7 @@ class Reader:
             scan = self._start_scan()
             if wait([scan], LATE_SECONDS).done and not isinstance(scan.exception(), Unavailable):
                 return scan.result()
-            self._late = scan
+            self._late, epochs.hang = scan, object()
         group = read_group(self._name, tuple(disk.path for disk in known.disks.values() if not disk.missing))
         if group and group.missing_disks == known.missing_disks:
             return group

@@ -20,7 +20,7 @@ _FIELDS = {
     "pvseg": "pv_uuid,lv_uuid,pvseg_start,pvseg_size",
     "seg": "lv_uuid,segtype,seg_start_pe,seg_pe_ranges,zero",
 }
-_RAID_PART = re.compile(r"(.+)_r(meta|image)_(\d+)")
+RAID_PART = re.compile(r"(.+)_r(meta|image)_(\d+)")
 _RANGE = re.compile(r"(\S.*?):(\d+)-\d+(?: |$)")
 
 
@@ -63,8 +63,10 @@ class _Report:
         for row in sorted(sections["seg"], key=lambda row: int(row["seg_start_pe"])):
             self.segments[row["lv_uuid"]].append(row)
         self.raid_parts: defaultdict[str, list[tuple[int, bool, str]]] = defaultdict(list)
+        self.children: defaultdict[str, list[Row]] = defaultdict(list)
         for row in sections["lv"]:
-            if part := _RAID_PART.fullmatch(row["lv_name"]):
+            self.children[row["lv_parent"]].append(row)
+            if part := RAID_PART.fullmatch(row["lv_name"]):
                 self.raid_parts[part[1]].append((int(part[3]), part[2] == "image", row["lv_uuid"]))
 
     def group(self) -> VolumeGroup:
@@ -84,7 +86,7 @@ class _Report:
         public = (
             row
             for row in self.sections["lv"]
-            if not _RAID_PART.fullmatch(row["lv_name"]) and not row["lv_parent"]
+            if not RAID_PART.fullmatch(row["lv_name"]) and not row["lv_parent"]
         )
         return VolumeGroup(
             scope=self.scope,
@@ -122,6 +124,14 @@ class _Report:
             data_percent=_percent(row["data_percent"]),
             metadata_percent=_percent(row["metadata_percent"]),
             zeroes_new_blocks=segment["zero"] == "1",
+            inner_runs=self._inner_runs(row["lv_name"]),
+        )
+
+    def _inner_runs(self, name: str) -> tuple[Run, ...]:
+        return tuple(
+            run
+            for part in self.children.get(name, ())
+            for run in (*self.runs.get(part["lv_uuid"], ()), *self._inner_runs(part["lv_name"]))
         )
 
     def _raid_legs(self, name: str) -> tuple[Leg, ...]:

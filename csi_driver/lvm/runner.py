@@ -1,26 +1,55 @@
 """The one way in which `lvm` is run."""
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
 
-from csi_driver.errors import NoExtents, ProgramFailed
+from csi_driver.errors import NoExtents, ProgramFailed, Unavailable
 from csi_driver.host.programs import run_hot
+from csi_driver.lvm import settings, shell
 from csi_driver.lvm.state import Scope
 
-# The host's lvm.conf applies, filters and locking above all. These are the settings with which it could
-# change the shape of a report, or regroup the extents that a command names.
-_OVERRIDES = (
-    'report{buffered=1 compact_output=0 compact_output_cols="" list_item_separator="," '
-    "mark_hidden_devices=0 prefixes=0 columns_as_rows=0} "
-    'log{report_command_log=0 silent=0 verbose=0 command_names=0 prefix=" "} '
-    'allocation{cling_tag_list=["@headroom.none"] maximise_cling=1}'
-)
 _NO_EXTENTS = re.compile("[Ii]nsufficient .*(space|extents)")
 
 
-def lvm(scope: Scope, command: str, *arguments: str) -> str:
-    devices = [f"--devices={path}" for path in scope]
+@dataclass
+class Epochs:
+    """Each is replaced when such a thing happens, in any group. Who kept the old one can tell."""
+
+    change: object = None
+    hang: object = None
+
+
+epochs = Epochs()
+
+
+def change(scope: Scope, command: str, *arguments: str) -> None:
+    """Run a command for its effect: in a shell, unless a disk hangs or the shell cannot take it."""
     try:
-        return run_hot("lvm", command, *arguments, *devices, "--config", _OVERRIDES)
+        with _explained(command):
+            if scope or not shell.try_run(settings.current(), [command, *arguments]):
+                lvm(scope, command, *arguments)
+    finally:
+        epochs.change = object()
+
+
+def lvm(scope: Scope, command: str, *arguments: str) -> str:
+    """Run a command for its output, in a process that remembers nothing."""
+    devices = [f"--devices={path}" for path in scope]
+    overrides = f"{settings.SHAPE} log{{report_command_log=0}}"
+    with _explained(command):
+        environment = settings.current().environment
+        return run_hot("lvm", command, *arguments, *devices, "--config", overrides, environment=environment)
+
+
+@contextmanager
+def _explained(command: str) -> Iterator[None]:
+    try:
+        yield
     except ProgramFailed as error:
         kind = NoExtents if _NO_EXTENTS.search(error.stderr) else ProgramFailed
         raise kind(command, error.status, error.stderr) from None
+    except Unavailable:
+        epochs.hang = object()
+        raise

@@ -1,9 +1,10 @@
 """A volume group as one report showed it."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
-from csi_driver.capacity.extents import Leg, Run
+from csi_driver.capacity.extents import Held, Leg, Run
 
 # The paths of the only disks that LVM is to read. Empty, as it is unless some disk hangs, for all.
 Scope = tuple[str, ...]
@@ -35,7 +36,7 @@ class LogicalVolume:
     legs: tuple[Leg, ...]
     pool: str
     origin: str
-    # None where LVM is set to work without device-mapper.
+    # This and the next four are as of the last report, which can be old. None without device-mapper.
     active: bool | None
     is_open: bool
     is_suspended: bool
@@ -44,6 +45,8 @@ class LogicalVolume:
     data_percent: float | None
     metadata_percent: float | None
     zeroes_new_blocks: bool
+    # The extents of its hidden parts, which is all that a thin pool has.
+    inner_runs: tuple[Run, ...] = ()
 
     @property
     def full_name(self) -> str:
@@ -64,7 +67,11 @@ class LogicalVolume:
 
     @property
     def runs(self) -> list[Run]:
-        return [run for leg in self.legs for run in leg]
+        return self.held.runs
+
+    @cached_property
+    def held(self) -> Held:
+        return Held(self.size_bytes, self.legs)
 
 
 @dataclass(frozen=True)
@@ -87,3 +94,8 @@ class VolumeGroup:
     @property
     def missing_disks(self) -> list[str]:
         return [disk.uuid for disk in self.disks.values() if disk.missing]
+
+    def disks_under(self, lv: LogicalVolume) -> frozenset[str]:
+        """A thin volume may be anywhere in its pool."""
+        holder = self.volumes.get(lv.pool, lv) if lv.is_thin else lv
+        return frozenset(run.disk for run in (*holder.runs, *holder.inner_runs))

@@ -12,7 +12,6 @@ from csi_driver.capacity.thin import ThinPool, thin_figures
 from csi_driver.config import StorageClass, Thin
 from csi_driver.lvm.state import VolumeGroup
 from csi_driver.volumes import records
-from csi_driver.volumes.ids import Kind
 from csi_driver.volumes.inventory import Inventory, Volume
 
 # Upper bounds on LVM's metadata text, in bytes.
@@ -35,13 +34,21 @@ def books_of(
     inventory: Inventory, name: str, settings: StorageClass, without: Set[str] = frozenset()
 ) -> Books:
     """A class's books, as they would be `without` the volumes of these IDs."""
+    key = (name, settings, frozenset(without))
+    if key not in inventory.memo:
+        inventory.memo[key] = _worked_out(inventory, name, settings, without)
+    books: Books = inventory.memo[key]
+    return books
+
+
+def _worked_out(inventory: Inventory, name: str, settings: StorageClass, without: Set[str]) -> Books:
     vg, layout = inventory.vg, layout_of(settings.layout)
     own, neighbours, scratch, released = [], [], [], []
     for volume in inventory.volumes.values():
         record = volume.record
         if record.id in without:
             released.append(volume)
-        elif record.kind is Kind.SCRATCH:
+        elif record.serves:
             scratch.append(volume)
         elif record.class_name == name and record.layout == layout.name:
             own.append(volume)

@@ -4,17 +4,19 @@ import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
+import msgspec
+
 from csi_driver.capacity.extents import Leg, merged
 from csi_driver.capacity.layouts import layout_of
 from csi_driver.errors import HeadroomError, ProgramFailed, WrongState
 from csi_driver.host import filesystems
-from csi_driver.lvm import commands
+from csi_driver.lvm import commands, settings
 from csi_driver.lvm.state import VolumeGroup
 from csi_driver.volumes import ids
 from csi_driver.volumes.books import Books
 from csi_driver.volumes.group import Group
 from csi_driver.volumes.inventory import Volume
-from csi_driver.volumes.records import Record
+from csi_driver.volumes.records import Record, State
 from csi_driver.volumes.settling import settled
 from csi_driver.volumes.store import Store
 
@@ -38,18 +40,22 @@ def under_construction(store: Store, group: Group, id_: str) -> Iterator[None]:
 
 
 def allocate(group: Group, vg: VolumeGroup, books: Books, record: Record, size_bytes: int) -> Volume:
-    """With the group locked: make a volume that the books have room for."""
+    """With the group locked: make a volume that the books have room for. One that is to be ready is so
+    from its first command if that is also its last, and else only once it is whole."""
     name, layout = ids.lv_name_of(record.id), layout_of(group.classes[record.class_name].layout)
+    building = msgspec.structs.replace(record, state=State.BUILDING)
     if books.ledger is None:
-        commands.create_thin(vg, name, record.tags(), layout, size_bytes)
-        return group.reread(record.id)
+        commands.create_thin(vg, name, building.tags(), layout, size_bytes)
+        return group.update(group.reread(record.id), state=record.state)
     placement = books.ledger.place(size_bytes)
-    commands.create_thick(vg, name, record.tags(), layout, placement)
-    volume = _checked(group.reread(record.id), size_bytes, placement.legs)
     # Stale signatures go now, so that any found before the first format are someone's data.
-    if record.kind is ids.Kind.VOLUME and volume.lv.active is not None:
+    clear = record.kind is ids.Kind.VOLUME and settings.current().activation
+    whole_at_once = not clear and layout.legs == 1 and len(placement.data[0]) == 1
+    commands.create_thick(vg, name, (record if whole_at_once else building).tags(), layout, placement, clear)
+    volume = _checked(group.reread(record.id), size_bytes, placement.legs)
+    if clear:
         filesystems.clear_signatures(commands.open_device(volume.lv).path)
-    return volume
+    return group.update(volume, state=record.state)
 
 
 def enlarge(group: Group, books: Books, volume: Volume, size_bytes: int) -> Volume:

@@ -93,9 +93,8 @@ def finish(store: Store, group: Group, id_: str, stop: threading.Event) -> bool:
     if volume.record.state not in (State.COPYING, State.COPIED):
         return True
     outcome: dict[str, object] = {"state": State.READY}
-    # This also reads the source's group, which is where the scratch volume is.
     source = store.find(volume.record.source)
-    scratches = Inventory(source.vg).scratch() if source else []
+    scratches = store.group_of(source).require().scratch() if source else []
     frozen = next((each for each in scratches if each.record.serves == id_), None)
     if volume.record.state is State.COPYING:
         try:

@@ -50,7 +50,7 @@ def _attempt(store: Store, order: Order) -> Volume:
     kinds = order.kinds(source.record if source else None)
     record = Record(
         id=ids.new_id(Kind.VOLUME, store.node_label),
-        state=State.BUILDING,
+        state=State.BUILDING if source else State.READY,
         class_name=order.class_name,
         layout=layout_of(settings.layout).name,
         wipe=settings.wipe,
@@ -74,7 +74,7 @@ def _attempt(store: Store, order: Order) -> Volume:
             if source is None:
                 size = order.sizes.grant(step, access.min_bytes(kinds))
                 books = space.for_volume(group, inventory, order.class_name, size)
-                return group.update(allocate(group, inventory.vg, books, record, size), state=State.READY)
+                return allocate(group, inventory.vg, books, record, size)
             size = order.sizes.grant(step, max(access.min_bytes(kinds), source.size_bytes), source.size_bytes)
             for kind in kinds:
                 if problem := access.mismatch(kind, source.record, size):

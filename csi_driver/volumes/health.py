@@ -29,6 +29,9 @@ class Usage:
 def examine(store: Store, id_: str) -> tuple[Volume, Condition]:
     try:
         volume = store.get(id_, Kind.VOLUME)
+        if volume.lv.segment_type not in ("linear", "striped"):  # These have no state in the kernel.
+            inventory = store.group_of(volume).read(report=True)
+            volume = (inventory and inventory.get(id_)) or store.get(id_, Kind.VOLUME)
     except Gone as gone:
         if not gone.volume.visible:
             raise

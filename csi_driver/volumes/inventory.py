@@ -1,6 +1,7 @@
 """A volume group's report, sorted into what is ours and what is not."""
 
-from dataclasses import dataclass
+from collections.abc import Hashable
+from typing import Any, NamedTuple
 
 from csi_driver.capacity.extents import Held
 from csi_driver.errors import WrongState
@@ -9,8 +10,7 @@ from csi_driver.volumes import ids
 from csi_driver.volumes.records import Record, State, read_record
 
 
-@dataclass(frozen=True)
-class Volume:
+class Volume(NamedTuple):
     """A volume, snapshot or scratch volume of ours."""
 
     record: Record
@@ -27,7 +27,7 @@ class Volume:
 
     @property
     def held(self) -> Held:
-        return Held(self.lv.size_bytes, self.lv.legs)
+        return self.lv.held
 
     @property
     def visible(self) -> bool:
@@ -38,19 +38,28 @@ class Volume:
 
 
 class Inventory:
-    def __init__(self, vg: VolumeGroup) -> None:
+    def __init__(self, vg: VolumeGroup, earlier: "Inventory | None" = None) -> None:
+        """`earlier` only saves reading the same tags again."""
         self.vg = vg
+        # For what is worked out from this inventory alone, and asked for often.
+        self.memo: dict[Hashable, Any] = {}
+        self._by_lv: dict[str, Volume] = {}
+        self._by_state: dict[State, list[Volume]] = {state: [] for state in State}
         self.volumes: dict[str, Volume] = {}
         # Ours by their tags, but not to be understood. They count as foreign, and are never touched.
         self._unreadable: dict[str, str] = {}
+        known = earlier._by_lv if earlier else {}
         for lv in vg.volumes.values():
+            old = known.get(lv.name)
             try:
-                record = read_record(lv.name, lv.tags)
+                same = old and (old.lv is lv or old.lv.tags == lv.tags)
+                record = old.record if old and same else read_record(lv.name, lv.tags)
             except WrongState as error:
                 self._unreadable[lv.name] = str(error)
             else:
                 if record:
-                    self.volumes[record.id] = Volume(record, lv, vg)
+                    volume = self.volumes[record.id] = self._by_lv[lv.name] = Volume(record, lv, vg)
+                    self._by_state[record.state].append(volume)
 
     def get(self, id_: str) -> Volume | None:
         if problem := self._unreadable.get(ids.lv_name_of(id_)):
@@ -70,11 +79,10 @@ class Inventory:
         return None
 
     def where(self, *states: State) -> list[Volume]:
-        return [volume for volume in self.volumes.values() if volume.record.state in states]
+        return [volume for state in states for volume in self._by_state[state]]
 
     def scratch(self) -> list[Volume]:
-        return [volume for volume in self.volumes.values() if volume.record.kind is ids.Kind.SCRATCH]
+        return [volume for volume in self.volumes.values() if volume.record.serves]
 
     def foreign(self) -> list[LogicalVolume]:
-        ours = {volume.lv.name for volume in self.volumes.values()}
-        return [lv for lv in self.vg.volumes.values() if lv.name not in ours]
+        return [lv for lv in self.vg.volumes.values() if lv.name not in self._by_lv]

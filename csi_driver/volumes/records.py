@@ -22,6 +22,8 @@ BLANK = "blank"
 FORMATTING = "formatting"
 RAW = "block"
 
+_KINDS = {kind.value: kind for kind in ids.Kind}
+
 
 class State(StrEnum):
     # Never handed out, and holds nothing. It is removed unless a running call is at work on it.
@@ -63,7 +65,7 @@ class Record(msgspec.Struct, frozen=True, omit_defaults=True):
 
     @property
     def kind(self) -> ids.Kind | None:
-        return ids.kind_of(self.id)
+        return _KINDS.get(self.id.partition("_")[0])
 
     @property
     def deleted(self) -> bool:

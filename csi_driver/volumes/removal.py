@@ -1,6 +1,7 @@
 """Deleting volumes and snapshots."""
 
 from csi_driver.errors import Busy, WrongState
+from csi_driver.host import mapper
 from csi_driver.lvm import commands
 from csi_driver.volumes import attachments, ids, wiping
 from csi_driver.volumes.inventory import Volume
@@ -18,16 +19,18 @@ def delete(store: Store, id_: str, kind: ids.Kind) -> None:
         if volume is None or volume.record.deleted:
             return
         if volume.visible and kind is ids.Kind.VOLUME:
-            _refuse_in_use(store, volume)
+            refuse_in_use(volume)
         discard(store, volume)
 
 
-def _refuse_in_use(store: Store, volume: Volume) -> None:
+def refuse_in_use(volume: Volume) -> None:
+    device = volume.lv.device_path.name
+    if volume.lv.active is None or mapper.open_count(device) is None:
+        return
     if held := attachments.mounts_of(volume.id):
         raise WrongState(f"{volume.id} is in use: it is mounted at {str(held[0].point)!r}")
-    if volume.lv.is_open and attachments.drop_view(volume.id):
-        volume = store.group_of(volume).reread(volume.id)
-    if volume.lv.is_open:
+    attachments.drop_view(volume.id)
+    if mapper.open_count(device):
         raise WrongState(f"{volume.id} is in use: its device is open")
 
 

@@ -81,7 +81,7 @@ class Store:
         """It asks only the groups where the name was seen, so that one that hangs stops no other."""
         for group in self.groups.values():
             known = group.last.volumes.values() if group.last else ()
-            if seen := next((v for v in known if (v.record.kind, v.record.name) == (kind, name)), None):
+            if seen := next((v for v in known if v.record.name == name and v.record.kind is kind), None):
                 inventory = group.read()
                 if inventory is None:
                     raise Gone(seen)
@@ -90,8 +90,9 @@ class Store:
         return None
 
     def listing(self, kind: ids.Kind) -> list[Volume]:
-        """What callers can see, by ID."""
-        inventories = filter(None, (group.read() for group in self.groups.values()))
+        """What callers can see, by ID. The health of volumes is fresh, and that of snapshots need not be."""
+        report = kind is ids.Kind.VOLUME
+        inventories = filter(None, (group.read(report) for group in self.groups.values()))
         volumes = (volume for inventory in inventories for volume in inventory.volumes.values())
         return sorted(
             (v for v in volumes if v.record.kind is kind and v.visible), key=lambda volume: volume.id

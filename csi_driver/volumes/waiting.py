@@ -46,4 +46,6 @@ class Claims:
             yield
         finally:
             with self._lock:
-                self._holders -= Counter([key])
+                self._holders[key] -= 1
+                if not self._holders[key]:
+                    del self._holders[key]

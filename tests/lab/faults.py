@@ -7,24 +7,43 @@ from typing import NamedTuple
 
 from tests.lab.machine import SYSTEM_PATH
 
-# Shell builtins only, to keep it quick. The driver is its parent.
+# Shell builtins only, to keep it quick. The driver is its parent. Each line for an lvm shell counts as a
+# program, under the name "shell COMMAND".
 _SHIM = """#!/bin/sh
 PATH={path}
 program=${{0##*/}}
+due() {{
+    {{ read -r mode nth wanted <{home}/armed; }} 2>/dev/null || return 1
+    echo "$1" >>{home}/trace
+    [ "$1" = "$wanted" ] && [ ! -e {home}/fired ] || return 1
+    while read -r seen; do [ "$seen" != "$1" ] || nth=$((nth - 1)); done <{home}/trace
+    [ $nth -le 0 ] && : >{home}/fired
+}}
+if [ $program = lvm ] && [ $# = 0 ]; then
+    set -f
+    while read -r line; do
+        due "shell ${{line%% *}}" && case $mode in
+            fail) line="lvs an-injected-fault" ;;
+            kill-before) kill -KILL $PPID 0 ;;
+            kill-after) lvm $line >/dev/null; kill -KILL $PPID 0 ;;
+            shell-dies-before) kill -KILL 0 ;;
+            shell-dies-after) lvm $line >/dev/null; kill -KILL 0 ;;
+            shell-hangs) lvm $line >/dev/null; sleep 3600 ;;
+        esac
+        printf '%s\\n' "$line"
+    done | lvm
+    exit
+fi
 command=$program
 case $program in lvm | dmsetup) command="$program $1" ;; esac
-{{ read -r mode nth wanted <{home}/armed; }} 2>/dev/null || exec "$program" "$@"
-echo "$command" >>{home}/trace
-[ "$command" = "$wanted" ] && [ ! -e {home}/fired ] || exec "$program" "$@"
-while read -r line; do [ "$line" != "$command" ] || nth=$((nth - 1)); done <{home}/trace
-[ $nth -le 0 ] || exec "$program" "$@"
-: >{home}/fired
+due "$command" || exec "$program" "$@"
 [ $mode != kill-after ] || "$program" "$@"
 [ $mode = fail ] || kill -KILL $PPID
 echo "an injected fault" >&2
 exit 5
 """
 MODES = ("kill-before", "kill-after", "fail")
+SHELL_MODES = ("shell-dies-before", "shell-dies-after", "shell-hangs")
 
 
 class Fault(NamedTuple):
@@ -64,5 +83,6 @@ class Injector:
         seen, faults = Counter(), []
         for command in (self._home / "trace").read_text().splitlines():
             seen[command] += 1
-            faults += [Fault(mode, seen[command], command) for mode in MODES]
+            modes = MODES + SHELL_MODES * command.startswith("shell ")
+            faults += [Fault(mode, seen[command], command) for mode in modes]
         return faults

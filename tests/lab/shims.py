@@ -3,6 +3,15 @@
 import os
 import shutil
 
+# Without arguments `lvm` is a shell. The script then runs before each line, with its words as arguments.
+_EACH_LINE = """if [ $# = 0 ]; then
+    set -f
+    while read -r line; do set -- $line; {script}
+    printf '%s\\n' "$line"; done | "$REAL"
+    exit
+fi
+"""
+
 
 def shim(rig, **scripts):
     """An environment in which each named program first runs a script. `$REAL` is the program itself."""
@@ -10,7 +19,8 @@ def shim(rig, **scripts):
     directory.mkdir(exist_ok=True)
     for program, script in scripts.items():
         file = directory / program
-        file.write_text(f'#!/bin/sh\nREAL={shutil.which(program)}\n{script}\nexec "$REAL" "$@"\n')
+        shell = _EACH_LINE.format(script=script) if program == "lvm" else ""
+        file.write_text(f'#!/bin/sh\nREAL={shutil.which(program)}\n{shell}{script}\nexec "$REAL" "$@"\n')
         file.chmod(0o755)
     return {"PATH": f"{directory}:{os.environ['PATH']}"}
 

@@ -1,8 +1,11 @@
 """Kill the driver before and after each program of each changing call, and make each fail once.
 
-A scenario runs once without a fault, which finds its programs, and then once for every fault. A report
-changes nothing, so the kill after it also stands for the kill before it. Without HEADROOM_THOROUGH only a
-sample is tried: a kill after every third program that is not a report.
+A command for an lvm shell counts as a program. The shell itself is also killed before and after it, and hung.
+
+A scenario runs once without a fault, which finds its programs, and then once for every fault. A program that
+only reads changes nothing, so the kill after it also stands for the kill before it. Without
+HEADROOM_THOROUGH only a sample is tried: a kill after every third program that changes something, and for
+the first scenario each fault of the shell at its first command.
 """
 
 import functools
@@ -14,12 +17,14 @@ import pytest
 
 from tests.lab.disks import lvs, mapped_devices, run
 from tests.lab.driver import eventually
-from tests.lab.faults import Injector
+from tests.lab.faults import SHELL_MODES, Injector
 from tests.lab.rig import checksum, class_on, device_of, fs_bytes, noise, write
 from tests.pools import EXTENT, MIB, MIRROR, THIN
 
 SLOTS = 4
-REPORT = "lvm fullreport"
+# How many of these run varies: a shell or a report may be there already, and background work needs some.
+READS = ("lvm fullreport", "lvm lvmconfig", "shell formats")
+PATIENCE = ["--command-timeout", "15"]
 SECRET = b"a tenant's secret"
 
 
@@ -34,7 +39,7 @@ class World:
             # Whatever is over 5 extents spans two disks in each leg, and so is built in steps.
             self.group = rig.group(*[6] * 4)
             settings = class_on(self.group, MIRROR, maxVolumes=SLOTS)
-        self.driver = rig.driver({"main": settings}, environment=self.injector.environment)
+        self.driver = rig.driver({"main": settings}, environment=self.injector.environment, options=PATIENCE)
         self.source = self.driver.create("source", EXTENT).volume_id
         self.data = write(self.driver.attach(self.source) / "file", noise(MIB // 4).hex().encode())
         self.total = self.driver.figures()[0]
@@ -59,7 +64,7 @@ class World:
             except grpc.RpcError as error:
                 errors.append(error.details())
                 assert self.injector.fired, errors
-                if self.fault.mode != "fail":
+                if self.fault.mode.startswith("kill"):
                     eventually(lambda: not self.driver.running)
         raise AssertionError(errors)
 
@@ -240,18 +245,19 @@ def test_the_retry_ends_as_if_nothing_had_happened(rig, scenario, thin, record_c
     world = World(rig, thin)
     scenario(world)
     before = world.state()
-    faults = [fault for fault in world.found if (fault.mode, fault.command) != ("kill-before", REPORT)]
+    changes = [fault for fault in world.found if fault.command not in READS]
+    faults = [fault for fault in world.found if fault in changes or fault.mode in ("kill-after", "fail")]
     if not os.environ.get("HEADROOM_THOROUGH"):
-        faults = [fault for fault in faults if fault.mode == "kill-after" and fault.command != REPORT]
-        faults = faults[::-3]
+        faults = [fault for fault in changes if fault.mode == "kill-after"][::-3]
+        if (scenario, thin) == (create, False):
+            faults += [fault for fault in changes if fault.mode in SHELL_MODES][: len(SHELL_MODES)]
     assert faults
     counts = Counter()
     for world.fault in faults:
         print(world.fault)
         scenario(world)
         assert world.state() == before
-        # The number of reports varies a little, as background work makes some.
-        assert world.injector.fired or world.fault.command == REPORT
+        assert world.injector.fired or world.fault.command in READS
         counts[world.fault.mode if world.injector.fired else "not reached"] += 1
     for what, count in counts.items():
         record_count(f"faults, {what}", count)

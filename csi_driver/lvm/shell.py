@@ -1,0 +1,87 @@
+"""Long-lived `lvm` shells, which save a command the start of a process.
+
+A shell holds no lock and no disk between commands. It does remember which devices it has rejected, and
+whatever a failed command left behind, so it is replaced at any doubt.
+"""
+
+import re
+import threading
+from collections.abc import Sequence
+
+from csi_driver.errors import ProgramFailed
+from csi_driver.host.dialogue import MAX_LINE_BYTES, Dialogue, Ended
+from csi_driver.lvm.settings import Settings
+
+MAX_WORDS = 60
+# Its list of devices only grows.
+MAX_COMMANDS = 500
+MAX_IDLE_SHELLS = 2
+
+# The shell has no way to quote everything, so it gets only words that need no quoting.
+_WORD = re.compile(r"[A-Za-z0-9/_+.-][A-Za-z0-9/_+.:=!&#@\\-]*")
+_END = re.compile(rb'"log_type":"status", "log_context":"shell", "log_ret_code":"\d+".*\s*\]\s*\}')
+# Not read as JSON, since LVM does not escape a backslash.
+_ROW = re.compile(
+    r'\{"log_type":"(\w+)", "log_context":"\w*", "log_ret_code":"(\d+)", "log_message":"(.*)"\}'
+)
+_SUCCESS = 1
+
+
+class _Shell:
+    def __init__(self, settings: Settings) -> None:
+        self.settings, self.era, self.commands = settings, _era, 0
+        self.dialogue = Dialogue("lvm", settings.environment)
+
+    def run(self, words: Sequence[str]) -> None:
+        self.commands += 1
+        rows = _ROW.findall(self.dialogue.ask(" ".join(words), _END))
+        status = int(rows[-1][1])
+        if status != _SUCCESS:
+            self.dialogue.close()
+            said = (text.replace('\\"', '"') for kind, _, text in rows if kind in ("warn", "error"))
+            raise ProgramFailed(words[0], status, "\n".join(said))
+
+    def serves(self, settings: Settings) -> bool:
+        return (self.settings, self.era) == (settings, _era) and self.commands < MAX_COMMANDS
+
+
+_lock = threading.Lock()
+_idle: list[_Shell] = []
+_era = 0
+
+
+def try_run(settings: Settings, words: Sequence[str]) -> bool:
+    """Run a command that prints nothing of use. False if no shell can, and it has not been started."""
+    if len(words) > MAX_WORDS or sum(map(len, words)) + len(words) > MAX_LINE_BYTES:
+        return False
+    shell = _take(settings) if all(map(_WORD.fullmatch, words)) else None
+    if shell is None:
+        return False
+    shell.run(words)
+    with _lock:
+        _idle.append(shell)
+        if len(_idle) > MAX_IDLE_SHELLS:
+            _idle.pop(0).dialogue.close()
+    return True
+
+
+def forget() -> None:
+    """Use none of today's shells again."""
+    global _era
+    with _lock:
+        _era += 1
+
+
+def _take(settings: Settings) -> _Shell | None:
+    with _lock:
+        while _idle:
+            shell = _idle.pop()
+            if shell.serves(settings) and shell.dialogue.running:
+                return shell
+            shell.dialogue.close()
+    shell = _Shell(settings)
+    try:
+        shell.run(["formats"])
+    except (Ended, ProgramFailed):  # LVM can be built without a shell.
+        return None
+    return shell
