@@ -34,6 +34,12 @@ class Bytes(int):
     """A size, written as a Kubernetes quantity or as plain bytes."""
 
 
+def _default(size: int) -> Bytes:
+    """Through a factory, since msgspec cannot put a value of our own type into a schema."""
+    field: Bytes = msgspec.field(default_factory=lambda: Bytes(size))
+    return field
+
+
 LvmName = Annotated[str, Meta(pattern=r"^[A-Za-z0-9+_][A-Za-z0-9+_.-]*\Z", max_length=127)]
 LvmTag = Annotated[str, Meta(pattern=r"^[A-Za-z0-9._+/=!:&#-]+\Z", max_length=1024)]
 Wipe = Literal["zero", "discard", "none"]
@@ -55,7 +61,7 @@ class Stripes(_Settings, frozen=True):
     """What the striped layouts share. Each narrows `stripes` to what LVM can build."""
 
     stripes: int
-    stripe_size: Bytes = Bytes(64 << 10)
+    stripe_size: Bytes = _default(64 << 10)
 
     def __post_init__(self) -> None:
         if not 4 << 10 <= self.stripe_size <= 1 << 30 or self.stripe_size.bit_count() != 1:
@@ -99,7 +105,7 @@ class StorageClass(_Settings, frozen=True):
     volume_group: LvmName
     layout: LayoutSettings
     max_volumes: Annotated[int, Meta(ge=1, le=1_000_000)] = 128
-    spare: Bytes = Bytes(0)
+    spare: Bytes = _default(0)
     quota: Bytes | None = None
     disk_tag: LvmTag | None = None
     wipe: Wipe = "zero"
@@ -227,3 +233,13 @@ def parse_size(value: object) -> Bytes:
     if size >= 1 << 63:
         raise ValueError(f"{value!r} is above the largest size, 8Ei less one byte")
     return Bytes(size)
+
+
+def schema() -> dict[str, Any]:
+    """The file's JSON Schema. `load` checks more, such as that defaultClass exists."""
+    size = {"type": ["string", "number"], "pattern": f"^{_QUANTITY.pattern}$", "minimum": 0}
+    text = msgspec.json.encode(msgspec.json.schema(Config, schema_hook=lambda _: dict(size)))
+    result: dict[str, Any] = msgspec.json.decode(text.replace(rb"\\Z", b"$"))
+    classes = result["$defs"]["Config"]["properties"]["classes"]
+    classes |= {"minProperties": 1, "propertyNames": {"pattern": f"^{_CLASS_NAME.pattern}$"}}
+    return result

@@ -41,6 +41,10 @@ class Unavailable(HeadroomError):
     """A disk, group or program does not answer."""
 
 
+class Stalled(Unavailable):
+    """LVM hung on some disk before it began on its group. Another try goes around that disk."""
+
+
 class ProgramFailed(HeadroomError):
     """A program ended with an error. Its arguments are left out, as they may hold mount flags."""
 

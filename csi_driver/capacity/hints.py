@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 from csi_driver.errors import InvalidRequest
@@ -37,6 +38,7 @@ class Hints:
     words: tuple[Hint, ...] = ()
 
     @classmethod
+    @lru_cache(maxsize=1024)
     def parse(cls, text: str) -> "Hints":
         words = text.split()
         if len(text.encode()) > MAX_BYTES or len(words) > MAX_WORDS:
@@ -71,10 +73,13 @@ class Hints:
     def values(self, key: str) -> list[str]:
         return [hint.value for hint in self.words if hint.key == key]
 
-    @property
+    @cached_property
     def names(self) -> frozenset[str]:
         """What other hints can call a volume that has these, beside its ID."""
         return frozenset(f"@{group}" for group in self.values("group"))
+
+
+NO_HINTS = Hints()
 
 
 def is_within(location: str, wanted: str) -> bool:

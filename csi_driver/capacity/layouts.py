@@ -21,6 +21,11 @@ class Layout:
     flags: tuple[str, ...] = ()
 
     @property
+    def kind(self) -> str:
+        """The `type` of the configuration."""
+        return self.name.partition(":")[0]
+
+    @property
     def min_extent_bytes(self) -> int:
         return MIN_RAID_EXTENT_BYTES if self.metadata_extents else 0
 

@@ -34,13 +34,13 @@ def share_out(pool: Pool, layout: Layout, recorded: Sharing | None) -> Sharing:
 
 def leg_sizes(pool: Pool, layout: Layout, shares: Shares) -> list[int]:
     """The extents that each leg offers while it holds no volume of ours."""
-    usable = _usable(pool, shares)
+    usable = usable_extents(pool, shares)
     return [sum(usable[disk] for disk in share) - _held_back(usable, layout, share) for share in shares]
 
 
 def leg_rooms(pool: Pool, layout: Layout, shares: Shares) -> list[int]:
     """The extents that each leg offers now."""
-    usable, free = _usable(pool, shares), per_disk(pool.free)
+    usable, free = usable_extents(pool, shares), per_disk(pool.free)
     return [sum(free[disk] for disk in share) - _held_back(usable, layout, share) for share in shares]
 
 
@@ -64,7 +64,7 @@ def _held_back(usable: Counter[str], layout: Layout, share: frozenset[str]) -> i
     return layout.metadata_extents * max(0, sum(usable[disk] > 0 for disk in share) - 1)
 
 
-def _usable(pool: Pool, shares: Shares) -> Counter[str]:
+def usable_extents(pool: Pool, shares: Shares) -> Counter[str]:
     """Each disk's extents, less what is foreign or lies against the sharing-out."""
     usable = pool.not_foreign.copy()
     astray = (volumes for shape, volumes in pool.by_shape.items() if not _follows(shape, shares))
@@ -82,7 +82,7 @@ def _follows(shape: Shape, shares: Shares) -> bool:
 
 
 def _basis(pool: Pool, layout: Layout, shares: Shares) -> str:
-    usable = _usable(pool, shares)
+    usable = usable_extents(pool, shares)
     facts = [layout.name, *(f"{disk}={usable[disk]}" for disk in sorted(pool.disks))]
     return hashlib.sha256(" ".join(facts).encode()).hexdigest()[:16]
 

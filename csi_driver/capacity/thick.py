@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from csi_driver.capacity import placement
+from csi_driver.capacity.choice import ANYWHERE, Choice, room_in
 from csi_driver.capacity.extents import Held, Pool, Run, per_disk
 from csi_driver.capacity.figures import Figures, figures_of, round_up
 from csi_driver.capacity.layouts import Layout, layout_of
@@ -68,12 +69,20 @@ class ThickLedger:
     def _free_on(self, disks: frozenset[str]) -> list[Run]:
         return [run for run in self.pool.free if run.disk in disks]
 
-    def place(self, size_bytes: int) -> Placement:
-        """Extents for a new volume, whose size is a multiple of the step and at most `available`."""
-        free = [self._free_on(share) for share in self.shares]
-        return placement.place(free, size_bytes // self.step, self.layout.metadata_extents)
+    def room_within(self, choice: Choice, growing: bool = False) -> int:
+        """The bytes that the disks which are not barred can hold of a new volume, or of one that grows."""
+        metadata = 0 if growing else self.layout.metadata_extents
+        legs = (room_in(choice.allowed(self._free_on(share)), metadata) for share in self.shares)
+        return min(self.figures.room, min(legs) * self.step)
 
-    def extend(self, volume: Held, more_bytes: int) -> Placement:
+    def place(self, size_bytes: int, choice: Choice = ANYWHERE) -> Placement:
+        """Extents for a new volume, whose size is a multiple of the step and at most `available`."""
+        extents = size_bytes // self.step, self.layout.metadata_extents
+        return placement.place(
+            [choice.best(self._free_on(share), *extents) for share in self.shares], *extents
+        )
+
+    def extend(self, volume: Held, more_bytes: int, choice: Choice = ANYWHERE) -> Placement:
         """Extents to grow a volume by a multiple of the step, and by at most `room`."""
         if len(volume.legs) != self.layout.legs:
             raise OutOfRange(f"the volume has {len(volume.legs)} legs, and its class has {self.layout.legs}")
@@ -82,7 +91,7 @@ class ThickLedger:
         for leg, share in sorted(shares_of(volume, self.shares).items()):
             # Only a volume that was moved by hand has other legs on this leg's share.
             others = {run.disk for other, runs in enumerate(volume.legs) if other != leg for run in runs}
-            free.append(self._free_on(self.shares[share] - others))
+            free.append(choice.best(self._free_on(self.shares[share] - others), extents))
         if any(per_disk(runs).total() < extents for runs in free):
             raise OutOfRange(
                 "the volume lies against the class's sharing-out, and has no room to keep its legs apart"

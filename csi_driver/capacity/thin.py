@@ -20,14 +20,18 @@ class ThinPool:
     foreign_bytes: int = 0
 
 
+def virtual_bytes(thin: Thin, pool: ThinPool) -> int:
+    # Through its text, so that 1.1 is eleven tenths and not the float just above.
+    return int(pool.size_bytes * Fraction(str(thin.overprovision)))
+
+
 def thin_figures(settings: StorageClass, thin: Thin, pool: ThinPool) -> Figures:
     if not pool.zeroes_new_blocks and settings.wipe != "none":
         return Figures(pool.extent_bytes).blocked(
             f"thin pool {thin.pool} does not zero new blocks, so a volume could read another's old bytes: "
             "run `lvchange --zero y` on the pool, or set `wipe: none`"
         )
-    # Through its text, so that 1.1 is eleven tenths and not the float just above.
-    empty = int(pool.size_bytes * Fraction(str(thin.overprovision))) - pool.foreign_bytes - settings.spare
+    empty = virtual_bytes(thin, pool) - pool.foreign_bytes - settings.spare
     free = empty - pool.neighbour_bytes - sum(pool.granted)
     figures = figures_of(settings, pool.extent_bytes, empty, free, list(pool.granted))
     for part, percent in (("data", pool.data_percent), ("metadata", pool.metadata_percent)):

@@ -1,18 +1,44 @@
 """The commands and their options. Each imports what it needs only when it runs."""
 
+import os
 from pathlib import Path
 
 import click
+from click import shell_completion
 
 from csi_driver import VERSION
+from csi_driver.cli import operator
 from csi_driver.errors import HeadroomError
 from csi_driver.host.programs import DEFAULT_DEADLINE_SECONDS
 
 
-@click.group()
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> object:
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:  # Click ends quietly for this.
+            raise
+        except (HeadroomError, OSError) as error:
+            hint = ". LVM needs root" if isinstance(error, PermissionError) and os.geteuid() else ""
+            raise click.ClickException(f"{error}{hint}") from error
+
+
+@click.group(
+    cls=_Commands, commands=operator.COMMANDS, context_settings={"help_option_names": ["-h", "--help"]}
+)
 @click.version_option(VERSION, prog_name="headroom")
 def main() -> None:
     """A CSI plugin for LVM with exact available and total capacity."""
+
+
+@main.command()
+@click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
+def completion(shell: str) -> None:
+    """Print the script that completes these commands in a shell.
+
+    For bash: source <(headroom completion bash)
+    """
+    shell_completion.shell_complete(main, {}, "headroom", "_HEADROOM_COMPLETE", f"{shell}_source")
 
 
 @main.command()
@@ -34,16 +60,23 @@ def main() -> None:
     metavar="NAME",
     help="In a Kubernetes pod: keep this node's figures in a Lease there, for `headroom scheduler`.",
 )
+@click.option("--location", metavar="DOTTED.NAME", default="", help="For hints, such as rack7.dc1.example.")
+@click.option("--metrics-address", metavar="HOST:PORT", help="Serve Prometheus metrics there.")
+@click.option("--log-format", type=click.Choice(["text", "json"]), default="text", show_default=True)
 def serve(
-    config: Path, endpoint: str, node_id: str, command_timeout: float, report_namespace: str | None
+    config: Path,
+    endpoint: str,
+    node_id: str,
+    command_timeout: float,
+    report_namespace: str | None,
+    location: str,
+    metrics_address: str | None,
+    log_format: str,
 ) -> None:
     """Serve Identity, Controller and Node on one socket."""
     from csi_driver.cli.serve import run
 
-    try:
-        run(config, endpoint, node_id, command_timeout, report_namespace)
-    except (HeadroomError, OSError) as error:
-        raise click.ClickException(str(error)) from error
+    run(config, endpoint, node_id, command_timeout, report_namespace, location, metrics_address, log_format)
 
 
 @main.command()
@@ -62,7 +95,4 @@ def scheduler(namespace: str, listen: str, strategy: str) -> None:
     """Be a Kubernetes scheduler extender that never overcommits a node."""
     from csi_driver.cli.scheduler import run
 
-    try:
-        run(namespace, listen, strategy)
-    except (HeadroomError, OSError) as error:
-        raise click.ClickException(str(error)) from error
+    run(namespace, listen, strategy)

@@ -8,6 +8,8 @@ import sys
 from pathlib import Path
 
 from csi_driver import VERSION, config
+from csi_driver.capacity import hints
+from csi_driver.cli import logs
 from csi_driver.errors import ConfigError
 from csi_driver.host import programs
 from csi_driver.rpc.server import Server, free_socket
@@ -17,6 +19,7 @@ from csi_driver.volumes.store import Store
 log = logging.getLogger(__name__)
 
 MAX_NODE_ID_BYTES = 256
+MAX_LOCATION_BYTES = 253
 JOB_GRACE_SECONDS = 10.0
 
 
@@ -26,12 +29,18 @@ def run(
     node_id: str,
     command_timeout: float,
     report_namespace: str | None = None,
+    location: str = "",
+    metrics_address: str | None = None,
+    log_format: str = "text",
 ) -> None:
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
-    logging.getLogger("sh").setLevel(logging.WARNING)  # It logs command lines, mount flags and all.
+    logs.start(log_format)
     if not node_id.isprintable() or not 0 < len(node_id.encode()) <= MAX_NODE_ID_BYTES:
         raise ConfigError(f"--node-id must be 1 to {MAX_NODE_ID_BYTES} bytes of printable text")
-    store = Store(config.load(config_path), node_id)
+    if location and (len(location) > MAX_LOCATION_BYTES or not hints.LOCATION.fullmatch(location)):
+        raise ConfigError(
+            f"--location must be a dotted name of at most {MAX_LOCATION_BYTES} bytes, such as rack7.dc1"
+        )
+    store = Store(config.load(config_path), node_id, location)
     programs.deadline_seconds = command_timeout
     programs.locate("lvm")
     path = free_socket(endpoint)
@@ -47,12 +56,17 @@ def run(
         from csi_driver.scheduler import reporting
 
         reporting.start(store, report_namespace)
+    observe = None
+    if metrics_address is not None:
+        from csi_driver.rpc import metrics
+
+        observe = metrics.serve(store, metrics_address)
     # A thread that computes hands over this soon, so that GetCapacity does not queue behind a create.
     sys.setswitchinterval(0.0002)
     # The modules need not be searched for garbage again and again.
     gc.freeze()
     janitor.start(store)
-    server = Server(store, path)
+    server = Server(store, path, observe)
     log.info("Headroom %s serves node %r on %s", VERSION, node_id, endpoint)
     log.info("stopping on %s", signal.Signals(os.read(signals, 1)[0]).name)
     server.stop(grace_seconds=2 * command_timeout)

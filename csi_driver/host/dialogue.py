@@ -6,9 +6,9 @@ import select
 import subprocess
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
-from csi_driver.errors import Unavailable
+from csi_driver.errors import Stalled, Unavailable
 from csi_driver.host import programs
 
 # A pipe takes so much in one piece. Half of a command could be another command.
@@ -44,15 +44,23 @@ class Dialogue:
     def running(self) -> bool:
         return self._process.poll() is None
 
-    def ask(self, line: str, end: re.Pattern[bytes]) -> str:
-        """The output, once `end` is found in it. After an error the dialogue is over."""
+    def ask(
+        self, line: str, end: re.Pattern[bytes], late_seconds: float, hopeless: Callable[[int], bool]
+    ) -> str:
+        """The output, once `end` is found in it. After an error the dialogue is over. While the answer is
+        late, `hopeless` is asked with the program's ID whether to give up before the deadline."""
         command = programs.admitted((self._program, line))
         deadline, answer = time.monotonic() + programs.deadline_seconds, b""
         try:
             self._input.write(f"{line}\n".encode())
             while not end.search(answer):
-                if not self._poll.poll(max(0, deadline - time.monotonic()) * 1000):
-                    raise programs.abandon(command, self._process.pid, self.close())
+                while not self._poll.poll(max(0, min(late_seconds, deadline - time.monotonic())) * 1000):
+                    if time.monotonic() >= deadline:
+                        raise programs.abandon(command, self._process.pid, self.close())
+                    if hopeless(self._process.pid):
+                        self._process.kill()
+                        self.close()
+                        raise Stalled(f"{self._program} hangs on a disk")
                 more = os.read(self._output.fileno(), 1 << 16)
                 if not more:
                     raise BrokenPipeError

@@ -15,6 +15,8 @@ _REQUEST = struct.Struct("=3I3IiI8xQ128s129s7x")
 _TARGET = struct.Struct("=24x16s")
 _DEVICE_STATUS = 0xC138FD07
 _TABLE_STATUS = 0xC138FD0C
+_LIST_VERSIONS = 0xC138FD0D
+_VERSION = struct.Struct("=I12x")
 _NO_FLUSH = 1 << 11
 _REPLY_BYTES = 4096
 
@@ -67,6 +69,19 @@ def target_status(name: str, kind: str) -> str | None:
     if not reply or targets != 1 or _TARGET.unpack_from(reply, start)[0].rstrip(b"\0") != kind.encode():
         return None
     return reply[start + _TARGET.size :].partition(b"\0")[0].decode()
+
+
+def targets() -> set[str]:
+    """The kinds of target that the kernel has loaded."""
+    reply, names = _ask(_LIST_VERSIONS, ""), set()
+    at = _REQUEST.unpack_from(reply)[4] if reply else 0
+    while reply:
+        names.add(reply[at + _VERSION.size :].partition(b"\0")[0].decode())
+        (step,) = _VERSION.unpack_from(reply, at)
+        if not step:
+            break
+        at += step
+    return names
 
 
 def _ask(request: int, name: str) -> bytearray | None:

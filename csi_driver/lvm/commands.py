@@ -99,6 +99,10 @@ def retag(volume: LogicalVolume, old: Set[str], new: Set[str]) -> None:
         change(volume.scope, "lvchange", *_tag_flags(old, new), volume.full_name)
 
 
+def rename(volume: LogicalVolume, name: str) -> None:
+    change(volume.scope, "lvrename", volume.group, volume.name, name)
+
+
 def retag_group(group: VolumeGroup, old: Set[str], new: Set[str]) -> None:
     change(group.scope, "vgchange", *_tag_flags(old, new), group.name)
 

@@ -10,9 +10,8 @@ from concurrent.futures import Future, wait
 from csi_driver.errors import Unavailable
 from csi_driver.lvm.report import read_group
 from csi_driver.lvm.runner import epochs
+from csi_driver.lvm.shell import LATE_SECONDS
 from csi_driver.lvm.state import VolumeGroup
-
-LATE_SECONDS = 5.0
 
 
 class Reader:

@@ -14,9 +14,10 @@ Row = dict[str, str]
 
 _FIELDS = {
     "vg": "vg_name,vg_uuid,vg_seqno,vg_tags,vg_extent_size,vg_mda_free,max_lv,vg_attr",
-    "pv": "pv_uuid,pv_name,pv_tags,pv_allocatable,pv_missing",
+    "pv": "pv_uuid,pv_name,pv_tags,pv_allocatable,pv_missing,pv_pe_count,dev_size",
     "lv": "lv_name,lv_uuid,lv_tags,lv_size,lv_role,lv_parent,lv_dm_path,pool_lv,origin,lv_active_locally,"
-    "lv_device_open,lv_suspended,lv_health_status,sync_percent,data_percent,metadata_percent",
+    "lv_device_open,lv_suspended,lv_health_status,sync_percent,data_percent,metadata_percent,"
+    "lv_permissions",
     "pvseg": "pv_uuid,lv_uuid,pvseg_start,pvseg_size",
     "seg": "lv_uuid,segtype,seg_start_pe,seg_pe_ranges,zero",
 }
@@ -79,6 +80,8 @@ class _Report:
                 allocatable=row["pv_allocatable"] == "1",
                 missing=row["pv_missing"] == "1",
                 free=merged(run for run in self.runs[""] if run.disk == row["pv_uuid"]),
+                extents=int(row["pv_pe_count"]),
+                size_bytes=int(row["dev_size"] or 0),
             )
             for row in self.sections["pv"]
         }
@@ -125,6 +128,7 @@ class _Report:
             metadata_percent=_percent(row["metadata_percent"]),
             zeroes_new_blocks=segment["zero"] == "1",
             inner_runs=self._inner_runs(row["lv_name"]),
+            writable=row["lv_permissions"] != "read-only",
         )
 
     def _inner_runs(self, name: str) -> tuple[Run, ...]:

@@ -4,6 +4,7 @@ Some are read before the command line is, and a shell reloads everything for a `
 a directory of links to the host's files, where only lvmlocal.conf is a copy, with ours at its end.
 """
 
+import functools
 import hashlib
 import os
 import shutil
@@ -30,8 +31,9 @@ log{report_command_log=1 command_log_selection="all" command_log_sort="log_seq_n
     command_log_cols="log_type,log_context,log_ret_code,log_message"}
 global{use_aio=0}
 """
+_PLAIN = f'{SHAPE} log{{report_command_log=0}} report{{output_format="basic"}}'
 _LOCAL = "lvmlocal.conf"
-_ASKED = ("global/activation", "backup/backup_dir", "backup/archive_dir")
+_ASKED = ("global/activation", "devices/scan_lvs", "backup/backup_dir", "backup/archive_dir")
 
 _Stamp = tuple[int, int, int] | None
 
@@ -41,6 +43,7 @@ class Settings:
     environment: dict[str, str]
     # False where LVM is set to work without device-mapper.
     activation: bool
+    scans_volumes: bool
     stamps: tuple[tuple[str, _Stamp], ...]
 
     @property
@@ -61,6 +64,12 @@ def current() -> Settings:
         return _current
 
 
+@functools.cache
+def segment_types() -> frozenset[str]:
+    """Those that LVM was built with."""
+    return frozenset(run_hot("lvm", "segtypes", "--config", _PLAIN).split())
+
+
 def _stamp(path: str) -> _Stamp:
     try:
         status = os.stat(path)  # noqa: PTH116  (Every GetCapacity comes here.)
@@ -74,14 +83,19 @@ def _read(host: Path) -> Settings:
     entries = sorted([*host.glob("*.conf"), *host.glob("devices"), *host.glob("profile")])
     watched = [*(entry for entry in entries if entry.name != "profile"), *host.glob("devices/*")]
     stamps += [(str(path), _stamp(str(path))) for path in watched]
-    answer = run_hot("lvm", "lvmconfig", "--typeconfig=full", *_ASKED, "--config=log{report_command_log=0}")
+    answer = run_hot("lvm", "lvmconfig", "--typeconfig=full", *_ASKED, "--config", _PLAIN)
     values = dict(line.strip().partition("=")[::2] for line in answer.splitlines())
     # These two are the host's even where they do not exist yet, and so cannot be linked to.
     places = f"backup{{backup_dir={values['backup_dir']} archive_dir={values['archive_dir']}}}"
     theirs = (host / _LOCAL).read_bytes() if host / _LOCAL in entries else b""
     text = theirs + f"\n{SHAPE}{_TUNING}{places}\n".encode()
     directory = _directory_of([entry for entry in entries if entry.name != _LOCAL], text)
-    return Settings({"LVM_SYSTEM_DIR": str(directory)}, values["activation"] != "0", tuple(stamps))
+    return Settings(
+        {"LVM_SYSTEM_DIR": str(directory)},
+        values["activation"] != "0",
+        values["scan_lvs"] != "0",
+        tuple(stamps),
+    )
 
 
 def _directory_of(links: list[Path], local: bytes) -> Path:

@@ -7,11 +7,14 @@ whatever a failed command left behind, so it is replaced at any doubt.
 import re
 import threading
 from collections.abc import Sequence
+from pathlib import Path
 
 from csi_driver.errors import ProgramFailed
 from csi_driver.host.dialogue import MAX_LINE_BYTES, Dialogue, Ended
 from csi_driver.lvm.settings import Settings
 
+# After so long, a scan of the host's disks is taken to hang on one of them.
+LATE_SECONDS = 5.0
 MAX_WORDS = 60
 # Its list of devices only grows.
 MAX_COMMANDS = 500
@@ -27,6 +30,16 @@ _ROW = re.compile(
 _SUCCESS = 1
 
 
+def _hangs_in_its_scan(pid: int) -> bool:
+    """LVM reads all of the host's disks before it locks a group, and changes nothing without that lock."""
+    try:
+        state = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0]
+        files = [link.readlink().name for link in Path(f"/proc/{pid}/fd").iterdir()]
+    except OSError:
+        return False
+    return state == "D" and not any(name.startswith("V_") for name in files)
+
+
 class _Shell:
     def __init__(self, settings: Settings) -> None:
         self.settings, self.era, self.commands = settings, _era, 0
@@ -34,7 +47,7 @@ class _Shell:
 
     def run(self, words: Sequence[str]) -> None:
         self.commands += 1
-        rows = _ROW.findall(self.dialogue.ask(" ".join(words), _END))
+        rows = _ROW.findall(self.dialogue.ask(" ".join(words), _END, LATE_SECONDS, _hangs_in_its_scan))
         status = int(rows[-1][1])
         if status != _SUCCESS:
             self.dialogue.close()

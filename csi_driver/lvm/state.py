@@ -19,6 +19,14 @@ class Disk:
     allocatable: bool
     missing: bool
     free: tuple[Run, ...]
+    extents: int = 0
+    # Of the device, with LVM's own label and metadata. Zero while it is missing.
+    size_bytes: int = 0
+
+    @property
+    def name(self) -> str:
+        """For people. A missing disk has no path."""
+        return self.path if self.path.startswith("/") else self.uuid
 
 
 @dataclass(frozen=True)
@@ -47,6 +55,7 @@ class LogicalVolume:
     zeroes_new_blocks: bool
     # The extents of its hidden parts, which is all that a thin pool has.
     inner_runs: tuple[Run, ...] = ()
+    writable: bool = True
 
     @property
     def full_name(self) -> str:

@@ -13,7 +13,7 @@ from queue import Empty, SimpleQueue
 from csi_driver.host import mapper
 from csi_driver.lvm import settings, shell, text
 from csi_driver.lvm.ondisk import Commit, Labels, Unreadable, text_of
-from csi_driver.lvm.reader import LATE_SECONDS, Reader
+from csi_driver.lvm.reader import Reader
 from csi_driver.lvm.runner import epochs
 from csi_driver.lvm.state import LogicalVolume, VolumeGroup
 from csi_driver.lvm.text import Text
@@ -123,7 +123,7 @@ class _Errands:
                 self._results.get_nowait()
             self._work.put(work)
             self._overdue = True
-            result = self._results.get(timeout=LATE_SECONDS)
+            result = self._results.get(timeout=shell.LATE_SECONDS)
         except Empty:
             epochs.hang = object()
             return None

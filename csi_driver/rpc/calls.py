@@ -43,8 +43,13 @@ _LOGGED_FIELDS = (
 )
 
 
+# Is told of each call's method, status code and seconds.
+Observer = Callable[[str, str, float], None]
+
+
 class Calls:
-    def __init__(self) -> None:
+    def __init__(self, observe: Observer | None = None) -> None:
+        self._observe = observe or (lambda *_: None)
         self.closing = threading.Event()
         self._admitted = threading.BoundedSemaphore(MAX_CALLS)
 
@@ -74,12 +79,15 @@ class Calls:
                     seconds,
                     message,
                     exc_info=bug,
+                    extra=_facts(name, code.name, seconds),
                 )
+                self._observe(name, code.name, seconds)
                 context.abort(code, message)
+            seconds = time.monotonic() - started
+            self._observe(name, "OK", seconds)
             if changing:
-                log.info(
-                    "%s%s: OK in %.3f s%s", name, _subject(request), time.monotonic() - started, _made(reply)
-                )
+                facts = _facts(name, "OK", seconds)
+                log.info("%s%s: OK in %.3f s%s", name, _subject(request), seconds, _made(reply), extra=facts)
             return reply
 
         return handle
@@ -89,6 +97,8 @@ class Calls:
             raise errors.Unavailable(f"{MAX_CALLS} calls are running; try again")
         try:
             return method(request)
+        except errors.Stalled:
+            return method(request)
         finally:
             self._admitted.release()
 
@@ -97,6 +107,11 @@ class Calls:
         allowed = min(context.time_remaining(), MAX_WAIT_SECONDS)
         until = started + allowed - min(2.0, allowed / 4)
         return lambda: until - time.monotonic() if context.is_active() and not self.closing.is_set() else 0
+
+
+def _facts(method: str, code: str, seconds: float) -> dict[str, object]:
+    """For a log in JSON."""
+    return {"facts": {"method": method, "code": code, "seconds": round(seconds, 6)}}
 
 
 def _subject(request: Message) -> str:

@@ -24,6 +24,7 @@ _CAPABILITIES = (
     _RPC.CLONE_VOLUME,
     _RPC.SINGLE_NODE_MULTI_WRITER,
 )
+_PARAMETERS = ("class", "hints", "infoFile")
 
 
 class Controller:
@@ -39,7 +40,8 @@ class Controller:
         return csi.ControllerGetCapabilitiesResponse(capabilities=capabilities)
 
     def GetCapacity(self, request: csi.GetCapacityRequest) -> csi.GetCapacityResponse:
-        parameters = requests.parameters(request.parameters, "class", "capacity")
+        parameters = requests.parameters(request.parameters, *_PARAMETERS, "capacity")
+        hints, _ = requests.placement(parameters)
         if parameters.get("capacity", "total") != "total":
             raise InvalidRequest("the parameter capacity can only be 'total'")
         figures, smallest = Figures(), 0
@@ -49,7 +51,7 @@ class Controller:
             pass
         else:
             if requests.is_here(request.accessible_topology, self._node):
-                figures = space.figures(self._store, parameters.get("class", self._default_class))
+                figures = space.figures(self._store, parameters.get("class", self._default_class), hints)
             if figures.total:
                 smallest = round_up(access.min_bytes(each.resolved(None) for each in accesses), figures.step)
         return csi.GetCapacityResponse(
@@ -60,7 +62,8 @@ class Controller:
         )
 
     def CreateVolume(self, request: csi.CreateVolumeRequest) -> csi.CreateVolumeResponse:
-        parameters = requests.parameters(request.parameters, "class")
+        parameters = requests.parameters(request.parameters, *_PARAMETERS)
+        hints, info_file = requests.placement(parameters)
         if request.mutable_parameters:
             raise InvalidRequest("this driver has no mutable parameters")
         order = creation.Order(
@@ -71,6 +74,8 @@ class Controller:
             source=_source(request),
             claim=parameters.get(f"{KUBERNETES_PREFIX}pvc/name", ""),
             namespace=parameters.get(f"{KUBERNETES_PREFIX}pvc/namespace", ""),
+            hints=hints,
+            info_file=info_file,
         )
         requisite = request.accessibility_requirements.requisite
         if requisite and not any(requests.is_here(topology, self._node) for topology in requisite):
@@ -87,7 +92,8 @@ class Controller:
         self, request: csi.ValidateVolumeCapabilitiesRequest
     ) -> csi.ValidateVolumeCapabilitiesResponse:
         id_ = requests.required(request.volume_id, "volume_id")
-        parameters = requests.parameters(request.parameters, "class")
+        parameters = requests.parameters(request.parameters, *_PARAMETERS)
+        hints, _ = requests.placement(parameters)
         problems: list[str | None] = []
         try:
             accesses = requests.accesses(request.volume_capabilities)
@@ -98,6 +104,8 @@ class Controller:
         problems += [access.mismatch(each.resolved(record), record, volume.size_bytes) for each in accesses]
         if parameters.get("class", record.class_name) != record.class_name:
             problems.append(f"the volume is of class {record.class_name}")
+        if not set(hints.required) <= set(volume.hints.required):
+            problems.append(f"the volume has the hints {record.hints!r}")
         if request.mutable_parameters:
             problems.append("this driver has no mutable parameters")
         if any(problems):

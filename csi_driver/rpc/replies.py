@@ -4,7 +4,7 @@ from google.protobuf.timestamp_pb2 import Timestamp
 
 from csi_driver import TOPOLOGY_KEY
 from csi_driver.errors import Busy, InvalidRequest
-from csi_driver.volumes import ids
+from csi_driver.volumes import ids, info
 from csi_driver.volumes.health import Condition
 from csi_driver.volumes.inventory import Volume
 from csi_driver.volumes.records import State
@@ -19,7 +19,7 @@ def volume(of: Volume, node_label: str) -> csi.Volume:
     reply = csi.Volume(
         volume_id=of.id,
         capacity_bytes=of.size_bytes,
-        volume_context={"class": of.record.class_name, "volumeGroup": of.vg.name},
+        volume_context=info.context(of),
         accessible_topology=[topology(node_label)],
     )
     if ids.kind_of(of.record.source) is ids.Kind.SNAPSHOT:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from csi_driver import TOPOLOGY_KEY
 from csi_driver.capacity.figures import SizeRange
+from csi_driver.capacity.hints import Hints
 from csi_driver.errors import InvalidRequest
 from csi_driver.host.filesystems import FILESYSTEMS
 from csi_driver.host.mounts import options_of
@@ -70,6 +71,14 @@ def parameters(given: Mapping[str, str], *valid: str) -> Mapping[str, str]:
                 f"unknown parameter {key[:128]!r}; valid: {', '.join([*valid, f'{KUBERNETES_PREFIX}*'])}"
             )
     return given
+
+
+def placement(given: Mapping[str, str]) -> tuple[Hints, bool]:
+    """The parameters `hints` and `infoFile`."""
+    info_file = given.get("infoFile", "false")
+    if info_file not in ("true", "false"):
+        raise InvalidRequest(f"the parameter infoFile can only be 'true' or 'false', not {info_file[:128]!r}")
+    return Hints.parse(given.get("hints", "")), info_file == "true"
 
 
 def access(capability: csi.VolumeCapability, read_only: bool = False, mode_needed: bool = True) -> Access:

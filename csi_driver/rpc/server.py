@@ -7,7 +7,7 @@ from pathlib import Path
 import grpc
 
 from csi_driver.errors import ConfigError
-from csi_driver.rpc.calls import MAX_CALLS, Calls
+from csi_driver.rpc.calls import MAX_CALLS, Calls, Observer
 from csi_driver.rpc.controller import Controller
 from csi_driver.rpc.identity import Identity
 from csi_driver.rpc.node import Node
@@ -35,9 +35,9 @@ def free_socket(endpoint: str) -> Path:
 
 
 class Server:
-    def __init__(self, store: Store, path: Path) -> None:
-        self._calls = Calls()
-        services = (Identity(), Controller(store), Node(store))
+    def __init__(self, store: Store, path: Path, observe: Observer | None = None) -> None:
+        self._calls = Calls(observe)
+        services = (Identity(store.config.classes), Controller(store), Node(store))
         self._server = grpc.server(
             ThreadPoolExecutor(MAX_CALLS + 16), [self._handlers(each) for each in services]
         )

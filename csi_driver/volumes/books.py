@@ -1,8 +1,9 @@
 """From a group's inventory to a class's ledger."""
 
-from collections.abc import Set
+from collections.abc import Mapping, Set
 from dataclasses import dataclass, replace
 
+from csi_driver.capacity.choice import ANYWHERE, Choice
 from csi_driver.capacity.extents import Pool, merged
 from csi_driver.capacity.figures import Figures
 from csi_driver.capacity.layouts import Layout, layout_of
@@ -19,6 +20,9 @@ _LV_TEXT = 600
 _SEGMENT_TEXT = 220
 _STRIPE_TEXT = 40
 _LATER_TAGS_TEXT = 64
+# What a volume of Kubernetes takes.
+_USUAL_LV_TEXT = 360
+_USUAL_TAGS_TEXT = 400
 
 
 @dataclass(frozen=True)
@@ -28,6 +32,18 @@ class Books:
     ledger: ThickLedger | None = None
     # A sharing-out that has been chosen and is not yet in the group's tags.
     unrecorded: Sharing | None = None
+    # What the figures were worked out from, be the class usable or not.
+    basis: ThickLedger | ThinPool | None = None
+    choice: Choice = ANYWHERE
+
+    def within(self, choice: Choice, pool_disks: frozenset[str], growing: bool = False) -> "Books":
+        """The books for a volume that has this choice of disks. A thin one may come to lie on any of its
+        pool's, and so has no choice but the whole pool."""
+        if self.ledger and choice.barred:
+            room = self.ledger.room_within(choice, growing)
+        else:
+            room = self.figures.room if growing or choice.barred.isdisjoint(pool_disks) else 0
+        return replace(self, figures=replace(self.figures, room=min(room, self.figures.room)), choice=choice)
 
 
 def books_of(
@@ -58,7 +74,7 @@ def _worked_out(inventory: Inventory, name: str, settings: StorageClass, without
         else:
             neighbours.append(volume)
     if isinstance(settings.layout, Thin):
-        books = Books(_thin(inventory, settings, settings.layout, own, neighbours))
+        books = _thin(inventory, settings, settings.layout, own, neighbours)
     else:
         disks = disks_of(vg, settings)
         free = [run for disk in disks for run in vg.disks[disk].free]
@@ -73,9 +89,10 @@ def _worked_out(inventory: Inventory, name: str, settings: StorageClass, without
         recorded = records.read_sharing(name, vg.tags)
         sharing = share_out(pool, layout, recorded)
         ledger = ThickLedger(settings, pool, sharing.shares)
-        books = Books(ledger.figures, ledger, sharing if layout.legs > 1 and sharing != recorded else None)
+        unrecorded = sharing if layout.legs > 1 and sharing != recorded else None
+        books = Books(ledger.figures, ledger, unrecorded, basis=ledger)
     if obstacle := _obstacle(inventory, layout):
-        return Books(books.figures.blocked(obstacle))
+        return Books(books.figures.blocked(obstacle), basis=books.basis)
     if 0 < vg.max_volumes <= len(vg.volumes) - len(released):
         obstacle = f"group {vg.name} has reached its own limit of {vg.max_volumes} logical volumes"
         return replace(books, figures=replace(books.figures, obstacle=obstacle))
@@ -90,14 +107,30 @@ def disks_of(vg: VolumeGroup, settings: StorageClass) -> tuple[str, ...]:
     )
 
 
+def pool_disks_of(vg: VolumeGroup, settings: StorageClass) -> frozenset[str]:
+    """Empty unless the class has a thin pool."""
+    pool = vg.volumes.get(settings.layout.pool) if isinstance(settings.layout, Thin) else None
+    return vg.disks_under(pool) if pool else frozenset()
+
+
+def rivals_of(vg: VolumeGroup, classes: Mapping[str, StorageClass], name: str) -> tuple[str, ...]:
+    """The other classes of the group that draw on the same disks or pool. With none, the ledger is exact."""
+
+    def stock(settings: StorageClass) -> set[str]:
+        thin = settings.layout
+        return {f"pool {thin.pool}"} if isinstance(thin, Thin) else set(disks_of(vg, settings))
+
+    return tuple(other for other in classes if other != name and stock(classes[other]) & stock(classes[name]))
+
+
 def _thin(
     inventory: Inventory, settings: StorageClass, thin: Thin, own: list[Volume], neighbours: list[Volume]
-) -> Figures:
+) -> Books:
     vg = inventory.vg
     lv = vg.volumes.get(thin.pool)
     if lv is None or not lv.is_thin_pool:
         why = f", nor room for one of {thin.size} bytes and its metadata" if thin.size and not lv else ""
-        return Figures().blocked(f"group {vg.name} has no thin pool {thin.pool}{why}")
+        return Books(Figures().blocked(f"group {vg.name} has no thin pool {thin.pool}{why}"))
     pool = ThinPool(
         vg.extent_bytes,
         lv.size_bytes,
@@ -110,8 +143,8 @@ def _thin(
     )
     figures = thin_figures(settings, thin, pool)
     if figures.obstacle is None and (lv.health or lv.data_percent is None):
-        return figures.blocked(f"thin pool {thin.pool} is {lv.health or 'not active'}")
-    return figures
+        figures = figures.blocked(f"thin pool {thin.pool} is {lv.health or 'not active'}")
+    return Books(figures, basis=pool)
 
 
 def _obstacle(inventory: Inventory, layout: Layout) -> str | None:
@@ -121,12 +154,12 @@ def _obstacle(inventory: Inventory, layout: Layout) -> str | None:
         return f"group {vg.name} is missing the disk with UUID {', '.join(vg.missing_disks)}"
     if not vg.writable:
         return f"group {vg.name} is read-only"
-    if vg.metadata_free_bytes < _metadata_reserve_bytes(inventory, layout):
+    if vg.metadata_free_bytes < metadata_reserve_bytes(inventory, layout):
         return f"the LVM metadata area of group {vg.name} is full"
     return None
 
 
-def _metadata_reserve_bytes(inventory: Inventory, layout: Layout) -> int:
+def metadata_reserve_bytes(inventory: Inventory, layout: Layout) -> int:
     """Room for the wordiest next volume, spread over every free run, and for the tags that the volumes
     here may yet need. LVM also keeps the command line, and a copy of the tags on each leg's metadata."""
     parts = layout.metadata_extents * layout.legs
@@ -137,3 +170,11 @@ def _metadata_reserve_bytes(inventory: Inventory, layout: Layout) -> int:
         + runs * (_SEGMENT_TEXT + layout.legs * _STRIPE_TEXT)
         + len(inventory.volumes) * _LATER_TAGS_TEXT
     )
+
+
+def volumes_in_metadata(inventory: Inventory, layout: Layout) -> int:
+    """About how many more volumes LVM's metadata area holds, each of one segment with the usual tags."""
+    parts = layout.metadata_extents * layout.legs
+    each = (1 + parts) * _USUAL_TAGS_TEXT + (1 + 2 * parts) * _USUAL_LV_TEXT + _LATER_TAGS_TEXT
+    spare = inventory.vg.metadata_free_bytes - metadata_reserve_bytes(inventory, layout)
+    return max(0, spare // each + 1)

@@ -47,7 +47,7 @@ def allocate(group: Group, vg: VolumeGroup, books: Books, record: Record, size_b
     if books.ledger is None:
         commands.create_thin(vg, name, building.tags(), layout, size_bytes)
         return group.update(group.reread(record.id), state=record.state)
-    placement = books.ledger.place(size_bytes)
+    placement = books.ledger.place(size_bytes, books.choice)
     # Stale signatures go now, so that any found before the first format are someone's data.
     clear = record.kind is ids.Kind.VOLUME and settings.current().activation
     whole_at_once = not clear and layout.legs == 1 and len(placement.data[0]) == 1
@@ -63,7 +63,7 @@ def enlarge(group: Group, books: Books, volume: Volume, size_bytes: int) -> Volu
     if books.ledger is None:
         commands.extend_thin(volume.lv, size_bytes)
         return group.reread(volume.id)
-    placement = books.ledger.extend(volume.held, size_bytes - volume.size_bytes)
+    placement = books.ledger.extend(volume.held, size_bytes - volume.size_bytes, books.choice)
     commands.extend_thick(volume.vg, volume.lv.name, books.ledger.layout, placement.steps())
     legs = [old + new for old, new in zip(volume.lv.legs, placement.legs, strict=True)]
     return _checked(group.reread(volume.id), size_bytes, legs)

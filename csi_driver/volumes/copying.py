@@ -4,8 +4,9 @@ import errno
 import logging
 import threading
 import time
-from contextlib import closing
+from contextlib import closing, suppress
 
+from csi_driver.capacity.hints import Hints
 from csi_driver.errors import Exhausted, HeadroomError, NotFound, ProgramFailed, Unavailable
 from csi_driver.host import blocks, mapper
 from csi_driver.lvm import commands
@@ -39,7 +40,7 @@ def allocate_copy(
 ) -> Volume:
     """With the group locked: make the volume that `begin` is to fill. In the source's own thin pool
     that is a thin snapshot, and is ready at once."""
-    books = space.for_volume(group, inventory, record.class_name, size_bytes)
+    books = space.for_volume(group, inventory, record.class_name, size_bytes, Hints.parse(record.hints))
     if not (source.lv.is_thin and source.vg.name == group.name and source.record.layout == record.layout):
         if len(inventory.where(State.COPYING)) >= MAX_COPIES_PER_GROUP:
             raise Pending(f"{MAX_COPIES_PER_GROUP} copies into group {group.name} are running")
@@ -117,7 +118,7 @@ def _advance(group: Group, id_: str, **changes: object) -> None:
     with group.locked():
         volume = group.reread(id_)
         if volume.record.state in (State.COPYING, State.COPIED):
-            group.update(volume, **changes)
+            group.update(volume, copied_bytes=0, **changes)
             group.require()
 
 
@@ -131,11 +132,15 @@ def _copy(store: Store, volume: Volume, source: Volume | None, stop: threading.E
     reader, writer = commands.open_device(source.lv), commands.open_device(volume.lv)
     watch = _Watch(store.group_of(source), source, reader) if is_classic else None
     sparse = volume.lv.is_thin and volume.vg.volumes[volume.lv.pool].zeroes_new_blocks
+    noted = time.monotonic()
     try:
         with closing(blocks.copy(reader.path, writer.path, sparse)) as progress:
-            for _ in progress:
+            for offset in progress:
                 if stop.is_set():
                     return
+                if time.monotonic() - noted > wiping.CHECKPOINT_SECONDS:
+                    _note(store.group_of(volume), volume.id, offset)
+                    noted = time.monotonic()
                 if watch:
                     watch.look()
     except OSError as error:
@@ -144,6 +149,12 @@ def _copy(store: Store, volume: Volume, source: Volume | None, stop: threading.E
         if error.errno in (errno.EIO, errno.ENOSPC, errno.ENODATA):
             raise _Lost(str(error)) from error
         raise
+
+
+def _note(group: Group, id_: str, copied_bytes: int) -> None:
+    """For operators, who look from another process. No copy is given up for it."""
+    with suppress(HeadroomError), group.locked():
+        group.update(group.reread(id_), copied_bytes=copied_bytes)
 
 
 class _Watch:

@@ -3,9 +3,10 @@
 from dataclasses import dataclass, field
 
 from csi_driver.capacity.figures import SizeRange
+from csi_driver.capacity.hints import NO_HINTS, Hints
 from csi_driver.capacity.layouts import layout_of
 from csi_driver.errors import Conflict, Exhausted, InvalidRequest, NotFound
-from csi_driver.volumes import access, copying, ids, removal, space
+from csi_driver.volumes import access, copying, ids, placing, removal, space
 from csi_driver.volumes.access import Access
 from csi_driver.volumes.books import books_of
 from csi_driver.volumes.building import allocate, under_construction
@@ -27,6 +28,8 @@ class Order:
     source: str = ""
     claim: str = ""
     namespace: str = ""
+    hints: Hints = NO_HINTS
+    info_file: bool = False
 
     def kinds(self, like: Record | None) -> list[str]:
         return sorted({each.resolved(like) for each in self.accesses})
@@ -45,6 +48,8 @@ def _attempt(store: Store, order: Order) -> Volume:
         raise Exhausted(
             f"this node has no class {order.class_name!r}, only {', '.join(store.config.classes)}"
         )
+    if reason := placing.unmet(store, order.hints):
+        raise Exhausted(reason)
     group = store.groups[settings.volume_group]
     source = _source(store, order) if order.source else None
     kinds = order.kinds(source.record if source else None)
@@ -60,6 +65,8 @@ def _attempt(store: Store, order: Order) -> Volume:
         source=order.source,
         claim=order.claim,
         namespace=order.namespace,
+        hints=str(order.hints),
+        info_file=order.info_file,
     )
     with under_construction(store, group, record.id):
         with group.locked():
@@ -73,7 +80,7 @@ def _attempt(store: Store, order: Order) -> Volume:
                 )
             if source is None:
                 size = order.sizes.grant(step, access.min_bytes(kinds))
-                books = space.for_volume(group, inventory, order.class_name, size)
+                books = space.for_volume(group, inventory, order.class_name, size, order.hints)
                 return allocate(group, inventory.vg, books, record, size)
             size = order.sizes.grant(step, max(access.min_bytes(kinds), source.size_bytes), source.size_bytes)
             for kind in kinds:
@@ -114,6 +121,12 @@ def _again(store: Store, volume: Volume, order: Order) -> Volume:
             record.source == order.source,
             f"with the source {record.source}" if record.source else "with no source",
         ),
+        (
+            set(order.hints.required) <= set(volume.hints.required)
+            and order.hints.names == volume.hints.names,
+            f"with the hints {record.hints!r}",
+        ),
+        (record.info_file == order.info_file, f"with infoFile={str(record.info_file).lower()}"),
     ):
         if not same:
             raise Conflict(f"a volume named {order.name!r} exists {what}")

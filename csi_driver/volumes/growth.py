@@ -7,7 +7,7 @@ from csi_driver.errors import NotFound, OutOfRange, WrongState
 from csi_driver.host import mapper
 from csi_driver.host.filesystems import FILESYSTEMS, Filesystem
 from csi_driver.lvm import commands
-from csi_driver.volumes import attachments, space
+from csi_driver.volumes import attachments, info, space
 from csi_driver.volumes.books import Books, books_of
 from csi_driver.volumes.building import enlarge
 from csi_driver.volumes.group import Group
@@ -30,6 +30,7 @@ def expand(store: Store, id_: str, path: Path, sizes: SizeRange) -> Volume:
         volume = store.jobs.patiently(lambda: _grow(store, group, id_, sizes))
         if not mount.is_node:
             fill(group, volume, FILESYSTEMS[mount.fs_type], writable.point)
+            info.keep_file(volume, writable.point)
         elif mapper.by_name(attachments.view_name(id_)):
             mapper.ensure_read_only_view(commands.open_device(volume.lv), attachments.view_name(id_))
         return volume
@@ -57,7 +58,9 @@ def _grow(store: Store, group: Group, id_: str, sizes: SizeRange) -> Volume:
         def fits(books: Books) -> bool:
             return more <= books.figures.room
 
-        books = space.require(group, inventory, name, fits, f"{more} more bytes", OutOfRange)
+        books = space.require(
+            group, inventory, name, fits, f"{more} more bytes", OutOfRange, volume.hints, volume
+        )
         if not volume.lv.is_thin and any(each.lv.origin == volume.lv.name for each in inventory.scratch()):
             raise Pending(f"{id_} is being copied, and can grow once that ends")
         return enlarge(group, books, volume, size)

@@ -26,10 +26,15 @@ class Usage:
     condition: Condition
 
 
+def needs_report(volume: Volume) -> bool:
+    """Whether the kernel knows more of its health than the metadata does."""
+    return volume.lv.segment_type not in ("linear", "striped")
+
+
 def examine(store: Store, id_: str) -> tuple[Volume, Condition]:
     try:
         volume = store.get(id_, Kind.VOLUME)
-        if volume.lv.segment_type not in ("linear", "striped"):  # These have no state in the kernel.
+        if needs_report(volume):
             inventory = store.group_of(volume).read(report=True)
             volume = (inventory and inventory.get(id_)) or store.get(id_, Kind.VOLUME)
     except Gone as gone:

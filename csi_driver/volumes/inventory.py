@@ -4,6 +4,7 @@ from collections.abc import Hashable
 from typing import Any, NamedTuple
 
 from csi_driver.capacity.extents import Held
+from csi_driver.capacity.hints import Hints
 from csi_driver.errors import WrongState
 from csi_driver.lvm.state import LogicalVolume, VolumeGroup
 from csi_driver.volumes import ids
@@ -30,6 +31,10 @@ class Volume(NamedTuple):
         return self.lv.held
 
     @property
+    def hints(self) -> Hints:
+        return Hints.parse(self.record.hints)
+
+    @property
     def visible(self) -> bool:
         """Whether callers may have its ID: a volume's once it is whole, a snapshot's once it is taken."""
         if self.record.kind is ids.Kind.SNAPSHOT:
@@ -47,7 +52,7 @@ class Inventory:
         self._by_state: dict[State, list[Volume]] = {state: [] for state in State}
         self.volumes: dict[str, Volume] = {}
         # Ours by their tags, but not to be understood. They count as foreign, and are never touched.
-        self._unreadable: dict[str, str] = {}
+        self.unreadable: dict[str, str] = {}
         known = earlier._by_lv if earlier else {}
         for lv in vg.volumes.values():
             old = known.get(lv.name)
@@ -55,14 +60,14 @@ class Inventory:
                 same = old and (old.lv is lv or old.lv.tags == lv.tags)
                 record = old.record if old and same else read_record(lv.name, lv.tags)
             except WrongState as error:
-                self._unreadable[lv.name] = str(error)
+                self.unreadable[lv.name] = str(error)
             else:
                 if record:
                     volume = self.volumes[record.id] = self._by_lv[lv.name] = Volume(record, lv, vg)
                     self._by_state[record.state].append(volume)
 
     def get(self, id_: str) -> Volume | None:
-        if problem := self._unreadable.get(ids.lv_name_of(id_)):
+        if problem := self.unreadable.get(ids.lv_name_of(id_)):
             raise WrongState(problem)
         return self.volumes.get(id_)
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from csi_driver.errors import Conflict, WrongState
 from csi_driver.host import mapper, mounts
 from csi_driver.lvm import commands
-from csi_driver.volumes import attachments
+from csi_driver.volumes import attachments, info
 from csi_driver.volumes.access import Access
 from csi_driver.volumes.ids import Kind
 from csi_driver.volumes.records import RAW
@@ -31,6 +31,8 @@ def publish(store: Store, id_: str, staging: Path | None, target: Path, access: 
                     raise WrongState(f"{id_} has a single writer, at {str(other.point)!r}")
         attachments.make_point(target, is_file=staged.is_node)
         if not staged.is_node:
+            if not staged.read_only:
+                info.keep_file(volume, staged.point)
             mounts.bind(staged, target, access.options, read_only)
         elif read_only:
             view = mapper.ensure_read_only_view(commands.open_device(volume.lv), attachments.view_name(id_))

@@ -6,16 +6,18 @@ from urllib.parse import quote, unquote
 
 import msgspec
 
+from csi_driver.capacity import hints
 from csi_driver.capacity.sharing import Sharing
 from csi_driver.config import Wipe
-from csi_driver.errors import WrongState
+from csi_driver.errors import InvalidRequest, WrongState
 from csi_driver.volumes import ids
 
 FORMAT = "1"
 PREFIX = "headroom."
 # Enough for a name of 128 bytes that all need escaping. Only claim names and messages are ever cut.
 _MAX_VALUE_CHARS = 384
-MAX_RECORD_BYTES = 2560
+# Hints have their own limit, and would change their meaning if they were cut.
+MAX_RECORD_BYTES = 2816 + 3 * hints.MAX_BYTES
 
 # `Record.content`, beside the names of filesystems.
 BLANK = "blank"
@@ -62,6 +64,13 @@ class Record(msgspec.Struct, frozen=True, omit_defaults=True):
     failure: str = ""
     claim: str = ""
     namespace: str = ""
+    # As `Hints` spells them.
+    hints: str = ""
+    info_file: bool = msgspec.field(name="info", default=False)
+    # How far a copy has come. It is only for show: after a restart a copy begins again.
+    copied_bytes: int = msgspec.field(name="copied", default=0)
+    # The name that the logical volume had before it was adopted.
+    adopted: str = ""
 
     @property
     def kind(self) -> ids.Kind | None:
@@ -73,12 +82,15 @@ class Record(msgspec.Struct, frozen=True, omit_defaults=True):
 
     def tags(self) -> frozenset[str]:
         fields = {"format": FORMAT, **msgspec.to_builtins(self)}
-        return frozenset(f"{PREFIX}{key}={_escaped(value)}" for key, value in fields.items())
+        return frozenset(
+            f"{PREFIX}{key}={_escaped(value)[: None if key == 'hints' else _MAX_VALUE_CHARS]}"
+            for key, value in fields.items()
+        )
 
 
 def _escaped(value: object) -> str:
     text = str(value).lower() if isinstance(value, bool) else str(value)
-    return quote(text, safe="+:/").replace("~", "%7E").replace("%", "#")[:_MAX_VALUE_CHARS]
+    return quote(text, safe="+:/").replace("~", "%7E").replace("%", "#")
 
 
 def read_record(lv_name: str, tags: Set[str]) -> Record | None:
@@ -96,9 +108,23 @@ def read_record(lv_name: str, tags: Set[str]) -> Record | None:
     if len(fields) < len(pairs):
         raise WrongState(f"{lv_name} has two {PREFIX}* tags with the same key")
     try:
-        return msgspec.convert(fields, Record, strict=False)
-    except msgspec.ValidationError as error:
+        record = msgspec.convert(fields, Record, strict=False)
+        hints.Hints.parse(record.hints)
+    except (msgspec.ValidationError, InvalidRequest) as error:
         raise WrongState(f"{lv_name} has damaged {PREFIX}* tags: {error}") from error
+    return record
+
+
+def own_tags(tags: Set[str]) -> set[str]:
+    return {tag for tag in tags if tag.startswith(PREFIX)}
+
+
+def id_tag(id_: str) -> str:
+    return f"{PREFIX}id={_escaped(id_)}"
+
+
+def adopted_tag(former_name: str) -> str:
+    return f"{PREFIX}adopted={_escaped(former_name)}"
 
 
 def sharing_tags(class_name: str, group_tags: Set[str]) -> set[str]:

@@ -3,11 +3,15 @@
 import logging
 from collections.abc import Callable
 
+from csi_driver.capacity.choice import ANYWHERE
 from csi_driver.capacity.figures import Figures
+from csi_driver.capacity.hints import NO_HINTS, Hints
+from csi_driver.config import StorageClass
 from csi_driver.errors import Exhausted, HeadroomError
-from csi_driver.volumes.books import Books, books_of
+from csi_driver.volumes import placing
+from csi_driver.volumes.books import Books, books_of, pool_disks_of
 from csi_driver.volumes.group import Group
-from csi_driver.volumes.inventory import Inventory
+from csi_driver.volumes.inventory import Inventory, Volume
 from csi_driver.volumes.records import State
 from csi_driver.volumes.settling import read_settled
 from csi_driver.volumes.store import Store
@@ -15,8 +19,10 @@ from csi_driver.volumes.waiting import Pending
 
 log = logging.getLogger(__name__)
 
+_NONE = Figures()
 
-def figures(store: Store, name: str) -> Figures:
+
+def figures(store: Store, name: str, hints: Hints = NO_HINTS) -> Figures:
     """Fresh figures. Trouble is given as nothing available: on an error, callers keep their last answer."""
     settings = store.config.classes.get(name)
     if settings is None:
@@ -26,20 +32,34 @@ def figures(store: Store, name: str) -> Figures:
         inventory = read_settled(store, group)
     except HeadroomError as error:
         return _reported(group, name, group.reported.get(name, Figures()).blocked(str(error)))
-    return figures_in(group, inventory, name)
+    here = figures_in(group, inventory, name, hints)
+    return here.blocked(reason) if hints and (reason := placing.unmet(store, hints)) else here
 
 
-def figures_in(group: Group, inventory: Inventory | None, name: str) -> Figures:
+def figures_in(group: Group, inventory: Inventory | None, name: str, hints: Hints = NO_HINTS) -> Figures:
+    """Of the hints, only those that are about disks count here."""
     if inventory is None:
         return _reported(group, name, Figures().blocked(f"volume group {group.name} is not on this node"))
     # Leaving out what is being built gives the figures from before those calls, with no wait for them.
     building = {volume.id for volume in inventory.where(State.BUILDING)}
-    return _reported(group, name, books_of(inventory, name, group.classes[name], building).figures)
+    settings = group.classes[name]
+    books = books_of(inventory, name, settings, building)
+    _reported(group, name, books.figures)
+    return _hinted(books, inventory, settings, hints.required).figures if hints else books.figures
+
+
+def _hinted(
+    books: Books, inventory: Inventory, settings: StorageClass, hints: Hints, growing: Volume | None = None
+) -> Books:
+    choice = placing.choice_of(inventory, hints, growing)
+    if choice == ANYWHERE:
+        return books
+    return books.within(choice, pool_disks_of(inventory.vg, settings), growing is not None)
 
 
 def _reported(group: Group, name: str, now: Figures) -> Figures:
     """Log why a class has nothing available, once for each reason."""
-    before = group.reported.get(name, Figures())
+    before = group.reported.get(name, _NONE)
     group.reported[name] = now
     if now.obstacle and now.obstacle != before.obstacle:
         log.warning("class %s has nothing available: %s", name, now.obstacle)
@@ -55,21 +75,30 @@ def require(
     fits: Callable[[Books], bool],
     what: str,
     refusal: type[HeadroomError],
+    hints: Hints = NO_HINTS,
+    growing: Volume | None = None,
 ) -> Books:
     """The class's books, if `what` fits now. It is pending if it will fit when wipes and copies end."""
     settings = group.classes[name]
-    books = books_of(inventory, name, settings)
+    plain = books_of(inventory, name, settings)
+    books = _hinted(plain, inventory, settings, hints, growing)
     if fits(books):
         return books
-    message = f"class {name} has no room for {what}: {_reported(group, name, books.figures)}"
+    message = f"class {name} has no room for {what}: {_reported(group, name, plain.figures)}"
+    if books.figures != plain.figures:
+        message += f", and {books.figures.room} where {str(hints.required)!r} allows"
     leaving = {volume.id for volume in (*inventory.where(State.DELETED, State.WIPING), *inventory.scratch())}
-    if leaving and fits(books_of(inventory, name, settings, leaving)):
+    if leaving and fits(
+        _hinted(books_of(inventory, name, settings, leaving), inventory, settings, hints, growing)
+    ):
         raise Pending(f"{message}; there will be once a wipe or a copy ends")
     raise refusal(message)
 
 
-def for_volume(group: Group, inventory: Inventory, name: str, size_bytes: int) -> Books:
+def for_volume(
+    group: Group, inventory: Inventory, name: str, size_bytes: int, hints: Hints = NO_HINTS
+) -> Books:
     def fits(books: Books) -> bool:
         return size_bytes <= books.figures.available
 
-    return require(group, inventory, name, fits, f"{size_bytes} bytes", Exhausted)
+    return require(group, inventory, name, fits, f"{size_bytes} bytes", Exhausted, hints)

@@ -6,7 +6,7 @@ from csi_driver.errors import Conflict, WrongState
 from csi_driver.host import filesystems, mounts
 from csi_driver.host.filesystems import FILESYSTEMS, Filesystem
 from csi_driver.lvm import commands
-from csi_driver.volumes import attachments, growth
+from csi_driver.volumes import attachments, growth, info
 from csi_driver.volumes.access import Access, mismatch
 from csi_driver.volumes.attachments import STAGED_NODE
 from csi_driver.volumes.group import Group
@@ -35,6 +35,7 @@ def stage(store: Store, id_: str, path: Path, access: Access) -> None:
             )
         if kind != RAW and not access.read_only:
             growth.fill(group, volume, FILESYSTEMS[kind], path)
+            info.keep_file(volume, path)
 
 
 def _refuse_taken(volume: Volume, path: Path, kind: str) -> None:

@@ -20,14 +20,17 @@ class Gone(Unavailable):
 
 
 class Store:
-    def __init__(self, config: Config, node_id: str) -> None:
+    def __init__(self, config: Config, node_id: str, location: str = "", serving: bool = True) -> None:
+        """Unless it is `serving`, another process may be."""
         self.config = config
+        self.location = location
         self.node_id = node_id
         self.node_label = ids.node_label(node_id)
         self.groups: dict[str, Group] = {}
         for name, settings in config.classes.items():
-            group = self.groups.setdefault(settings.volume_group, Group(settings.volume_group, {}))
-            group.classes[name] = settings
+            if settings.volume_group not in self.groups:
+                self.groups[settings.volume_group] = Group(settings.volume_group, {}, exclusive=serving)
+            self.groups[settings.volume_group].classes[name] = settings
         self.jobs = Jobs()
         # The IDs and names that calls are changing.
         self.claims = Claims()

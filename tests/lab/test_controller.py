@@ -1,6 +1,7 @@
 """Creating, finding and deleting volumes."""
 
 import json
+from unittest.mock import ANY
 
 from csi_driver import TOPOLOGY_KEY
 from tests.lab.disks import lvs, mapped_devices, run
@@ -17,7 +18,7 @@ def test_the_same_name_gives_the_same_volume_or_a_conflict(rig):
     volume = driver.create("v", 5 * MIB)
     with refused(Code.ALREADY_EXISTS, "in class a"):
         driver.create("v", 5 * MIB, of="b")
-    assert dict(volume.volume_context) == {"class": "a", "volumeGroup": one.name}
+    assert dict(volume.volume_context) == {"class": "a", "volumeGroup": one.name, "info": ANY}
     assert [dict(each.segments) for each in volume.accessible_topology] == [{TOPOLOGY_KEY: "node-1"}]
     assert ":" not in volume.volume_id
     assert driver.create("v", 8 * MIB) == driver.create("v", 0, kind="") == volume

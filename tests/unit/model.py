@@ -2,6 +2,7 @@
 
 import msgspec
 
+from csi_driver.capacity.choice import ANYWHERE
 from csi_driver.capacity.extents import Held, Pool, Run, merged
 from csi_driver.capacity.layouts import layout_of
 from csi_driver.capacity.sharing import share_out
@@ -30,6 +31,7 @@ class Group:
     def __init__(self, sizes, classes):
         self.classes = classes
         self.disks = []
+        self.sizes = []
         self.free = set()
         self.volumes = {name: [] for name in classes}
         self.lent = []
@@ -40,6 +42,7 @@ class Group:
 
     def add_disk(self, size):
         self.disks.append(f"d{len(self.disks):03}")
+        self.sizes.append(size)
         self.give_back([Run(self.disks[-1], 0, size)])
 
     def take(self, runs):
@@ -66,10 +69,11 @@ class Group:
     def figures(self, name):
         return self.ledger(name).figures
 
-    def create(self, name, size):
+    def create(self, name, size, choice=ANYWHERE):
         ledger = self.ledger(name)
         assert size <= ledger.figures.available
-        placement = ledger.place(size)
+        placement = ledger.place(size, choice)
+        assert choice.barred.isdisjoint(run.disk for leg in placement.legs for run in leg)
         self._check(ledger, placement, size)
         for metadata, data in zip(placement.metadata, placement.data, strict=True):
             assert len(extents_of(metadata)) == ledger.layout.metadata_extents

@@ -7,6 +7,8 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
+from csi_driver.capacity.account import Part, thick_account
+from csi_driver.capacity.choice import Choice
 from csi_driver.capacity.extents import Run
 from tests.pools import EXTENT, THICK_LAYOUTS
 from tests.unit.model import Group, storage_class
@@ -53,6 +55,37 @@ class Laws(RuleBasedStateMachine):
             self.group.create(
                 name, figures.step * data.draw(st.integers(1, figures.available // figures.step))
             )
+
+    @rule(data=st.data())
+    def create_with_hints(self, data):
+        name, disks = self.some_class(data), st.frozensets(st.sampled_from(self.group.disks), max_size=3)
+        choice = Choice(data.draw(disks), tuple(data.draw(st.lists(disks, max_size=2))))
+        ledger = self.group.ledger(name)
+        if not ledger.figures.available:
+            return
+        most = ledger.room_within(choice) // ledger.step
+        # Tight: one step more is not available, or some leg has too few extents where it is allowed.
+        free = [
+            [disk for disk, _ in self.group.free if disk in share - choice.barred] for share in ledger.shares
+        ]
+        metadata = ledger.layout.metadata_extents
+        assert most * ledger.step == ledger.figures.available or any(
+            len(leg) < most + 1 + metadata or (metadata and len(set(leg)) == len(leg)) for leg in free
+        )
+        if most:
+            self.group.create(name, ledger.step * data.draw(st.sampled_from([1, most])), choice)
+
+    @invariant()
+    def every_byte_is_accounted_for(self):
+        extents = sum(self.group.sizes)
+        for name in self.group.classes:
+            ledger = self.group.ledger(name)
+            account = thick_account(ledger, ledger.figures, extents * EXTENT + 7, extents, 0)
+            parts = list(account.values())
+            assert (min(parts), sum(parts), parts[-1]) == (0, extents * EXTENT + 7, ledger.figures.available)
+            assert sum(parts[list(Part).index(Part.USED) :]) == ledger.figures.total
+            assert account[Part.UNUSABLE] == 0
+            assert account[Part.SHARED] == 0 or ledger.pool.neighbours or ledger.pool.lent or self.foreign
 
     @rule(data=st.data())
     def keep_the_promise(self, data):

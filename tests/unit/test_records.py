@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from csi_driver.capacity import hints
 from csi_driver.capacity.sharing import Sharing
 from csi_driver.errors import WrongState
 from csi_driver.volumes import ids, records
@@ -24,6 +25,7 @@ def test_any_name_survives_as_a_valid_tag(name, twin, filled):
 def test_the_wordiest_record_fits_the_metadata_reserve():
     long = "%" * 999
     texts = {"name": long, "claim": long, "namespace": long, "failure": "#" * 100, "source": ID}
+    texts |= {"hints": "#" * hints.MAX_BYTES, "adopted": "a" * 127}
     record = Record(
         ID, State.BUILDING, "c" * 63, "thin:" + "p" * 127, "discard", access="block+btrfs+ext4+xfs", **texts
     )

@@ -1,0 +1,99 @@
+"""`headroom adopt`. The plan goes to standard error, so that the output can go straight to kubectl."""
+
+import re
+import sys
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from ruamel.yaml import YAML
+
+from csi_driver.cli import persistent_volumes, show
+from csi_driver.errors import InvalidRequest
+from csi_driver.volumes import adoption
+from csi_driver.volumes.adoption import Plan, Wish
+from csi_driver.volumes.records import RAW
+
+_LABEL = "[a-z0-9]([a-z0-9-]*[a-z0-9])?"
+_NAME = re.compile(rf"{_LABEL}(\.{_LABEL})*")
+_NOT_APPLIED = "Nothing was changed. To do this, add --apply."
+
+
+def run(
+    config: Path | None, wish: Wish, node_id: str, storage_class: str | None, apply: bool, as_json: bool
+) -> None:
+    for option, value, most in (
+        ("--name", wish.name, 128),
+        ("--claim", wish.namespace, 63),
+        ("--claim", wish.claim, 253),
+        ("--storage-class", storage_class, 253),
+    ):
+        if value and (len(value) > most or not _NAME.fullmatch(value)):
+            raise InvalidRequest(
+                f"{option}: {value[:80]!r} is not a Kubernetes name of at most {most} characters"
+            )
+    store = show.open_store(config, node_id)
+    plan = adoption.plan(store, wish)
+    volume = adoption.adopt(store, plan) if apply or plan.done else None
+    record = (volume or plan.volume).record
+    named = record.class_name if storage_class is None else storage_class
+    manifest = persistent_volumes.manifest(volume, store.node_label, named) if volume else None
+    if as_json:
+        show.print_json(
+            {
+                "applied": volume is not None,
+                "id": volume.id if volume else None,
+                "source": f"{plan.volume.vg.name}/{record.adopted}",
+                "class": record.class_name,
+                "size": plan.volume.size_bytes,
+                "content": record.content or None,
+                "node": store.node_label,
+                "before": {"total": plan.before.total, "available": plan.before.available},
+                "after": {"total": plan.after.total, "available": plan.after.available},
+                "persistentVolume": manifest,
+            }
+        )
+    elif volume is None:
+        _say([*_steps(plan, node_id), _NOT_APPLIED])
+    else:
+        _say(
+            [f"{wish.source} is now {volume.id}. To give it back: headroom adopt --undo {volume.id} --apply"]
+        )
+        yaml = YAML()
+        # Kubernetes reads YAML 1.1, where a claim named `no` must be quoted.
+        yaml.version, yaml.width = (1, 1), 1 << 20
+        yaml.dump(manifest, sys.stdout, transform=lambda text: text.removeprefix("%YAML 1.1\n"))
+
+
+def _steps(plan: Plan, node_id: str) -> Iterator[str]:
+    record, lv, _ = plan.volume
+    holding = {"": "contents not looked at, as it is not active", RAW: "raw block"}.get(
+        record.content, record.content
+    )
+    facts = f"{lv.segment_type}, {show.size(lv.size_bytes)}, {holding}"
+    yield f"{lv.full_name} ({facts}) matches class {record.class_name}."
+    yield "It would be tagged and renamed, so that its former driver loses it. Its data is not touched."
+    for what, before, after in (
+        ("total", plan.before.total, plan.after.total),
+        ("available", plan.before.available, plan.after.available),
+    ):
+        yield f"The class's {what} would go from {show.size(before)} to {show.size(after)}."
+    if plan.after.obstacle:
+        yield f"Nothing would be available: {plan.after.obstacle}."
+    yield f"Its PersistentVolume would be printed, for the node {node_id}."
+
+
+def undo(config: Path | None, source: str, apply: bool, as_json: bool) -> None:
+    lv, former = adoption.plan_undo(show.open_store(config), source)
+    if apply:
+        adoption.undo(lv, former)
+    restored = f"{lv.group}/{former}"
+    if as_json:
+        show.print_json({"applied": apply, "source": restored})
+    elif apply:
+        _say([f"{restored} is no longer Headroom's. Delete the PersistentVolume that adopt printed."])
+    else:
+        _say([f"{lv.full_name} would be {restored} again, without Headroom's tags.", _NOT_APPLIED])
+
+
+def _say(lines: Iterable[str]) -> None:
+    show.console(stderr=True).print(*map(show.text, lines), sep="\n")

@@ -1,0 +1,32 @@
+"""`headroom capacity`."""
+
+from pathlib import Path
+
+from csi_driver.cli import show
+from csi_driver.volumes import overview
+
+BAR_WIDTH = 20
+
+
+def run(config: Path | None, endpoint: str | None, as_json: bool) -> None:
+    if endpoint is None:
+        rows = overview.class_rows(show.open_store(config))
+    else:
+        from csi_driver.rpc import client
+
+        rows = client.class_rows(endpoint)
+    if as_json:
+        show.print_json(rows)
+        return
+    table = show.table(
+        "CLASS", "TOTAL", "AVAILABLE", "VOLUMES", "TAKEN", right=("TOTAL", "AVAILABLE", "VOLUMES")
+    )
+    for row in rows:
+        parts = [(row.total - row.available, "█", "blue"), (row.available, "░", "green")]
+        figures = show.size(row.total), show.size(row.available), str(row.volumes)
+        table.add_row(row.class_name, *figures, show.bar(parts, row.total, BAR_WIDTH))
+    console = show.console()
+    console.print(table)
+    for row in rows:
+        if row.note:
+            console.print(show.text(f"{row.class_name}: {row.note}", "yellow"))

@@ -1,0 +1,33 @@
+"""`headroom check`."""
+
+from pathlib import Path
+
+from csi_driver.cli import show
+from csi_driver.errors import ConfigError
+from csi_driver.volumes import checks
+
+_STYLES = {"ok": "green", "warning": "yellow", "error": "bold red"}
+
+
+def run(config: Path | None, strict: bool, as_json: bool) -> bool:
+    """Whether the node passes."""
+    try:
+        store = show.open_store(config)
+    except ConfigError as error:
+        findings = [
+            checks.finding("error", "configuration", str(error), "Correct it by docs/configuration.md.")
+        ]
+    else:
+        findings = [
+            checks.finding("ok", "configuration", f"its classes are {', '.join(store.config.classes)}")
+        ]
+        findings += checks.check(store)
+    if as_json:
+        show.print_json(findings)
+    else:
+        table = show.table("", "", "")
+        for each in findings:
+            words = show.text(each.message) + show.text(f". {each.advice}" if each.advice else "", "bold")
+            table.add_row(show.text(each.level, _STYLES[each.level]), each.subject, words)
+        show.console().print(table)
+    return not any(each.level == "error" or (strict and each.level == "warning") for each in findings)

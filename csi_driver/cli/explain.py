@@ -1,0 +1,154 @@
+"""`headroom explain`."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import msgspec
+from rich.console import RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from csi_driver.capacity.account import Part
+from csi_driver.cli import show
+from csi_driver.errors import InvalidRequest, NotFound
+from csi_driver.volumes import explaining, info
+from csi_driver.volumes.explaining import Explanation
+from csi_driver.volumes.inventory import Volume
+from csi_driver.volumes.store import Store
+
+BAR_WIDTH = 36
+# The fields of a disk's use, in the order in which they are drawn.
+_USES = {
+    "foreign": ("▒", "magenta"),
+    "shared": ("▓", "cyan"),
+    "ours": ("█", "blue"),
+    "free": ("░", "green"),
+    "stranded": ("·", "yellow"),
+}
+_MEANINGS = {
+    Part.LABELS: "LVM's labels, and the ends of the disks",
+    Part.OVERPROVISION: "promised beyond the pool's size",
+    Part.FOREIGN: "held by volumes that are not Headroom's",
+    Part.STRANDED: "what legs have beyond the smallest",
+    Part.METADATA: "RAID metadata, set aside for maxVolumes",
+    Part.REDUNDANCY: "copies and parity",
+    Part.SPARE: "the setting spare",
+    Part.QUOTA: "above the setting quota",
+    Part.UNUSABLE: "see the note below",
+    Part.ROUNDING: "less than one step",
+    Part.USED: "volumes and snapshots",
+    Part.WIPING: "deleted, and not yet wiped",
+    Part.SHARED: "taken by other classes, or lent to copies",
+    Part.BLOCKED: "see the note below",
+}
+
+
+def run(config: Path | None, what: str | None, more_disks: Sequence[int], as_json: bool) -> None:
+    store = show.open_store(config)
+    name = what or store.config.default_class or ""
+    if settings := store.config.classes.get(name):
+        group = store.groups[settings.volume_group]
+        explanation = explaining.explain(group, group.read(), name, more_disks)
+        if as_json:
+            show.print_json(explanation)
+        else:
+            show.console().print(*drawing(explanation), sep="\n")
+        return
+    volume = _volume(store, name)
+    if more_disks:
+        raise InvalidRequest("--add-disk is for a class, and this is a volume")
+    show.print_json(msgspec.Raw(info.document(volume)))
+
+
+def _volume(store: Store, name: str) -> Volume:
+    inventories = filter(None, (group.read() for group in store.groups.values()))
+    found = [
+        volume
+        for inventory in inventories
+        for volume in inventory.volumes.values()
+        if volume.visible
+        and name
+        in (volume.id, volume.lv.name, volume.record.name, f"{volume.record.namespace}/{volume.record.claim}")
+    ]
+    if not found:
+        raise NotFound(
+            f"{name!r} is no volume on this node, nor any of the classes {', '.join(store.config.classes)}"
+        )
+    if len(found) > 1:
+        raise InvalidRequest(f"{name!r} could be any of {', '.join(volume.id for volume in found)}")
+    return found[0]
+
+
+def drawing(now: Explanation) -> Iterator[RenderableType]:
+    yield Text(f"Class {now.class_name}: {now.layout} on volume group {now.volume_group}\n", "bold")
+    if now.legs:
+        yield from (_disks(now), _legend(now))
+    if now.raw:
+        yield from (_account(now), "")
+    yield from map(show.text, _remarks(now))
+    if then := now.with_added_disks:
+        if not now.legs:
+            yield "\nA new disk changes nothing here" + (
+                ", until `lvextend` gives it to the pool." if now.raw else "."
+            )
+            return
+        gain = f"{show.size(then.total - now.total)} more" if then.total > now.total else "no more"
+        figures = f"total {show.size(then.total)}, available {show.size(then.available)}"
+        yield Text(f"\nWith the new disks: {figures}. That is {gain}.\n", "bold")
+        yield _disks(then)
+
+
+def _disks(of: Explanation) -> Table:
+    table = show.table("", "", "", "")
+    table.columns[2].justify = "right"
+    largest = max((disk.size for leg in of.legs for disk in leg.disks), default=0)
+    for number, leg in enumerate(of.legs, start=1):
+        label = f"leg {number}"
+        for disk in leg.disks:
+            parts = [(getattr(disk, use), *look) for use, look in _USES.items()]
+            table.add_row(
+                label, show.text(disk.path), show.size(disk.size), show.bar(parts, largest, BAR_WIDTH)
+            )
+            label = ""
+        if not leg.disks:
+            table.add_row(label, Text("no disk", "red"))
+    return table
+
+
+def _legend(of: Explanation) -> Text:
+    seen = [use for use in _USES if any(getattr(disk, use) for leg in of.legs for disk in leg.disks)]
+    return Text("   ").join(Text.assemble(_USES[use], f" {use}") for use in seen) + "\n"
+
+
+def _account(of: Explanation) -> Table:
+    table = show.table("", "", "", "")
+    table.columns[1].justify = table.columns[2].justify = "right"
+
+    def add(label: str, count: int, meaning: str = "") -> None:
+        table.add_row(
+            label, show.size(count), Text(f"{count:,}", "dim"), meaning, style="" if meaning else "bold"
+        )
+
+    add("  raw", of.raw)
+    for part, count in of.parts.items():
+        if part is Part.USED:
+            add("= total", of.total)
+        if part is Part.AVAILABLE:
+            add("= available", count)
+        elif count or part is Part.USED:
+            add(f"{'+' if count < 0 else '-'} {part}", abs(count), _MEANINGS[part])
+    return table
+
+
+def _remarks(of: Explanation) -> Iterator[str]:
+    if of.parts[Part.STRANDED]:
+        number, leg = min(enumerate(of.legs, start=1), key=lambda pair: pair[1].size)
+        yield f"All legs fill alike, so the smallest sets the total: leg {number}, of {show.size(leg.size)}."
+    if of.pool_disks:
+        yield f"The pool lies on {', '.join(of.pool_disks)}."
+    if of.unused_disks:
+        yield f"The class may not use {', '.join(of.unused_disks)}: see its diskTag, and `pvs -o +pv_tags`."
+    if of.shares_with:
+        yield f"It shares its space with {', '.join(of.shares_with)}, so the total is as if it were alone."
+    if of.note:
+        yield f"Note: {of.note}."

@@ -1,0 +1,175 @@
+"""The options of the commands for operators. Each works whether or not the driver runs."""
+
+import contextlib
+import json
+import socket
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, BinaryIO, TypeVar
+
+import click
+
+from csi_driver.errors import HeadroomError
+
+_Command = TypeVar("_Command", bound=Callable[..., Any])
+
+
+def _common(command: _Command) -> _Command:
+    command = click.option("--json", "as_json", is_flag=True, help="Print JSON, with sizes in bytes.")(
+        command
+    )
+    return click.option(
+        "--config",
+        type=click.Path(path_type=Path),
+        envvar="HEADROOM_CONFIG",
+        show_envvar=True,
+        help="The driver's configuration.",
+    )(command)
+
+
+def _class_names(context: click.Context, _: click.Parameter, start: str) -> list[str]:
+    from csi_driver import config
+
+    with contextlib.suppress(HeadroomError):
+        if path := context.params.get("config"):
+            return [name for name in config.load(path).classes if name.startswith(start)]
+    return []
+
+
+@click.command()
+@_common
+@click.option("--endpoint", metavar="unix:///PATH", help="Ask this running driver, and not the disks.")
+def capacity(config: Path | None, as_json: bool, endpoint: str | None) -> None:
+    """Show each class's total, available and volumes."""
+    from csi_driver.cli.capacity import run
+
+    run(config, endpoint, as_json)
+
+
+@click.command()
+@_common
+@click.option(
+    "--pvs",
+    type=click.File("rb"),
+    help="The output of `kubectl get pv -o json`, or - to read it from a pipe. Volumes not in it are marked.",
+)
+def volumes(config: Path | None, as_json: bool, pvs: BinaryIO | None) -> None:
+    """List volumes and snapshots, with their disks and health.
+
+    It changes nothing, and removes no orphan.
+    """
+    from csi_driver.cli.volumes import run
+
+    run(config, pvs, as_json)
+
+
+def _size(value: str) -> int:
+    from csi_driver.config import parse_size
+
+    return parse_size(value)
+
+
+@click.command()
+@click.argument("what", metavar="[CLASS | VOLUME]", required=False, shell_complete=_class_names)
+@_common
+@click.option(
+    "--add-disk",
+    type=_size,
+    metavar="SIZE",
+    multiple=True,
+    help="Also show the class with such a disk, as in 100Gi. Repeatable.",
+)
+def explain(what: str | None, config: Path | None, as_json: bool, add_disk: tuple[int, ...]) -> None:
+    """Show where every byte of a class goes, or a volume's facts.
+
+    With no argument it explains the default class. A volume is named by its ID, its name, or its claim as
+    NAMESPACE/NAME.
+    """
+    from csi_driver.cli.explain import run
+
+    run(config, what, add_disk, as_json)
+
+
+@click.command()
+@_common
+@click.option("--strict", is_flag=True, help="Fail for warnings too.")
+def check(config: Path | None, as_json: bool, strict: bool) -> None:
+    """Check the configuration, tools, kernel and volume groups.
+
+    The exit status is 1 if there is an error, and else 0.
+    """
+    from csi_driver.cli.check import run
+
+    if not run(config, strict, as_json):
+        raise click.exceptions.Exit(1)
+
+
+@click.command()
+@click.argument("source", metavar="GROUP/NAME")
+@_common
+@click.option(
+    "--class", "class_name", metavar="NAME", shell_complete=_class_names, help="Needed if several match."
+)
+@click.option(
+    "--as",
+    "kind",
+    type=click.Choice(["ext4", "xfs", "btrfs", "block"]),
+    help="By default, the filesystem that it holds.",
+)
+@click.option(
+    "--claim", metavar="NAMESPACE/NAME", default="", help="Reserve the PersistentVolume for this claim."
+)
+@click.option("--name", metavar="NAME", default="", help="The PersistentVolume's name.")
+@click.option("--storage-class", metavar="NAME", help="The StorageClass, if it is not named like the class.")
+@click.option(
+    "--node-id",
+    metavar="NAME",
+    envvar="HEADROOM_NODE_ID",
+    show_envvar=True,
+    default=socket.gethostname,
+    help="The driver's --node-id. By default the host's name.",
+)
+@click.option("--undo", is_flag=True, help="Give an adopted volume back, named by its ID or as before.")
+@click.option("--apply", is_flag=True, help="Do it. Without this, only show the plan.")
+def adopt(
+    source: str,
+    config: Path | None,
+    as_json: bool,
+    class_name: str | None,
+    kind: str | None,
+    claim: str,
+    name: str,
+    storage_class: str | None,
+    node_id: str,
+    undo: bool,
+    apply: bool,
+) -> None:
+    """Take an existing logical volume into a class.
+
+    It tags and renames the volume without touching its data, and prints a PersistentVolume for it.
+    """
+    from csi_driver.cli import adopt as command
+    from csi_driver.volumes.adoption import Wish
+
+    namespace, _, claim_name = claim.partition("/")
+    if claim and not (namespace and claim_name):
+        raise click.BadParameter("it must be NAMESPACE/NAME", param_hint="--claim")
+    if undo:
+        command.undo(config, source, apply, as_json)
+    else:
+        wish = Wish(source, class_name, kind, name, namespace, claim_name)
+        command.run(config, wish, node_id, storage_class, apply, as_json)
+
+
+@click.command()
+@click.argument("of", type=click.Choice(["config", "info"]))
+def schema(of: str) -> None:
+    """Print the JSON Schema of the configuration or the info document."""
+    from csi_driver import config
+    from csi_driver.volumes import info
+
+    body = config.schema() if of == "config" else info.schema()
+    click.echo(json.dumps({"$schema": "https://json-schema.org/draft/2020-12/schema", **body}, indent=2))
+
+
+COMMANDS = (capacity, volumes, explain, check, adopt, schema)

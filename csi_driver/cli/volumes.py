@@ -1,0 +1,46 @@
+"""`headroom volumes`."""
+
+from pathlib import Path
+from typing import BinaryIO
+
+from rich.text import Text
+
+from csi_driver.cli import persistent_volumes, show
+from csi_driver.volumes import overview
+from csi_driver.volumes.overview import VolumeRow
+
+
+def run(config: Path | None, pvs: BinaryIO | None, as_json: bool) -> None:
+    store = show.open_store(config)
+    handles = persistent_volumes.handles_in(pvs) if pvs else None
+    rows = overview.volume_rows(store)
+    for row in rows:
+        if handles is not None and (row.kind, row.state) == ("volume", "ready"):
+            row.orphan = row.id not in handles
+    if as_json:
+        show.print_json(rows)
+        return
+    table = show.table("ID", "CLAIM", "CLASS", "SIZE", "DISKS", "HEALTH", right=["SIZE"])
+    for row in rows:
+        claim = f"{row.namespace or ''}/{row.claim}" if row.claim else "-"
+        disks = ", ".join(d.path + (f" ({' '.join(d.serials)})" if d.serials else "") for d in row.disks)
+        table.add_row(
+            row.id,
+            show.text(claim),
+            show.text(row.class_name),
+            show.size(row.size),
+            show.text(disks),
+            _health(row),
+        )
+    show.console().print(table)
+
+
+def _health(row: VolumeRow) -> Text:
+    words = [row.health] if row.abnormal or not row.progress else []
+    if row.progress:
+        words.append(f"{row.progress.of} {row.progress.percent:.0f}% done")
+    if row.state == "building":
+        words = ["being created"]
+    if row.orphan:
+        words.append("ORPHAN")
+    return show.text(", ".join(words), "red" if row.abnormal else "yellow" if row.orphan else "")

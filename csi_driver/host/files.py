@@ -1,0 +1,26 @@
+"""Writing into a directory where a tenant may have put anything."""
+
+import contextlib
+import os
+from pathlib import Path
+
+
+def replace(directory: Path, name: str, contents: bytes) -> None:
+    """Put a file there in one step, through `NAME.new`. A link of either name is not followed."""
+    draft = f"{name}.new"
+    home = os.open(directory, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+    try:
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(draft, dir_fd=home)
+        descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o644, dir_fd=home)
+        try:
+            with os.fdopen(descriptor, "wb") as file:
+                file.write(contents)
+                file.flush()
+                os.fsync(file)
+            os.rename(draft, name, src_dir_fd=home, dst_dir_fd=home)
+        except OSError:
+            os.unlink(draft, dir_fd=home)
+            raise
+    finally:
+        os.close(home)

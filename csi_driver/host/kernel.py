@@ -1,0 +1,35 @@
+"""What this kernel can do, now or once it has loaded a module."""
+
+from pathlib import Path
+
+from csi_driver.errors import HeadroomError
+from csi_driver.host import mapper
+from csi_driver.host.programs import run_hot
+
+# The name under which each module shows, loaded or built in.
+_TARGETS = {"dm-mod": "linear", "dm-raid": "raid", "dm-thin-pool": "thin-pool", "dm-snapshot": "snapshot"}
+_PERSONALITIES = {"raid1": "[raid1]", "raid10": "[raid10]", "raid456": "[raid5]"}
+
+
+def has(module: str) -> bool:
+    """For device-mapper's modules, RAID's, and filesystems."""
+    return _is_loaded(module) or _can_load(module)
+
+
+def _is_loaded(module: str) -> bool:
+    try:
+        if module in _TARGETS:
+            return _TARGETS[module] in mapper.targets()
+        if module in _PERSONALITIES:
+            return _PERSONALITIES[module] in Path("/proc/mdstat").read_text().split()
+        return module in Path("/proc/filesystems").read_text().split()
+    except OSError:
+        return False
+
+
+def _can_load(module: str) -> bool:
+    try:
+        run_hot("modprobe", "--dry-run", "--quiet", module)
+    except HeadroomError:
+        return False
+    return True

@@ -1,0 +1,28 @@
+"""The serial numbers of the drives under a block device, as far as the kernel knows them."""
+
+import contextlib
+import os
+from pathlib import Path
+
+# Where each kind of drive tells it, and the bytes that come first: NVMe, virtio, and SCSI or SATA.
+_SOURCES = (("device/serial", 0), ("serial", 0), ("device/vpd_pg80", 4))
+
+
+def of_device(path: str) -> list[str]:
+    try:
+        number = Path(path).stat().st_rdev
+    except OSError:
+        return []
+    return under(Path(f"/sys/dev/block/{os.major(number)}:{os.minor(number)}"))
+
+
+def under(entry: Path) -> list[str]:
+    """From a device's directory in sysfs, through partitions, encryption, multipath and MD."""
+    entry = entry.resolve()
+    if (entry / "partition").exists():
+        return under(entry.parent)
+    for name, skip in _SOURCES:
+        with contextlib.suppress(OSError):
+            if serial := (entry / name).read_bytes()[skip:].decode(errors="replace").strip("\0 \n"):
+                return [serial]
+    return sorted({serial for lower in entry.glob("slaves/*") for serial in under(lower)})

@@ -1,0 +1,101 @@
+"""The kept view of a group says what a new report would, and the shell keeps nobody out."""
+
+import random
+from dataclasses import replace
+
+from csi_driver.lvm import reader
+from csi_driver.lvm.report import read_group
+from csi_driver.lvm.view import View
+from tests.lab.disks import run
+from tests.lab.rig import class_on, device_of, noise, write
+from tests.lab.shims import shim
+from tests.lab.test_host import settings_of
+from tests.pools import EXTENT, THIN
+
+
+def on_disk(vg):
+    """Without what only the kernel knows."""
+    return replace(vg, volumes={name: replace(lv, active=None) for name, lv in vg.volumes.items()})
+
+
+def test_the_view_equals_a_report_after_each_change(rig, monkeypatch):
+    # So small a metadata area that its text soon wraps around.
+    group = rig.group(30, 30, 30, options=["--metadatasize=32k", "--dataalignment=4k"])
+    view, dice, names, reports = View(group.name), random.Random(1), [], []
+    monkeypatch.setattr(reader, "read_group", lambda *given: reports.append(given) or read_group(*given))
+    view.read()
+    for number in range(30):
+        lv = f"{group.name}/{dice.choice(names)}" if names else None
+        match dice.choice(["create"] * (len(names) < 6) + ["extend", "tag", "rename", "remove"] * bool(lv)):
+            case "create":
+                names.append(f"lv-{number}")
+                group.add_foreign(names[-1], 2, f"--stripes={dice.randint(1, 2)}", "--addtag=a=b#c")
+            case "extend":
+                run("lvm", "lvextend", "-l+2", lv)
+            case "tag":
+                run("lvm", "lvchange", f"--addtag=t{number}", "--deltag=a=b#c", lv)
+            case "rename":
+                names[names.index(lv.partition("/")[2])] = f"new-{number}"
+                run("lvm", "lvrename", lv, f"new-{number}")
+            case "remove":
+                names.remove(lv.partition("/")[2])
+                run("lvm", "lvremove", "--yes", lv)
+        assert on_disk(view.read()) == on_disk(read_group(group.name))
+    assert len(reports) == 1
+    for change in (
+        ["vgchange", "--addtag=tag", group.name],
+        ["pvchange", "-xn", group.disks[0].path],
+        ["lvcreate", "-y", "-an", "-Zn", "-l1", "-m1", "-n", "mirror", group.name],
+        ["lvchange", "--addtag=tag", f"{group.name}/mirror"],
+        ["lvchange", "--permission=r", f"{group.name}/{names[0]}"],
+        ["lvremove", "--yes", f"{group.name}/mirror"],
+    ):
+        run("lvm", *change)
+        assert on_disk(view.read()) == on_disk(read_group(group.name))
+
+
+def test_asking_runs_no_program_and_still_sees_every_change(rig):
+    group, pooled, seen = rig.group(10, 10), rig.group(12), rig.directory / "seen"
+    classes = {"main": class_on(group), "thin": class_on(pooled, THIN | {"size": "16Mi", "threshold": 50})}
+    driver = rig.driver(classes, environment=shim(rig, lvm=f'echo "$1" >>{seen}'))
+    device = device_of(pooled, driver.create("v", 3 * EXTENT, "block", of="thin").volume_id)
+    assert (driver.figures(), driver.figures("thin")[1]) == ((20 * EXTENT, 20 * EXTENT), EXTENT)
+    seen.write_text("")
+    group.add_foreign("theirs", 3)
+    assert driver.figures() == (17 * EXTENT, 17 * EXTENT)
+    write(device, noise(3 * EXTENT))
+    assert driver.figures("thin")[1] == 0
+    assert not seen.read_text()
+
+    disk = group.add_disk(5)
+    assert driver.figures() == (22 * EXTENT, 22 * EXTENT)
+    # The shell that was there has never seen the new disk.
+    driver.create("w", 21 * EXTENT)
+    disk.fail()
+    assert driver.figures()[1] == 0
+    disk.recover()
+    assert driver.figures() == (22 * EXTENT, EXTENT)
+
+
+def test_an_idle_shell_holds_no_lock_and_no_disk(rig):
+    group, driver = rig.serve(10, 10, wipe="none")
+    driver.delete(driver.create("v", EXTENT).volume_id)
+    impatient = ["--config", "global{wait_for_locks=0}"]
+    run("lvm", "vgreduce", *impatient, group.name, group.disks[1].path)
+    run("lvm", "pvremove", *impatient, group.disks[1].path)
+    run("dmsetup", "remove", "--noudevsync", group.disks[1].name)
+    assert driver.create("w", 10 * EXTENT).capacity_bytes == 10 * EXTENT
+
+
+def test_the_hosts_devices_file_applies_at_once(rig):
+    group = rig.group(10, 10)
+    environment = settings_of(rig, "devices { use_devicesfile=1 }")
+    prefix = ["env", *(f"{key}={value}" for key, value in environment.items()), "lvm"]
+    (rig.directory / "devices").mkdir()
+    run(*prefix, "vgimportdevices", group.name)
+    driver = rig.driver({"main": class_on(group)}, environment=environment)
+    driver.create("v", EXTENT)
+    run(*prefix, "lvmdevices", "--yes", "--deldev", group.disks[1].path)
+    assert driver.figures() == (20 * EXTENT, 0)
+    run(*prefix, "lvmdevices", "--yes", "--adddev", group.disks[1].path)
+    assert driver.create("w", 19 * EXTENT).capacity_bytes == 19 * EXTENT
