@@ -11,7 +11,7 @@ import lightkube
 
 from csi_driver import VERSION
 from csi_driver.errors import ConfigError
-from csi_driver.scheduler import watching, web
+from csi_driver.scheduler import explaining, watching, web
 from csi_driver.scheduler.extender import Extender
 from csi_driver.scheduler.scoring import Strategy
 
@@ -41,4 +41,8 @@ def run(namespace: str, listen: str, strategy: str) -> None:
     threading.Thread(target=server.serve_forever, daemon=True).start()
     log.info("Headroom %s is set to %s, and listens on %s:%d", VERSION, strategy, host, server.server_port)
     time.sleep(SETTLE_SECONDS)
-    asyncio.run(watching.follow(client, extender, namespace))
+    asyncio.run(_follow(client, extender, namespace))
+
+
+async def _follow(client: lightkube.AsyncClient, extender: Extender, namespace: str) -> None:
+    await asyncio.gather(watching.follow(client, extender, namespace), explaining.explain(client, extender))

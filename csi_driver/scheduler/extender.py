@@ -3,14 +3,15 @@
 import threading
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass
 from functools import lru_cache
 
 from csi_driver.errors import Busy
 from csi_driver.scheduler import facts, scoring
+from csi_driver.scheduler.accounts import NodeBooks
 from csi_driver.scheduler.fitting import Refusal, Until, judge
 from csi_driver.scheduler.holds import Holds
 from csi_driver.scheduler.ledger import Ledger, Need
+from csi_driver.scheduler.pods import Pod
 from csi_driver.volumes import ids
 
 # kube-scheduler gives up on a call after five seconds, and schedules nothing else meanwhile.
@@ -25,12 +26,6 @@ KINDS: dict[type[facts.Fact], str] = {
 }
 
 _label = lru_cache(maxsize=1 << 14)(ids.node_label)
-
-
-@dataclass(frozen=True)
-class Pod:
-    uid: str
-    claims: tuple[facts.Key, ...]
 
 
 class Extender:
@@ -104,6 +99,19 @@ class Extender:
             if scores:
                 self._holds.favour(pod.uid, needs, _label(max(scores, key=scores.__getitem__)))
             return scores
+
+    def reasons(self, pod: Pod) -> list[str]:
+        """Why nodes are refused, those with the most room first. It neither waits nor holds anything."""
+        with self._changed:
+            needs = self._needs(pod)
+
+            def free_bytes(books: NodeBooks) -> int:
+                names = {books.class_name(need.storage_class.class_name) for need in needs}
+                return sum(books.accounts[name].free_bytes for name in names & books.accounts.keys())
+
+            ranked = sorted(self.ledger.nodes.values(), key=lambda each: (-free_bytes(each), each.lease.node))
+            refusals = self._refusals(needs, [books.lease.report.node for books in ranked])
+        return [f"{node}: {each.reason}" for node, each in refusals.items() if each.until is Until.CHANGE]
 
     def _wait(self, until: float) -> bool:
         seconds = until - time.monotonic()

@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import os
 import re
 import threading
 import time
@@ -53,6 +54,9 @@ def _sequences(store: Store) -> list[int | None]:
 def _send(store: Store, api: PodApi, namespace: str) -> None:
     taken = datetime.now(UTC)
     lease = lease_of(survey(store), taken)
+    # Owned by the pod, the report goes when the node or the release does.
+    if (name := os.environ.get("POD_NAME")) and (uid := os.environ.get("POD_UID")):
+        lease["metadata"]["ownerReferences"] = [{"apiVersion": "v1", "kind": "Pod", "name": name, "uid": uid}]
     api.apply(
         f"/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases/{lease['metadata']['name']}", lease
     )

@@ -8,52 +8,17 @@ from typing import Any
 import msgspec
 
 from csi_driver.errors import Busy
-from csi_driver.scheduler.extender import Extender, Pod
+from csi_driver.scheduler.extender import Extender
+from csi_driver.scheduler.pods import Pod, PodObject
 
 log = logging.getLogger(__name__)
 
 MAX_BODY_BYTES = 16 << 20
 
 
-class _Metadata(msgspec.Struct):
-    name: str
-    namespace: str
-    uid: str
-
-
-class _ClaimReference(msgspec.Struct, rename="camel"):
-    claim_name: str
-
-
-class _Volume(msgspec.Struct, rename="camel"):
-    name: str
-    persistent_volume_claim: _ClaimReference | None = None
-    ephemeral: dict[str, msgspec.Raw] | None = None
-
-
-class _Spec(msgspec.Struct):
-    volumes: list[_Volume] = []
-
-
-class _Pod(msgspec.Struct):
-    metadata: _Metadata
-    spec: _Spec
-
-
 class _Arguments(msgspec.Struct, rename="pascal"):
-    pod: _Pod
+    pod: PodObject
     node_names: list[str] | None = None
-
-
-def _pod_of(pod: _Pod) -> Pod:
-    names = [
-        each.persistent_volume_claim.claim_name
-        if each.persistent_volume_claim
-        else f"{pod.metadata.name}-{each.name}"
-        for each in pod.spec.volumes
-        if each.persistent_volume_claim or each.ephemeral is not None
-    ]
-    return Pod(pod.metadata.uid, tuple((pod.metadata.namespace, name) for name in names))
 
 
 def _filter(extender: Extender, pod: Pod, nodes: list[str]) -> object:
@@ -109,7 +74,7 @@ class _Handler(BaseHTTPRequestHandler):
         if arguments.node_names is None:
             return self._fail(status, "set nodeCacheCapable: true for this extender")
         try:
-            answer = _VERBS[self.path](self.server.extender, _pod_of(arguments.pod), arguments.node_names)
+            answer = _VERBS[self.path](self.server.extender, arguments.pod.pod, arguments.node_names)
         except Busy as error:
             return self._reply(status, {"Error": f"Headroom will be asked again: {error}"})
         self._reply(HTTPStatus.OK, answer)

@@ -12,8 +12,9 @@ from hypothesis import strategies as st
 from csi_driver.capacity.figures import round_up
 from csi_driver.cli.main import main
 from csi_driver.errors import Busy
-from csi_driver.scheduler import extender, facts, holds, objects, report, web
-from csi_driver.scheduler.extender import KINDS, Extender, Pod
+from csi_driver.scheduler import explaining, extender, facts, holds, objects, report, web
+from csi_driver.scheduler.extender import KINDS, Extender
+from csi_driver.scheduler.pods import Pod
 from csi_driver.scheduler.reporting import lease_of
 from csi_driver.scheduler.scoring import Strategy
 from csi_driver.volumes.ids import node_label
@@ -266,6 +267,22 @@ def test_a_required_hint_has_its_own_figure_and_the_node_to_itself():
         cluster.put(*step)
         with pytest.raises(Busy, match="one pod at a time"):
             cluster.refusals(1)
+
+
+def test_a_pod_that_kube_scheduler_refused_by_itself_is_told_of_the_roomiest_nodes():
+    cluster = Cluster(*(lease(f"n{n}", main=class_report(n * GIB)) for n in range(1, 9)))
+    cluster.put(api.claim("large", "7500Mi"), api.claim("small", "1Gi"))
+
+    def event(claim, message):
+        pod = api.filter_arguments("pod", [claim], [])["Pod"]
+        return explaining.event_of(cluster.extender, pod | {"status": {"conditions": [{"message": message}]}})
+
+    stock = "0/8 nodes are available: 8 node(s) did not have enough free storage."
+    reasons = event("large", stock)["message"].split("; ")
+    assert reasons[0] == "n7: class main needs 7500Mi, and has 7Gi of 7Gi free"
+    assert reasons[5:] == ["2 more nodes are refused"]
+    assert event("large", "Insufficient cpu") is event("small", stock) is event("unknown", stock) is None
+    assert cluster.refusals("8Gi", nodes=["n8"]) == {}
 
 
 def three_nodes(strategy, *items):

@@ -42,6 +42,10 @@ spec:
             {{- end }}
           env:
             - &nodeName {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
+            - &podName {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
+            - {name: POD_UID, valueFrom: {fieldRef: {fieldPath: metadata.uid}}}
+            # For the operator's commands, run with `kubectl exec`.
+            - {name: HEADROOM_CONFIG, value: /config/headroom.json}
           ports:
             - {name: health, containerPort: 9808}
           startupProbe:
@@ -102,7 +106,7 @@ spec:
           env:
             - *nodeName
             - {name: NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}
-            - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
+            - *podName
           volumeMounts: [*socket]
         {{- if include "headroom.snapshots" . }}
         - name: snapshotter

@@ -37,6 +37,8 @@
 - {apiGroups: [""], resources: [persistentvolumes, persistentvolumeclaims], verbs: [list, watch]}
 - {apiGroups: [storage.k8s.io], resources: [storageclasses], verbs: [list, watch]}
 - {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshotcontents], verbs: [list, watch]}
+- {apiGroups: [""], resources: [pods], verbs: [watch]}
+- {apiGroups: [""], resources: [events], verbs: [create, patch]}
 {{- end }}
 
 {{- define "headroom.scheduler.rules" }}

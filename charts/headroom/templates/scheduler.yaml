@@ -4,6 +4,8 @@ kind: KubeSchedulerConfiguration
 leaderElection:
   resourceNamespace: {{ .Release.Namespace | quote }}
   resourceName: headroom-scheduler
+# Space is held on every node that passed until the choice is written, so that must not queue.
+clientConnection: {qps: 200, burst: 400}
 # Otherwise the extender sees a sample of a large cluster, which may leave out the only node that fits.
 percentageOfNodesToScore: 100
 profiles:
