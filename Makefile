@@ -5,7 +5,11 @@ export PATH := $(CURDIR)/.venv/bin:$(PATH)
 
 LAB = .venv/bin/python -m tests.lab
 LAB_PYTEST = $(LAB) --shards $(SHARDS) pytest -v --no-header --durations=10 -p no:cacheprovider
+AS_ROOT = $(if $(filter 0,$(shell id -u)),,sudo env "PATH=$(PATH)")
+CLUSTER = $(AS_ROOT) tests/cluster/enter.sh
+CLUSTER_PYTEST = $(CLUSTER) pytest -v --no-header --durations=5 -p no:cacheprovider
 
+.PHONY: test-cluster test-cluster-nodes test-cluster-whole bench-cluster cluster-programs sidecars image
 .PHONY: demo test test-unit test-host test-lab test-faults lint proto bench lab clients
 
 demo: lab
@@ -30,6 +34,32 @@ test-lab: lab clients
 test-faults: lab
 	HEADROOM_THOROUGH=1 $(LAB_PYTEST) tests/lab/test_crashes.py tests/lab/test_soak.py
 	HEADROOM_THOROUGH=1 .venv/bin/pytest -qs tests/host/test_power_cut.py
+
+# Each pair keeps two processors busy.
+test-cluster: cluster-programs
+	@$(MAKE) --no-print-directory -j2 -O -o cluster-programs sidecars image
+	@$(MAKE) --no-print-directory -j2 -O -k -o cluster-programs -o sidecars -o image \
+		test-cluster-nodes test-cluster-whole
+
+test-cluster-nodes: cluster-programs sidecars
+	$(CLUSTER_PYTEST) tests/cluster --ignore=tests/cluster/test_whole_node.py
+
+test-cluster-whole: cluster-programs sidecars image
+	$(CLUSTER_PYTEST) --exitfirst tests/cluster/test_whole_node.py
+
+bench-cluster: cluster-programs sidecars
+	.venv/bin/python -m tests.bench.ledger
+	$(CLUSTER) python -m tests.bench.burst
+
+cluster-programs: lab
+	@tests/cluster/setup.sh programs
+
+sidecars:
+	@tests/cluster/setup.sh sidecars
+
+# For the tests, on a base that is bootstrapped here.
+image: cluster-programs
+	@$(AS_ROOT) tests/cluster/setup.sh image
 
 lint: .venv/installed
 	.venv/bin/ruff check .

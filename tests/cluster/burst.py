@@ -1,0 +1,85 @@
+"""A burst of pods that nearly fills the nodes, under either scheduler."""
+
+import random
+import re
+import time
+from collections import Counter
+from dataclasses import dataclass
+
+from csi_driver.scheduler.objects import SELECTED_NODE
+from tests.cluster import workloads
+from tests.cluster.plane import NAMESPACE, eventually
+from tests.pools import MIB
+
+FILL = 0.9
+
+
+@dataclass
+class Outcome:
+    pods: int
+    bound: int
+    # Pods that have some of their volumes, and no node.
+    stuck: int
+    # CreateVolume calls that the drivers answered with an error.
+    failed: int
+    # Until the last pod that was bound at all.
+    seconds: float
+
+
+def sizes_of(pods, total_bytes, seed=1):
+    """Each pod's claims, in bytes. A fifth have two. The largest is eight times the smallest, and none is
+    a whole number of extents."""
+    chance = random.Random(seed)
+    weights = [[chance.choice((1, 2, 4, 8)) for _ in range(1 + (pod % 5 == 2))] for pod in range(pods)]
+    unit = FILL * total_bytes / sum(map(sum, weights))
+    return [[int(weight * unit) // MIB * MIB - 1000 for weight in each] for each in weights]
+
+
+def creates(nodes):
+    """The status codes of the drivers' answers to CreateVolume so far."""
+    return Counter(re.findall(r"CreateVolume.*?: ([A-Z_]+) in [\d.]+ s", nodes.log("driver")))
+
+
+def wait_until_empty(plane):
+    """Delete every pod and claim, and wait until the nodes report no volume."""
+    plane.delete("pods", gracePeriodSeconds=0)
+    plane.delete("persistentvolumeclaims")
+    eventually(lambda: not plane.list("persistentvolumeclaims") and not plane.list("persistentvolumes"), 300)
+    eventually(lambda: not any('"count"' in str(lease) for lease in plane.list("leases", NAMESPACE)))
+
+
+def run(plane, nodes, sizes, scheduler, midway=None, patience_seconds=60):
+    """`midway` is called once half of the pods exist and a third have their node. It ends when every pod
+    is bound, or none has been for so long."""
+    before = creates(nodes)
+    claims = {f"pod-{n}": [f"pod-{n}-{k}" for k in range(len(each))] for n, each in enumerate(sizes)}
+    for names, each in zip(claims.values(), sizes, strict=True):
+        for name, size in zip(names, each, strict=True):
+            plane.create("persistentvolumeclaims", workloads.claim(name, size))
+    started = latest = time.monotonic()
+    for number, (pod, names) in enumerate(claims.items()):
+        plane.create("pods", workloads.pod(pod, names, scheduler))
+        if midway and number == len(claims) // 2:
+            third = f"pod-{len(claims) // 3}-0"
+            eventually(lambda claim=third: has_node(plane, claim), pause=0.02)
+            midway()
+    waiting = set(claims)
+    while waiting and time.monotonic() - latest < patience_seconds:
+        time.sleep(0.5)
+        now = {pod["metadata"]["name"] for pod in plane.list("pods", fieldSelector="spec.nodeName=")}
+        if now != waiting:
+            waiting, latest = now, time.monotonic()
+    made = {
+        each["metadata"]["name"]
+        for each in plane.list("persistentvolumeclaims")
+        if "volumeName" in each["spec"]
+    }
+    stuck = sum(0 < len(made.intersection(claims[pod])) < len(claims[pod]) for pod in waiting)
+    codes = creates(nodes) - before
+    assert codes["OK"], "the drivers' logs were not understood"
+    failed = codes.total() - codes["OK"]
+    return Outcome(len(claims), len(claims) - len(waiting), stuck, failed, latest - started)
+
+
+def has_node(plane, claim):
+    return plane.get("persistentvolumeclaims", claim)["metadata"].get("annotations", {}).get(SELECTED_NODE)

@@ -1,0 +1,89 @@
+"""One whole node: the lab's kernel with a kubelet and containerd, joined to a plane by a tap device."""
+
+import json
+import shutil
+import threading
+
+from tests.cluster import images
+from tests.cluster.plane import eventually, run
+from tests.lab import machine
+
+NAME = "whole"
+# Not the usual one, which shows that the chart's setting reaches every place.
+KUBELET_DIR = "/var/lib/k0"
+PODS = "198.51.100.0/24"
+
+_KUBELET = {
+    "apiVersion": "kubelet.config.k8s.io/v1beta1",
+    "kind": "KubeletConfiguration",
+    "authentication": {"anonymous": {"enabled": True}, "webhook": {"enabled": False}},
+    "authorization": {"mode": "AlwaysAllow"},
+    "cgroupsPerQOS": False,
+    "enforceNodeAllocatable": [],
+    "cpuCFSQuota": False,
+    "makeIPTablesUtilChains": False,
+    "localStorageCapacityIsolation": False,
+    "failSwapOn": False,
+    "resolvConf": "",
+    "volumePluginDir": "/var/lib/volume-plugins",
+    # It notices a volume that is to grow when it next syncs the pod.
+    "syncFrequency": "10s",
+}
+_CONTAINERD = """version = 2
+[plugins."io.containerd.internal.v1.opt"]
+path = "/var/lib/containerd-opt"
+[plugins."io.containerd.grpc.v1.cri"]
+sandbox_image = "{pause}"
+disable_hugetlb_controller = true
+[plugins."io.containerd.grpc.v1.cri".cni]
+bin_dir = "/usr/lib/cni"
+conf_dir = "{settings}/cni"
+"""
+_NETWORK = {
+    "cniVersion": "0.4.0",
+    "name": "pods",
+    "type": "bridge",
+    "isDefaultGateway": True,
+    "ipam": {"type": "host-local", "subnet": PODS},
+}
+
+
+class _Kernel(machine.UserModeLinux):
+    def command(self, init, disk):
+        words = ["mem=3G" if word.startswith("mem=") else word for word in super().command(init, disk)]
+        return [*words, "vec0:transport=tap,ifname=guest"]
+
+
+def boot(plane, chart_images, our_image):
+    settings = plane.directory / "guest"
+    (settings / "cni").mkdir(parents=True)
+    plane.callback(shutil.rmtree, settings)
+    (settings / "kubelet.json").write_text(json.dumps(_KUBELET))
+    (settings / "containerd.toml").write_text(_CONTAINERD.format(pause=images.PAUSE, settings=settings))
+    (settings / "cni/pods.conf").write_text(json.dumps(_NETWORK))
+    (settings / "kubelet").symlink_to(shutil.which("kubelet"))
+    (settings / "kubeconfig").symlink_to(plane.kubeconfig)
+    images.write_archive(settings / "others.tar", chart_images)
+    images.export_ours(settings / "ours.tar", our_image)
+
+    run("ip", "tuntap", "add", "guest", "mode", "tap", "vnet_hdr")
+    run("ip", "address", "add", "192.0.2.129/25", "dev", "guest")
+    run("ip", "link", "set", "guest", "up")
+    run("ip", "route", "add", PODS, "via", "192.0.2.130")
+    guest = plane.enter_context(machine.Machine(_Kernel()))
+    log_file = plane.directory / "guest.log"
+
+    def keep_log():
+        with log_file.open("w") as log:
+            for line in guest.run(["tests/cluster/guest.sh", str(settings)]):
+                print(line, file=log, flush=True)
+
+    thread = threading.Thread(target=keep_log, daemon=True)
+    thread.start()
+
+    def ready():
+        assert thread.is_alive(), log_file.read_text()[-4000:]
+        conditions = (plane.get("nodes", NAME) or {}).get("status", {}).get("conditions", [])
+        return any((each["type"], each["status"]) == ("Ready", "True") for each in conditions)
+
+    eventually(ready, 600, pause=1)

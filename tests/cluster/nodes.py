@@ -1,0 +1,194 @@
+"""Several nodes on this machine, each with a volume group on loop devices.
+
+A thread stands in for their kubelets. It runs the pods that the real controllers make of the chart: each
+container with its own arguments, environment, mounts and service account, under bubblewrap. Other pods
+are only scheduled. There is no device-mapper here, so volumes are created but never activated.
+"""
+
+import contextlib
+import os
+import re
+import shutil
+import signal
+import subprocess
+import sys
+import threading
+from pathlib import Path
+
+from csi_driver import DRIVER_NAME, TOPOLOGY_KEY
+from tests.cluster import images
+from tests.cluster.plane import ADDRESS, NAMESPACE, eventually, run
+from tests.lab.machine import ROOT
+from tests.pools import MIB
+
+# They serve a kubelet, and the whole node tests them.
+_LEFT_OUT = ("registrar", "liveness-probe")
+_LVM_CONF = """
+global {{ activation=0 }}
+activation {{ udev_sync=0 udev_rules=0 monitoring=0 }}
+devices {{ obtain_device_list_from_udev=0 hints="none" global_filter=[{accepted}"r|.*|"] }}
+backup {{ backup=0 archive=0 }}
+"""
+
+
+class Nodes:
+    def __init__(self, plane):
+        self._plane = plane
+        self._containers = {}
+        self._lock = threading.Lock()
+        self._stop = threading.Event()
+        self._thread = threading.Thread(target=self._run, daemon=True)
+        self._thread.start()
+        plane.callback(self._close)
+
+    def add(self, name, groups, labels=None):
+        """`groups` has the sizes in bytes of each volume group's disks."""
+        root = self._root(name)
+        (root / "etc/lvm").mkdir(parents=True)
+        disks = {group: [self._disk(root, size) for size in sizes] for group, sizes in groups.items()}
+        accepted = "".join(f'"a|^{disk}$|", ' for each in disks.values() for disk in each)
+        (root / "etc/lvm/lvm.conf").write_text(_LVM_CONF.format(accepted=accepted))
+        for group, each in disks.items():
+            self.lvm(name, "vgcreate", group, *each)
+        self._register(name, labels)
+
+    def replace(self, old, new):
+        """One node is lost, and its disks go to another."""
+        self._plane.delete("nodes", old)
+        # As the pod garbage collector would, a minute later.
+        self._plane.delete("pods", fieldSelector=f"spec.nodeName={old}", gracePeriodSeconds=0)
+        self._plane.delete("pods", "", NAMESPACE, fieldSelector=f"spec.nodeName={old}")
+        eventually(lambda: not self._plane.list("pods", NAMESPACE, fieldSelector=f"spec.nodeName={old}"))
+        shutil.copytree(self._root(old) / "etc", self._root(new) / "etc")
+        self._register(new, None)
+
+    def _register(self, name, labels):
+        labels = {"kubernetes.io/os": "linux", "kubernetes.io/hostname": name, **(labels or {})}
+        room = {"cpu": "64", "memory": "256Gi", "pods": "250"}
+        status = {"capacity": room, "allocatable": room, "conditions": [{"type": "Ready", "status": "True"}]}
+        metadata = {"name": name, "labels": labels | {TOPOLOGY_KEY: name}}
+        self._plane.create("nodes", {"metadata": metadata, "status": status})
+        driver = {"name": DRIVER_NAME, "nodeID": name, "topologyKeys": [TOPOLOGY_KEY]}
+        self._plane.create("csinodes", {"metadata": {"name": name}, "spec": {"drivers": [driver]}})
+
+    def _root(self, node):
+        return self._plane.directory / node
+
+    def _disk(self, root, size_bytes):
+        file = root / "disk"
+        with file.open("wb") as opened:
+            opened.truncate(size_bytes + MIB)  # LVM's label and metadata take the first.
+        device = run("losetup", "--find", "--show", file).strip()
+        # Detached while it is open, it lasts until this process lets go of it, however that ends.
+        self._plane.callback(os.close, os.open(device, os.O_RDONLY))
+        run("losetup", "--detach", device)
+        file.unlink()
+        return device
+
+    def lvm(self, node, *arguments):
+        return run("lvm", *arguments, env=os.environ | {"LVM_SYSTEM_DIR": str(self._root(node) / "etc/lvm")})
+
+    def log(self, container):
+        """Of every node, and of every start."""
+        return "".join(file.read_text() for file in self._plane.directory.glob(f"*/{container}.log"))
+
+    def kill(self, container, node=None):
+        """It is started again, as a kubelet would."""
+        with self._lock:
+            (found,) = (
+                each
+                for each in self._containers.values()
+                if each.name == container and node in (None, each.node)
+            )
+            found.kill()
+
+    def _run(self):
+        while not self._stop.wait(0.5):
+            pods = [pod for pod in self._plane.list("pods", NAMESPACE) if "nodeName" in pod["spec"]]
+            with self._lock:
+                for pod in pods:
+                    self._sync(pod)
+
+    def _sync(self, pod):
+        name, ending = pod["metadata"]["name"], "deletionTimestamp" in pod["metadata"]
+        for spec in pod["spec"]["containers"]:
+            key = name, spec["name"]
+            if ending and key in self._containers:
+                self._containers.pop(key).kill()
+            elif not ending and spec["name"] not in _LEFT_OUT:
+                if key not in self._containers:
+                    root = self._root(pod["spec"]["nodeName"])
+                    self._containers[key] = _Container(self._plane, root, pod, spec)
+                self._containers[key].keep_running()
+        if ending:
+            self._plane.delete("pods", name, NAMESPACE, gracePeriodSeconds=0)
+        elif pod["status"]["phase"] != "Running":
+            status = {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}
+            self._plane.patch("pods", f"{name}/status", {"status": status}, NAMESPACE)
+
+    def _close(self):
+        self._stop.set()
+        self._thread.join()
+        for container in self._containers.values():
+            container.kill()
+
+
+class _Container:
+    def __init__(self, plane, root, pod, spec):
+        self.name, self.node = spec["name"], pod["spec"]["nodeName"]
+        self._log, self._process = root / f"{self.name}.log", None
+        self._environment = {"PATH": os.environ["PATH"]}
+        self._environment |= {"KUBERNETES_SERVICE_HOST": ADDRESS, "KUBERNETES_SERVICE_PORT": "443"}
+        for variable in spec.get("env", []):
+            if "value" in variable:
+                self._environment[variable["name"]] = variable["value"]
+            else:
+                part, field = variable["valueFrom"]["fieldRef"]["fieldPath"].split(".")
+                self._environment[variable["name"]] = pod[part][field]
+        program = shutil.which(spec.get("command", [images.program_of(spec["image"])])[0])
+        arguments = [re.sub(r"\$\((\w+)\)", lambda m: self._environment[m[1]], word) for word in spec["args"]]
+        # This machine's programs stand in for the image.
+        image = {"/usr", "/etc", "/bin", "/sbin", "/lib", "/lib64", "/sys", sys.base_prefix, str(ROOT)}
+        mounts = [word for path in sorted(image) for word in ("--ro-bind", path, path)]
+        mounts += ["--proc", "/proc", "--dev", "/dev", "--dir", "/run", "--symlink", "/run", "/var/run"]
+        volumes = {volume["name"]: volume for volume in pod["spec"]["volumes"]}
+        for mount in spec["volumeMounts"]:
+            if mount["name"] != "modules":
+                source = _volume(plane, root, pod, volumes[mount["name"]])
+                target = re.sub("^/var/run/", "/run/", mount["mountPath"])
+                mounts += ["--ro-bind" if mount.get("readOnly") else "--dev-bind", source, target]
+        self._command = ["bwrap", *map(str, mounts), program, *arguments]
+
+    def keep_running(self):
+        if self._process is None or self._process.poll() is not None:
+            with self._log.open("a") as log:
+                self._process = subprocess.Popen(
+                    self._command, env=self._environment, stdout=log, stderr=log, start_new_session=True
+                )
+
+    def kill(self):
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(self._process.pid, signal.SIGKILL)
+        self._process.wait()
+
+
+def _volume(plane, root, pod, volume):
+    if path := volume.get("hostPath", {}).get("path"):
+        directory = Path(path) if path == "/dev" else root / path.lstrip("/")
+        directory.mkdir(parents=True, exist_ok=True)
+        return directory
+    directory = root / "pods" / pod["metadata"]["name"] / volume["name"]
+    if not directory.exists():
+        if "configMap" in volume:
+            files = eventually(lambda: plane.get("configmaps", volume["configMap"]["name"], NAMESPACE))[
+                "data"
+            ]
+        else:
+            account = f"{pod['spec']['serviceAccountName']}/token"
+            granted = plane.request("POST", "serviceaccounts", account, NAMESPACE, json={"spec": {}})
+            files = {"token": granted["status"]["token"], "namespace": NAMESPACE}
+            files["ca.crt"] = plane.certificate.read_text()
+        directory.mkdir(parents=True)
+        for name, text in files.items():
+            (directory / name).write_text(text)
+    return directory

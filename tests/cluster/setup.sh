@@ -1,0 +1,53 @@
+#!/bin/sh
+# Install what the cluster tests need into .lab: setup.sh programs | sidecars | image
+set -eu
+cd "$(dirname "$0")/../.."
+cache=$PWD/.lab
+
+need() { command -v "$1" >/dev/null || { echo "The cluster tests need $1, $2." >&2; exit 1; }; }
+
+case $1 in
+programs)
+    tests/lab/setup.sh packages buildah mmdebstrap containerd runc containernetworking-plugins \
+        iproute2 bubblewrap busybox-static openssl
+    need micromamba "to install Kubernetes, etcd and Helm from conda-forge"
+    [ -x "$cache/kubernetes/bin/helm" ] ||
+        micromamba create --quiet --yes --prefix "$cache/kubernetes" --override-channels --channel conda-forge \
+            kubernetes-server=1.34.3 kubernetes-node=1.34.3 kubernetes-client=1.34.3 kubernetes-helm=4.2.0 \
+            etcd=3.4.16
+    if [ ! -x "$cache/bin/promtool" ]; then
+        # Unpacked and not installed, which would start a server.
+        mkdir -p "$cache/bin"
+        cd "$cache"
+        apt-get download -qq prometheus
+        dpkg-deb --fsys-tarfile prometheus_*.deb | tar -x -C bin --strip-components=3 ./usr/bin/promtool
+        rm prometheus_*.deb
+    fi
+    ;;
+sidecars)
+    need go "to build the CSI sidecars"
+    cd tests/cluster/sidecars
+    # Static, to run in an empty image. Not optimised, which saves much of the compiler's time.
+    CGO_ENABLED=0 GOGC=400 GOBIN=$cache/bin go install -gcflags='all=-N -l -dwarf=false' -ldflags='-s -w' tool
+    client=$(go list -m -f '{{.Dir}}' github.com/kubernetes-csi/external-snapshotter/client/v8)
+    cat "$client"/config/crd/snapshot.*.yaml >"$cache/snapshot-crds.yaml"
+    ;;
+image)
+    # No registry is asked: the base is bootstrapped, and trusts the certificates that this machine trusts.
+    buildah="buildah --root $cache/images --runroot $cache/images-run --storage-driver overlay"
+    if ! $buildah inspect --type image localhost/base >/dev/null 2>&1; then
+        mmdebstrap --quiet --variant=apt --dpkgopt='path-exclude=/usr/share/doc/*' \
+            --dpkgopt='path-exclude=/usr/share/man/*' --dpkgopt='path-exclude=/usr/share/locale/*' \
+            --customize-hook='upload /etc/ssl/certs/ca-certificates.crt /etc/pip.crt' \
+            --customize-hook='printf "[global]\ncert = /etc/pip.crt\n" >"$1/etc/pip.conf"' \
+            bookworm "$cache/base.tar"
+        base=$($buildah from scratch)
+        $buildah add --quiet "$base" "$cache/base.tar" / >/dev/null
+        $buildah commit --quiet --rm "$base" localhost/base >/dev/null
+        rm "$cache/base.tar"
+    fi
+    $buildah build --quiet --layers --isolation chroot --pull-never --build-arg BASE=localhost/base \
+        --tag localhost/headroom-csi . >/dev/null
+    $buildah rmi --prune >/dev/null
+    ;;
+esac

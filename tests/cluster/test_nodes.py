@@ -1,0 +1,205 @@
+"""Three nodes with real drivers and sidecars, under the chart's own flags and accounts."""
+
+import pytest
+
+from csi_driver import TOPOLOGY_KEY
+from csi_driver.scheduler.objects import SELECTED_NODE
+from tests.cluster import burst, workloads
+from tests.cluster.nodes import Nodes
+from tests.cluster.plane import NAMESPACE, Plane, eventually, run
+from tests.pools import GIB, MIB
+
+NAMES = ("a", "b", "c")
+LINEAR = {"layout": {"type": "linear"}, "wipe": "none"}
+VALUES = {
+    "volumeGroup": "data",
+    "classes": {
+        "default": {"wipe": "none"},
+        "few": LINEAR | {"volumeGroup": "small", "maxVolumes": 2},
+        # These two share their disks.
+        "plain": LINEAR | {"volumeGroup": "both"},
+        "striped": {"volumeGroup": "both", "layout": {"type": "striped", "stripes": 2}, "wipe": "none"},
+    },
+    "storageClasses": {"xfs": {"class": "default", "fsType": "xfs"}},
+    "scheduler": {"enabled": True, "strategy": "pack"},
+}
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    """It has no snapshot CRDs."""
+    with Plane(tmp_path_factory.mktemp("nodes")) as plane:
+        nodes = Nodes(plane.start())
+        nodes.add("a", {"data": [GIB], "small": [GIB]})
+        nodes.add("b", {"data": [GIB], "both": [200 * MIB, 200 * MIB]})
+        nodes.add("c", {"data": [GIB // 2, GIB // 2], "both": [200 * MIB, 200 * MIB]})
+        plane.install(VALUES)
+        yield plane, nodes
+
+
+@pytest.fixture
+def plane(cluster):
+    plane, _ = cluster
+    eventually(lambda: published(plane, "headroom") == dict.fromkeys(NAMES, "1Gi"))
+    eventually(lambda: len(plane.list("leases", NAMESPACE)) == len(NAMES) + 2)
+    yield plane
+    burst.wait_until_empty(plane)
+    assert not plane.forbidden()
+
+
+@pytest.fixture
+def nodes(cluster):
+    return cluster[1]
+
+
+def published(plane, storage_class):
+    return {
+        each["nodeTopology"]["matchLabels"][TOPOLOGY_KEY]: each["capacity"]
+        for each in plane.list("csistoragecapacities", NAMESPACE)
+        if each["storageClassName"] == storage_class
+    }
+
+
+def submit(plane, name, *sizes, storage_class="headroom", **spec):
+    claims = [f"{name}-{number}" for number in range(len(sizes))]
+    for claim, size in zip(claims, sizes, strict=True):
+        plane.create("persistentvolumeclaims", workloads.claim(claim, size, storage_class))
+    plane.create("pods", workloads.pod(name, claims, **spec))
+
+
+def node_of(plane, pod):
+    return eventually(lambda: plane.get("pods", pod)["spec"].get("nodeName"))
+
+
+def refused(plane, pod, words):
+    eventually(lambda: words in plane.events(pod))
+    assert "nodeName" not in plane.get("pods", pod)["spec"]
+
+
+def only(node):
+    return {"nodeSelector": {"kubernetes.io/hostname": node}}
+
+
+def test_each_node_publishes_each_class(plane):
+    eventually(lambda: published(plane, "headroom-few") == {"a": "1Gi", "b": "0", "c": "0"})
+    eventually(lambda: published(plane, "headroom-striped") == {"a": "0", "b": "400Mi", "c": "400Mi"})
+
+
+def test_the_stock_scheduler_follows_the_published_capacity(plane, nodes):
+    submit(plane, "first", "999Mi", storage_class="headroom-few", scheduler="default-scheduler")
+    assert node_of(plane, "first") == "a"
+    assert nodes.lvm("a", "lvs", "--noheadings", "--units=m", "-o", "lv_size").split() == ["1000.00m"]
+    eventually(lambda: published(plane, "headroom-few")["a"] == "24Mi")
+    submit(plane, "second", "100Mi", storage_class="headroom-few", scheduler="default-scheduler")
+    refused(plane, "second", "did not have enough free storage")
+
+    plane.delete("pods", "first", gracePeriodSeconds=0)
+    plane.delete("persistentvolumeclaims", "first-0")
+    assert node_of(plane, "second") == "a"
+    assert nodes.lvm("a", "lvs", "--noheadings", "--units=m", "-o", "lv_size").split() == ["100.00m"]
+
+
+def test_a_pod_without_claims_passes(plane):
+    submit(plane, "bare")
+    assert node_of(plane, "bare") in NAMES
+
+
+def test_claims_must_fit_together_after_rounding_and_the_refusal_says_so(plane):
+    submit(plane, "over", "511Mi", "513Mi")
+    refused(plane, "over", "b: class default needs 1028Mi, and has 1Gi of 1Gi free")
+    submit(plane, "exact", "511Mi", "512Mi", **only("b"))
+    assert node_of(plane, "exact") == "b"
+    submit(plane, "floor", *["1Mi"] * 4, storage_class="xfs")
+    refused(plane, "floor", "needs 1200Mi")
+    assert len(plane.list("persistentvolumes")) == 2
+
+
+def test_a_claim_that_never_reaches_the_extender_is_explained_too(plane):
+    submit(plane, "huge", "2Gi")
+    refused(plane, "huge", "did not have enough free storage")
+    eventually(
+        lambda: "b: class default needs 2Gi, and has 1Gi of 1Gi" in plane.kubectl("describe", "pod/huge")
+    )
+
+
+def test_the_volume_limit_holds_and_a_waiting_pod_gets_the_slot_that_is_freed(plane):
+    submit(plane, "one", "4Mi", storage_class="headroom-few")
+    submit(plane, "two", "4Mi", "4Mi", storage_class="headroom-few")
+    refused(plane, "two", "a: class few has 1 of at most 2 volumes, and needs 2 more")
+    node_of(plane, "one")
+    plane.delete("pods", "one", gracePeriodSeconds=0)
+    plane.delete("persistentvolumeclaims", "one-0")
+    assert node_of(plane, "two") == "a"
+
+
+def test_growth_counts_before_the_node_has_done_it(plane):
+    submit(plane, "grown", "100Mi", **only("a"))
+    node_of(plane, "grown")
+    plane.patch(
+        "persistentvolumeclaims", "grown-0", {"spec": {"resources": {"requests": {"storage": "901Mi"}}}}
+    )
+    eventually(lambda: plane.list("persistentvolumes")[0]["spec"]["capacity"]["storage"] == "901Mi")
+    submit(plane, "late", "200Mi", **only("a"))
+    refused(plane, "late", "needs 200Mi, and has 120Mi of 1Gi free")
+
+
+def test_classes_that_share_disks_take_one_pod_at_a_time(plane, nodes):
+    before = burst.creates(nodes)
+    pods = [f"shared{number}" for number in range(6)]
+    for number, pod in enumerate(pods):
+        submit(plane, pod, "160Mi", storage_class=("headroom-striped", "headroom-plain")[number % 3 == 2])
+    eventually(lambda: len(plane.list("persistentvolumes")) == 4)
+    eventually(lambda: published(plane, "headroom-plain") == {"a": "0", "b": "80Mi", "c": "80Mi"})
+    assert burst.creates(nodes) - before == {"OK": 4}
+
+
+def test_a_clone_goes_to_its_source_s_node(plane):
+    submit(plane, "full", "900Mi", **only("a"))
+    submit(plane, "source", "100Mi", **only("c"))
+    assert (node_of(plane, "full"), node_of(plane, "source")) == ("a", "c")
+    source = {"kind": "PersistentVolumeClaim", "name": "source-0"}
+    plane.create("persistentvolumeclaims", workloads.claim("clone", "100Mi", dataSource=source))
+    plane.create("pods", workloads.pod("clone", ["clone"], **only("a")))
+    refused(plane, "clone", "a: the source of claim clone, source-0, is on c")
+    assert SELECTED_NODE not in plane.get("persistentvolumeclaims", "clone")["metadata"].get(
+        "annotations", {}
+    )
+
+
+def test_a_burst_is_placed_without_a_failure_through_restarts(plane, nodes):
+    def restart():
+        nodes.kill("extender")
+        nodes.kill("driver", "a")
+
+    outcome = burst.run(plane, nodes, burst.sizes_of(30, len(NAMES) * GIB), "headroom", restart)
+    assert (outcome.bound, outcome.stuck, outcome.failed) == (30, 0, 0)
+
+
+def test_a_changed_configuration_reaches_every_node(plane):
+    classes = VALUES["classes"] | {"plain": VALUES["classes"]["plain"] | {"quota": "100Mi"}}
+    plane.install(VALUES | {"classes": classes})
+    eventually(lambda: published(plane, "headroom-plain") == {"a": "0", "b": "100Mi", "c": "100Mi"})
+
+
+def test_the_manual_recovers_from_the_loss_of_a_node(plane, nodes, tmp_path):
+    def follow(words, **variables):
+        run("sh", "-ec", workloads.from_manual(words), env=plane.environment | variables, cwd=tmp_path)
+
+    submit(plane, "lost", "100Mi", "200Mi", **only("c"))
+    node_of(plane, "lost")
+    nodes.replace("c", "d")
+    eventually(lambda: published(plane, "headroom") == {"a": "1Gi", "b": "1Gi", "d": "724Mi"})
+    eventually(lambda: "report-c-" not in str(plane.list("leases", NAMESPACE)))
+    follow("Move the volume", CLAIM="lost-0", OLD="c", NEW="d")
+    follow("Give up", CLAIM="lost-1")
+    plane.create("pods", workloads.pod("found", ["lost-0"]))
+    assert node_of(plane, "found") == "d"
+    assert len(plane.list("persistentvolumes")) == 1
+
+    # The volume that was given up is in no object, and still counts.
+    submit(plane, "large", "400Mi", "400Mi", **only("d"))
+    refused(plane, "large", "has 724Mi of 1Gi free")
+    plane.delete("pods", "found", gracePeriodSeconds=0)
+    plane.delete("persistentvolumeclaims", "lost-0")
+    assert node_of(plane, "large") == "d"
+    nodes.lvm("d", "lvremove", "--yes", "--select", "lv_size=200m")

@@ -1,0 +1,126 @@
+"""The chart and the image, under a real kubelet and containerd. The tests are one story, in order."""
+
+import re
+
+import pytest
+
+from tests.cluster import guest, images, workloads
+from tests.cluster.plane import CHART, NAMESPACE, Plane, eventually
+from tests.pools import MIB
+
+VALUES = {
+    "volumeGroup": "data",
+    "classes": {"default": {"layout": {"type": "raid1", "copies": 2}, "maxVolumes": 8}},
+    "host": {"kubeletDir": guest.KUBELET_DIR, "modulesDir": "/run/kernel/lib/modules"},
+    "scheduler": {"enabled": True},
+}
+# Of two disks of 4 GiB: each has 1023 extents, and sets one aside for each volume.
+TOTAL_MIB = 4 * (1023 - 8)
+
+
+def slowly(check):
+    return eventually(check, 420, pause=1)
+
+
+@pytest.fixture(scope="module")
+def plane(tmp_path_factory):
+    with Plane(tmp_path_factory.mktemp("whole")) as plane:
+        plane.start().add_snapshots()
+        plane.install(VALUES)
+        names = set(re.findall(r'image: "(.*)"', plane.helm("get", "manifest", "headroom")))
+        (ours,) = (name for name in names if images.program_of(name) == "headroom")
+        guest.boot(plane, names - {ours}, ours)
+        yield plane
+
+
+def running(pod):
+    conditions = pod.get("status", {}).get("conditions", [])
+    ready = any((each["type"], each["status"]) == ("Ready", "True") for each in conditions)
+    return ready and "deletionTimestamp" not in pod["metadata"]
+
+
+def driver_pod(plane):
+    pods = plane.list("pods", NAMESPACE, labelSelector="app.kubernetes.io/component=node")
+    return next((pod["metadata"]["name"] for pod in pods if running(pod)), None)
+
+
+def start(plane, name, claim, **settings):
+    plane.create("pods", workloads.pod(name, [claim], **settings))
+    slowly(lambda: running(plane.get("pods", name)))
+
+
+def inside(plane, pod, script):
+    return plane.kubectl("exec", pod, "--", "sh", "-ec", script).strip()
+
+
+def in_driver(plane, *command):
+    return plane.kubectl("--namespace", NAMESPACE, "exec", driver_pod(plane), "--", *command).split()
+
+
+def available(plane):
+    return [each["capacity"] for each in plane.list("csistoragecapacities", NAMESPACE)]
+
+
+def test_the_chart_comes_up_and_publishes_the_mirror_s_capacity(plane):
+    slowly(lambda: sum(map(running, plane.list("pods", NAMESPACE))) == 3)
+    slowly(lambda: available(plane) == [f"{TOTAL_MIB}Mi"])
+    (driver,) = slowly(lambda: plane.get("csinodes", guest.NAME)["spec"]["drivers"])
+    assert driver["topologyKeys"] == ["lvm.headroom.csi/node"]
+
+
+def test_a_pod_writes_to_a_mirrored_volume(plane):
+    plane.kubectl("apply", "-f-", input=workloads.from_manual("kind: Pod"))
+    slowly(lambda: running(plane.get("pods", "notes")))
+    assert inside(plane, "notes", "echo first >/notes/file; sync; cat /notes/file") == "first"
+    assert in_driver(plane, "lvs", "--noheadings", "-o", "segtype,data_copies") == ["raid1", "2"]
+
+
+def test_the_volume_grows_while_it_is_in_use(plane):
+    plane.patch(
+        "persistentvolumeclaims", "notes", {"spec": {"resources": {"requests": {"storage": "200Mi"}}}}
+    )
+    slowly(lambda: plane.get("persistentvolumeclaims", "notes")["status"]["capacity"]["storage"] == "200Mi")
+    assert int(inside(plane, "notes", "df -Pk /notes").split()[-5]) * 1024 > 150 * MIB
+
+
+def test_a_snapshot_is_restored_for_another_pod(plane):
+    plane.kubectl("apply", "-f-", input=workloads.from_manual("kind: VolumeSnapshot"))
+    slowly(lambda: plane.get("volumesnapshots", "monday").get("status", {}).get("readyToUse"))
+    inside(plane, "notes", "echo second >/notes/file; sync")
+    start(plane, "reader", "restored")
+    assert inside(plane, "reader", "cat /restored/file") == "first"
+
+
+def test_an_upgrade_replaces_the_driver_while_the_volume_is_in_use(plane):
+    old = driver_pod(plane)
+    inside(plane, "notes", "(while echo x >>/notes/log && sync; do sleep 1; done; : >/broken) >&- 2>&- &")
+    plane.install(VALUES | {"classes": {"default": VALUES["classes"]["default"] | {"spare": "100Mi"}}})
+    slowly(lambda: driver_pod(plane) not in (old, None))
+    slowly(lambda: available(plane) == [f"{TOTAL_MIB - 100 - 3 * 200}Mi"])
+    script = "[ ! -e /broken ] && [ -s /notes/log ] && echo third >/notes/file && sync && cat /notes/file"
+    assert inside(plane, "notes", script) == "third"
+    assert plane.get("pods", "notes")["status"]["containerStatuses"][0]["restartCount"] == 0
+
+
+def test_the_new_driver_unmounts_and_deletes_what_the_old_one_made(plane):
+    plane.delete("pods", "reader")
+    plane.delete("persistentvolumeclaims", "restored")
+    slowly(lambda: len(plane.list("persistentvolumes")) == 1)
+    slowly(lambda: len(in_driver(plane, "lvs", "--noheadings", "-o", "lv_name")) == 2)
+
+
+def test_the_chart_s_accounts_were_refused_nothing(plane):
+    assert not plane.forbidden()
+
+
+def test_an_uninstall_leaves_the_data_for_the_next_install(plane):
+    plane.delete("pods", "notes", gracePeriodSeconds=1)
+    slowly(lambda: not plane.list("pods"))
+    plane.helm("uninstall", "headroom")
+    slowly(lambda: not plane.list("pods", NAMESPACE))
+    assert plane.get("persistentvolumeclaims", "notes")["status"]["phase"] == "Bound"
+    host = (f"--set=host.{key}={value}" for key, value in VALUES["host"].items())
+    layout = '--set-json=classes.default.layout={"type":"raid1","copies":2}'
+    plane.helm("install", "headroom", CHART, "--set=volumeGroup=data", layout, *host)
+    start(plane, "later", "notes", scheduler="default-scheduler")
+    assert inside(plane, "later", "cat /notes/file") == "third"
