@@ -39,7 +39,7 @@ async def explain(client: AsyncClient, extender: Extender) -> None:
                 async with asyncio.timeout(RENEW_SECONDS):
                     async for change, pod in client.watch(pods, namespace="*", fields={"spec.nodeName": ""}):
                         if change != "DELETED" and (event := event_of(extender, pod)):
-                            await client.apply(events(event), field_manager="headroom", force=True)
+                            await client.apply(events.from_dict(event), field_manager="headroom", force=True)
         except Exception as error:
             log.warning("cannot explain the pods that wait: %r", error)
             await asyncio.sleep(RETRY_SECONDS)
