@@ -10,7 +10,7 @@ CLUSTER = $(AS_ROOT) tests/cluster/enter.sh
 CLUSTER_PYTEST = $(CLUSTER) pytest -v --no-header --durations=5 -p no:cacheprovider
 
 .PHONY: test-cluster test-cluster-nodes test-cluster-whole bench-cluster cluster-programs sidecars image
-.PHONY: demo test test-unit test-host test-lab test-faults lint proto bench lab clients
+.PHONY: demo test test-unit test-host test-lab test-faults lint proto bench picture schemas lab clients
 
 demo: lab
 	@$(LAB) python -m tests.lab.demo
@@ -72,9 +72,18 @@ proto: .venv/installed
 		--mypy_out=quiet:. --mypy_grpc_out=quiet:. csi_proto/csi.proto
 
 bench: lab
+	@tests/lab/setup.sh peers
+	$(AS_ROOT) .venv/bin/python -m tests.bench.calls
+	$(LAB) python -m tests.bench.mounting
 	.venv/bin/python -m tests.bench.planning
 	.venv/bin/python -m tests.bench.spawning
 	$(LAB) python -m tests.bench.copying
+
+picture: lab
+	$(LAB) python -m tests.lab.picture >docs/explain.svg
+
+schemas: .venv/installed
+	for each in config info; do headroom schema $$each >docs/schemas/$$each.json; done
 
 lab: .venv/installed
 	@tests/lab/setup.sh lab

@@ -35,7 +35,7 @@ def run(
     plan = adoption.plan(store, wish)
     volume = adoption.adopt(store, plan) if apply or plan.done else None
     record = (volume or plan.volume).record
-    named = record.class_name if storage_class is None else storage_class
+    named = persistent_volumes.storage_class_of(record.class_name) if storage_class is None else storage_class
     manifest = persistent_volumes.manifest(volume, store.node_label, named) if volume else None
     if as_json:
         show.print_json(

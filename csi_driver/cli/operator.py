@@ -120,7 +120,9 @@ def check(config: Path | None, as_json: bool, strict: bool) -> None:
     "--claim", metavar="NAMESPACE/NAME", default="", help="Reserve the PersistentVolume for this claim."
 )
 @click.option("--name", metavar="NAME", default="", help="The PersistentVolume's name.")
-@click.option("--storage-class", metavar="NAME", help="The StorageClass, if it is not named like the class.")
+@click.option(
+    "--storage-class", metavar="NAME", help="The StorageClass. By default the chart's for the class."
+)
 @click.option(
     "--node-id",
     metavar="NAME",

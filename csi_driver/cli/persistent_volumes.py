@@ -1,6 +1,7 @@
 """Kubernetes' PersistentVolumes: reading a list of them, and writing one."""
 
 import json
+import re
 from typing import Any, BinaryIO, Literal
 
 import msgspec
@@ -52,6 +53,13 @@ def handles_in(file: BinaryIO) -> set[str]:
         raise InvalidRequest(f"{file.name} is not the output of `kubectl get pv -o json`: {error}") from error
     sources = filter(None, (item.spec.csi for item in listing.items))
     return {source.volume_handle for source in sources if source.driver == DRIVER_NAME}
+
+
+def storage_class_of(class_name: str) -> str:
+    """As the chart names it."""
+    if class_name == "default":
+        return "headroom"
+    return re.sub("[^a-z0-9]+", "-", f"headroom-{class_name.lower()}").removesuffix("-")
 
 
 def manifest(volume: Volume, node_label: str, storage_class: str) -> dict[str, Any]:

@@ -26,7 +26,8 @@ def open_store(path: Path | None, node_id: str = "operator") -> Store:
 
 
 def print_json(value: object) -> None:
-    sys.stdout.buffer.write(msgspec.json.format(msgspec.json.encode(value)) + b"\n")
+    # The hook is for the configuration's sizes, which are a kind of int.
+    sys.stdout.buffer.write(msgspec.json.format(msgspec.json.encode(value, enc_hook=int)) + b"\n")
 
 
 def console(stderr: bool = False) -> Console:

@@ -23,6 +23,8 @@ def under(entry: Path) -> list[str]:
         return under(entry.parent)
     for name, skip in _SOURCES:
         with contextlib.suppress(OSError):
-            if serial := (entry / name).read_bytes()[skip:].decode(errors="replace").strip("\0 \n"):
+            serial = (entry / name).read_bytes()[skip:].decode(errors="replace").strip("\0 \n")
+            # The second is how the kernel prints a string that was never set.
+            if serial not in ("", "(null)"):
                 return [serial]
     return sorted({serial for lower in entry.glob("slaves/*") for serial in under(lower)})

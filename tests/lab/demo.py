@@ -1,10 +1,16 @@
-"""`make demo`: the two figures, and a volume's life, on real LVM."""
+"""`make demo`: the two figures, why they are what they are, and a volume's life, on real LVM."""
 
-from tests.lab.disks import run
-from tests.lab.rig import Rig, write
-from tests.pools import EXTENT, MIB, MIRROR
+from csi_driver.cli.main import main as command
+from tests.lab.rig import Rig, class_on, write
+from tests.pools import EXTENT, GIB, MIB, MIRROR
 
-DISKS_MIB = (600, 400, 200)
+DISKS_GIB = (100, 10)
+
+
+def headroom(driver, line):
+    print(f"$ headroom {line}", flush=True)
+    command([*line.split(), "--config", str(driver.config)], standalone_mode=False)
+    print()
 
 
 def show(driver):
@@ -13,16 +19,22 @@ def show(driver):
     return total, available
 
 
+def serve(rig):
+    group = rig.group(*(size * GIB // EXTENT for size in DISKS_GIB), name="data")
+    return group, rig.driver({"safe": class_on(group, MIRROR, maxVolumes=8)})
+
+
 def main():
     with Rig() as rig:
-        print(f"A mirrored class for up to 8 volumes, on disks of {', '.join(map(str, DISKS_MIB))} MiB:")
-        group, driver = rig.serve(*(size * MIB // EXTENT for size in DISKS_MIB), layout=MIRROR, maxVolumes=8)
+        print(f"A mirrored class for up to 8 volumes, on disks of {' and '.join(map(str, DISKS_GIB))} GiB:")
+        group, driver = serve(rig)
         total, available = show(driver)
+        headroom(driver, "explain safe --add-disk 100Gi")
 
         volume = driver.create("demo", 100_000_000)
         size = volume.capacity_bytes
-        print(f"Asked for 100,000,000 bytes, and got {size // MIB} MiB. Its legs are on separate disks:")
-        print(run("lvm", "lvs", "--all", "-o", "lv_name,lv_size,devices", group.name))
+        print(f"Asked for 100,000,000 bytes, and got {size // MIB} MiB, with a leg on each disk:\n")
+        headroom(driver, "volumes")
 
         file = driver.attach(volume.volume_id) / "greeting"
         write(file, b"hello from a mirror")

@@ -39,7 +39,7 @@ class Disk:
         self.offset, self.size_bytes = Disk.next_offset, size_bytes
         Disk.next_offset += -(-size_bytes // MIB) * MIB
         Disk.made.append(self)
-        self.name = f"disk{self.offset // MIB}"
+        self.name = f"disk{len(Disk.made)}"
         self.path = f"/dev/mapper/{self.name}"
         self._window = f"{LAB_DISK} {self.offset // 512}"
         self._dmsetup("create", "--table", f"0 {size_bytes // 512} linear {self._window}")

@@ -30,9 +30,9 @@ class Rig:
             run("umount", point)
         disks.remove_everything()
 
-    def group(self, *extents, options=(), create=True):
+    def group(self, *extents, options=(), create=True, name=None):
         # The dash is doubled in device names, which is worth meeting in every test.
-        return VolumeGroup(f"lab-{next(_serial)}", extents, *options, create=create)
+        return VolumeGroup(name or f"lab-{next(_serial)}", extents, *options, create=create)
 
     def driver(self, classes, start=True, **options):
         self.drivers.append(Driver(self.directory / str(len(self.drivers)), classes, **options))

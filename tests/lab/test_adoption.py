@@ -40,7 +40,6 @@ def tags_of(lv):
 )
 def test_an_adopted_volume_is_read_grown_and_given_back(rig, layout, flags):
     group, driver = rig.serve(20, 20, 20, layout=layout)
-    empty = driver.figures()
     lv = made_by_hand(rig, group, "pvc-old", *flags)
     contents, sequence = checksum(f"/dev/{lv}"), group.sequence()
     run("lvm", "lvchange", "-an", lv)
@@ -69,7 +68,7 @@ def test_an_adopted_volume_is_read_grown_and_given_back(rig, layout, flags):
     headroom(driver, "adopt", "--undo", id_, "--apply")
     assert (tags_of(lv), driver.volumes()) == ("theirs", {})
     assert run("debugfs", "-R", "cat /file", f"/dev/{lv}") == "their data"
-    assert driver.figures()[0] < empty[0]
+    assert len(set(driver.figures())) == 1
 
 
 def test_what_holds_no_filesystem_is_never_formatted(rig):

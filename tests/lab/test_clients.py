@@ -7,10 +7,11 @@ import subprocess
 
 import pytest
 
+from tests import manual
 from tests.lab.disks import run
 from tests.lab.driver import Code, eventually
 from tests.lab.rig import fs_bytes
-from tests.pools import EXTENT, MIB, MIRROR, THIN
+from tests.pools import EXTENT, GIB, MIB, MIRROR, THIN
 
 pytestmark = pytest.mark.skipif(
     not os.environ.get("CI") and not (shutil.which("csc") and shutil.which("csi-sanity")),
@@ -38,6 +39,21 @@ def test_csi_sanity(rig, layout, record_count):
     record_count(f"csi-sanity specs passed on {layout['type']}", passed)
     assert passed >= 60
     driver.await_available(total)
+
+
+def test_the_readme_as_a_new_user_follows_it(rig):
+    rig.group(100 * GIB // EXTENT, 10 * GIB // EXTENT, name="data")
+    (rig.directory / "files").mkdir()
+    (rig.directory / "files/from-before").touch()
+    run("lvm", "lvcreate", "--yes", "--mirrors=1", "--extents=4", "--name=old", "data")
+    run("mkfs.ext4", "-q", "-d", rig.directory / "files", "/dev/data/old")
+    readme = manual.PAGES[:1]
+    (rig.directory / "headroom.yaml").write_text(*manual.blocks("yaml", readme))
+    script = "trap 'umount /run/old || :; kill $!; wait' EXIT\n" + "".join(manual.blocks("sh", readme))
+    output = run("sh", "-ec", script, cwd=rig.directory)
+    for words in ("its ledger is exact", "90.00 GiB", "the smallest sets the total", "90.00 GiB more"):
+        assert words in output
+    assert output.split()[-2:] == ["from-before", "lost+found"]
 
 
 def test_csc_takes_a_volume_through_its_life(rig):

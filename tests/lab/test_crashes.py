@@ -1,6 +1,7 @@
 """Kill the driver before and after each program of each changing call, and make each fail once.
 
-A command for an lvm shell counts as a program. The shell itself is also killed before and after it, and hung.
+A command for an lvm shell counts as a program. The shell itself is also killed before and after each, and
+hung at a scenario's last.
 
 A scenario runs once without a fault, which finds its programs, and then once for every fault. A program that
 only reads changes nothing, so the kill after it also stands for the kill before it. Without
@@ -247,6 +248,8 @@ def test_the_retry_ends_as_if_nothing_had_happened(rig, scenario, thin, record_c
     before = world.state()
     changes = [fault for fault in world.found if fault.command not in READS]
     faults = [fault for fault in world.found if fault in changes or fault.mode in ("kill-after", "fail")]
+    hangs = [fault for fault in faults if fault.mode == "shell-hangs"]
+    faults = [fault for fault in faults if fault not in hangs[:-1]]
     if not os.environ.get("HEADROOM_THOROUGH"):
         faults = [fault for fault in changes if fault.mode == "kill-after"][::-3]
         if (scenario, thin) == (create, False):

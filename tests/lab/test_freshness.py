@@ -43,11 +43,12 @@ def test_the_view_equals_a_report_after_each_change(rig, monkeypatch):
         assert on_disk(view.read()) == on_disk(read_group(group.name))
     assert len(reports) == 1
     for change in (
+        ["lvcreate", "-y", "-an", "-Zn", "-l1", "-n", "plain", group.name],
         ["vgchange", "--addtag=tag", group.name],
         ["pvchange", "-xn", group.disks[0].path],
         ["lvcreate", "-y", "-an", "-Zn", "-l1", "-m1", "-n", "mirror", group.name],
         ["lvchange", "--addtag=tag", f"{group.name}/mirror"],
-        ["lvchange", "--permission=r", f"{group.name}/{names[0]}"],
+        ["lvchange", "--permission=r", f"{group.name}/plain"],
         ["lvremove", "--yes", f"{group.name}/mirror"],
     ):
         run("lvm", *change)

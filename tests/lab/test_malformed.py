@@ -72,8 +72,10 @@ def sound_fields(driver, volume, snapshot):
 def spoiled(value, key, directory):
     """A strategy for the value with one of its leaves spoiled."""
     if key == "parameters":
-        text = st.sampled_from(["class", "capacity", *value, *ODD_TEXT]) | st.text()
-        return st.dictionaries(text, text, min_size=1, max_size=2)
+        odd = st.sampled_from(ODD_TEXT) | st.text()
+        hint = st.tuples(st.sampled_from(["group=", "+near=", "+apart=@", "+diskTag=", "+location="]), odd)
+        keys = st.sampled_from(["class", "capacity", "hints", "infoFile", *value]) | odd
+        return st.dictionaries(keys, odd | hint.map("".join), min_size=1, max_size=2)
     if isinstance(value, dict):
         return st.sampled_from(list(value)).flatmap(
             lambda inner: spoiled(value[inner], inner, directory).map(lambda new: value | {inner: new})

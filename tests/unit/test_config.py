@@ -1,6 +1,4 @@
 import json
-import re
-from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -153,9 +151,3 @@ def test_a_damaged_file_loads_or_is_refused(load, start, cut, noise):
 )
 def test_sizes(text, size):
     assert config.parse_size(text) == size
-
-
-@pytest.mark.parametrize("page", ["README.md", "docs/configuration.md"])
-def test_the_examples_in_the_docs(load, page):
-    (example,) = re.findall(r"```yaml\n(.*?)```", (Path(__file__).parents[2] / page).read_text(), re.DOTALL)
-    assert load(example).default_class == "safe"

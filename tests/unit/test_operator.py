@@ -52,7 +52,7 @@ def test_serial_numbers_are_found_under_partitions_and_mappings(tmp_path):
         "nvme0n1/device/serial": b"S4EVNX0   \n",
         "nvme0n1/nvme0n1p2/partition": b"2\n",
         "sda/device/vpd_pg80": b"\0\x80\0\x0a  WD-123\0\0",
-        "loop0/size": b"1\n",
+        "loop0/serial": b"(null)",
     }.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_bytes(contents)
