@@ -41,6 +41,10 @@ node:
   priorityClassName: system-node-critical
   podAnnotations: {}
   maxUnavailable: 1
+  # For `location=` hints. `$(NODE_NAME)` stands for each node's name, as in `$(NODE_NAME).dc1.example`.
+  location: ""
+  # text or json.
+  logFormat: text
   # Further options of `headroom serve`.
   extraArgs: []
   resources:
@@ -51,6 +55,16 @@ snapshots:
   enabled: auto
   # Of the VolumeSnapshotClass `headroom`.
   deletionPolicy: Delete
+
+metrics:
+  # Serve them on each driver's pod.
+  enabled: false
+  port: 9810
+  # For the Prometheus operator: a PodMonitor, and a PrometheusRule of files/alerts.yaml.
+  podMonitor: {enabled: false, labels: {}}
+  alerts: {enabled: false, labels: {}}
+  # A ConfigMap of files/dashboard.json, with the label that Grafana's sidecar looks for.
+  dashboard: {enabled: false, labels: {grafana_dashboard: "1"}}
 
 sidecars:
   images:

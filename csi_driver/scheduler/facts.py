@@ -26,6 +26,7 @@ class StorageClass(_Fact, frozen=True):
     required_hints: str = ""
     # Groups are written `@NAME`, and volumes by their names in LVM.
     groups: tuple[str, ...] = ()
+    required_apart: tuple[str, ...] = ()
     near: tuple[str, ...] = ()
     locations: tuple[str, ...] = ()
 

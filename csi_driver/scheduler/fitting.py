@@ -69,6 +69,9 @@ def judge(
         if reason := _shortage(books, name, demands):
             return Refusal(f"class {name} {reason}")
     for name, demand in demands.items():
+        if demand.hinted and (reason := _unmet(books, name, demand, needs)):
+            return Refusal(f"class {name} {reason}")
+    for name, demand in demands.items():
         if refusal := _contention(books, name, demand, held):
             return refusal
     return None
@@ -96,13 +99,33 @@ def _shortage(books: NodeBooks, name: str, demands: dict[str, Demand]) -> str | 
             f"needs {quantity(demand.size_bytes)}, and has {quantity(max(0, account.free_bytes))} "
             f"of {quantity(report.total)} free{beside}"
         )
+    return None
+
+
+def _unmet(books: NodeBooks, name: str, demand: Demand, needs: list[Need]) -> str | None:
+    account, report = demand.account, demand.account.report
     for hints, size_bytes in demand.hinted.items():
-        if hints not in report.hinted:
-            return f"has not yet reported for the hints {hints!r}"
-        if size_bytes > (free_bytes := max(0, report.hinted[hints] - account.promised_bytes)):
+        if (hinted := report.hinted.get(hints)) is None:
+            return f"has not reported for the hints {hints!r}"
+        if hinted.obstacle:
+            return f"cannot be used: {hinted.obstacle}"
+        if size_bytes > (free_bytes := max(0, hinted.available - account.promised_bytes)):
             return (
                 f"needs {quantity(size_bytes)}, and has {quantity(free_bytes)} free under the hints {hints!r}"
             )
+    # The report knows the volumes that exist, and not that the pod's own must keep apart from each other.
+    own = [need for need in needs if books.class_name(need.storage_class.class_name) == name]
+    for need in own:
+        hints, names = need.storage_class.required_hints, set(need.storage_class.required_apart)
+        apart = [each for each in own if each is need or names.intersection(each.storage_class.groups)]
+        if len(apart) > 1:
+            size_bytes = account.granted(max(each.size_bytes for each in apart))
+            places = 1 + sum(size_bytes <= each for each in report.hinted[hints].apart)
+            if places < len(apart):
+                return (
+                    f"needs separate disks for {len(apart)} volumes of up to {quantity(size_bytes)}, "
+                    f"and has them for {places} under the hints {hints!r}"
+                )
     return None
 
 

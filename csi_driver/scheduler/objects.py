@@ -50,7 +50,8 @@ def storage_class(item: Object) -> facts.StorageClass:
         min_bytes=filesystem.min_bytes,
         problem=problem,
         required_hints=str(hints.required),
-        groups=tuple(hints.names),
+        groups=tuple(sorted(hints.names)),
+        required_apart=tuple(hints.required.values("apart")),
         near=tuple(each if each.startswith("@") else ids.lv_name_of(each) for each in near),
         locations=tuple(hints.values("location")),
     )

@@ -10,8 +10,11 @@ RENEW_SECONDS = 30.0
 # It allows for a driver's restart, and for clocks that disagree a little.
 STALE_SECONDS = 120.0
 # An object's annotations may hold 256 KiB.
-MAX_LISTED = 2500
+MAX_LISTED = 1500
 MAX_NAME_CHARS = 48
+MAX_HINTED = 64
+MAX_APART = 32
+MAX_OBSTACLE_CHARS = 256
 
 
 class Listed(msgspec.Struct, frozen=True, array_like=True, gc=False):
@@ -19,6 +22,16 @@ class Listed(msgspec.Struct, frozen=True, array_like=True, gc=False):
     # The CSI name, which tells the claim or snapshot that it is for before the API has its ID.
     name: str
     size_bytes: int
+
+
+class Hinted(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
+    """A class under one set of required hints. Sizes are in bytes."""
+
+    available: int = 0
+    # Why they keep every volume off this node.
+    obstacle: str | None = None
+    # The largest size at which two volumes are sure to get disks of their own, then three, and so on.
+    apart: tuple[int, ...] = ()
 
 
 class ClassReport(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel"):
@@ -37,8 +50,8 @@ class ClassReport(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel
     data_legs: int = 1
     # For one volume, on all of its legs.
     metadata_bytes: int = 0
-    # What is available under the required hints of each StorageClass that has some.
-    hinted: dict[str, int] = {}
+    # By the required hints of each StorageClass that has some.
+    hinted: dict[str, Hinted] = {}
 
     def raw_bytes(self, size_bytes: int, volumes: int) -> int:
         """What so many volumes of this size in all take from the disks."""

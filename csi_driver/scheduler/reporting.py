@@ -1,5 +1,6 @@
 """On a node: keeping its report in a Lease, renewed on every change and twice a minute."""
 
+import contextlib
 import hashlib
 import logging
 import os
@@ -11,7 +12,9 @@ from typing import Any
 
 import msgspec
 
-from csi_driver.errors import ConfigError, HeadroomError
+from csi_driver import DRIVER_NAME
+from csi_driver.capacity.hints import Hints
+from csi_driver.errors import ConfigError, HeadroomError, InvalidRequest
 from csi_driver.scheduler import report
 from csi_driver.scheduler.pod_api import PodApi
 from csi_driver.scheduler.survey import survey
@@ -52,14 +55,34 @@ def _sequences(store: Store) -> list[int | None]:
 
 
 def _send(store: Store, api: PodApi, namespace: str) -> None:
+    # Version 0 lets the API server answer from its cache.
+    storage_classes = api.get("/apis/storage.k8s.io/v1/storageclasses?resourceVersion=0")["items"]
+    hints = required_hints(storage_classes, store.config.default_class or "")
     taken = datetime.now(UTC)
-    lease = lease_of(survey(store), taken)
+    lease = lease_of(survey(store, hints), taken)
     # Owned by the pod, the report goes when the node or the release does.
     if (name := os.environ.get("POD_NAME")) and (uid := os.environ.get("POD_UID")):
         lease["metadata"]["ownerReferences"] = [{"apiVersion": "v1", "kind": "Pod", "name": name, "uid": uid}]
     api.apply(
         f"/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases/{lease['metadata']['name']}", lease
     )
+
+
+def required_hints(storage_classes: list[dict[str, Any]], default_class: str) -> dict[str, list[Hints]]:
+    """By class. The oldest StorageClasses come first, so that a new one takes no other's place."""
+    found: dict[tuple[str, Hints], None] = {}
+    for item in sorted(storage_classes, key=lambda each: each["metadata"]["creationTimestamp"]):
+        parameters = item.get("parameters", {})
+        # The extender says what is wrong with hints that cannot be read.
+        with contextlib.suppress(InvalidRequest):
+            if item["provisioner"] == DRIVER_NAME and (
+                hints := Hints.parse(parameters.get("hints", "")).required
+            ):
+                found[parameters.get("class") or default_class, hints] = None
+    by_class: dict[str, list[Hints]] = {}
+    for name, hints in list(found)[: report.MAX_HINTED]:
+        by_class.setdefault(name, []).append(hints)
+    return by_class
 
 
 def lease_of(of: report.Report, taken: datetime) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -73,6 +74,10 @@ async def _list_and_watch(client: AsyncClient, extender: Extender, feed: _Feed) 
     extender.update(feed.kind, found, whole=True)
     log.info("read %d %s", len(found), KINDS[feed.kind])
     del found
+    # The books hold no cycles, and a collection that walks them stops a call for tens of milliseconds.
+    gc.unfreeze()
+    gc.collect()
+    gc.freeze()
     version = listing.resourceVersion
     while True:
         with contextlib.suppress(TimeoutError):

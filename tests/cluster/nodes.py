@@ -95,12 +95,19 @@ class Nodes:
     def kill(self, container, node=None):
         """It is started again, as a kubelet would."""
         with self._lock:
-            (found,) = (
-                each
-                for each in self._containers.values()
-                if each.name == container and node in (None, each.node)
-            )
-            found.kill()
+            self._find(container, node).kill()
+
+    def exec(self, node, *command):
+        """With the mounts and the environment of the node's driver."""
+        with self._lock:
+            driver = self._find("driver", node)
+        return run(*driver.sandbox, *command, env=driver.environment)
+
+    def _find(self, name, node):
+        (found,) = (
+            each for each in self._containers.values() if each.name == name and node in (None, each.node)
+        )
+        return found
 
     def _run(self):
         while not self._stop.wait(0.5):
@@ -137,16 +144,16 @@ class _Container:
     def __init__(self, plane, root, pod, spec):
         self.name, self.node = spec["name"], pod["spec"]["nodeName"]
         self._log, self._process = root / f"{self.name}.log", None
-        self._environment = {"PATH": os.environ["PATH"]}
-        self._environment |= {"KUBERNETES_SERVICE_HOST": ADDRESS, "KUBERNETES_SERVICE_PORT": "443"}
+        self.environment = {"PATH": os.environ["PATH"]}
+        self.environment |= {"KUBERNETES_SERVICE_HOST": ADDRESS, "KUBERNETES_SERVICE_PORT": "443"}
         for variable in spec.get("env", []):
             if "value" in variable:
-                self._environment[variable["name"]] = variable["value"]
+                self.environment[variable["name"]] = variable["value"]
             else:
                 part, field = variable["valueFrom"]["fieldRef"]["fieldPath"].split(".")
-                self._environment[variable["name"]] = pod[part][field]
+                self.environment[variable["name"]] = pod[part].get(field, "")
         program = shutil.which(spec.get("command", [images.program_of(spec["image"])])[0])
-        arguments = [re.sub(r"\$\((\w+)\)", lambda m: self._environment[m[1]], word) for word in spec["args"]]
+        arguments = [re.sub(r"\$\((\w+)\)", lambda m: self.environment[m[1]], word) for word in spec["args"]]
         # This machine's programs stand in for the image.
         image = {"/usr", "/etc", "/bin", "/sbin", "/lib", "/lib64", "/sys", sys.base_prefix, str(ROOT)}
         mounts = [word for path in sorted(image) for word in ("--ro-bind", path, path)]
@@ -157,13 +164,14 @@ class _Container:
                 source = _volume(plane, root, pod, volumes[mount["name"]])
                 target = re.sub("^/var/run/", "/run/", mount["mountPath"])
                 mounts += ["--ro-bind" if mount.get("readOnly") else "--dev-bind", source, target]
-        self._command = ["bwrap", *map(str, mounts), program, *arguments]
+        self.sandbox = ["bwrap", *map(str, mounts)]
+        self._command = [*self.sandbox, program, *arguments]
 
     def keep_running(self):
         if self._process is None or self._process.poll() is not None:
             with self._log.open("a") as log:
                 self._process = subprocess.Popen(
-                    self._command, env=self._environment, stdout=log, stderr=log, start_new_session=True
+                    self._command, env=self.environment, stdout=log, stderr=log, start_new_session=True
                 )
 
     def kill(self):

@@ -8,8 +8,8 @@ import pytest
 from ruamel.yaml import YAML
 
 from csi_driver import VERSION, config
+from tests import manual
 from tests.cluster.plane import CHART, run
-from tests.lab.machine import ROOT
 
 LINEAR = {"volumeGroup": "data", "layout": {"type": "linear"}}
 SNAPSHOT_API = "--api-versions=snapshot.storage.k8s.io/v1"
@@ -46,7 +46,10 @@ def test_a_volume_group_s_name_is_enough(tmp_path):
     objects = render({"volumeGroup": "data"})
     assert config_of(objects, tmp_path).classes == {"default": config.StorageClass("data", config.Linear())}
     assert objects["StorageClass", "headroom"]["volumeBindingMode"] == "WaitForFirstConsumer"
-    assert not re.search("CustomResource|Webhook|Snapshot|scheduler", str(list(objects)))
+    assert not re.search(
+        "CustomResource|Webhook|Snapshot|scheduler|Monitor|Rule|dashboard", str(list(objects))
+    )
+    assert "metrics" not in str(node_pod(objects))
 
 
 @pytest.mark.parametrize(
@@ -132,6 +135,8 @@ def test_every_container_has_requests_and_only_the_driver_has_privileges():
         ),
         ({"volumeGroup": "data", "host": {"kubeletDir": "kubelet"}}, "kubeletDir"),
         ({"volumeGroup": "data", "scheduler": {"strategy": "tight"}}, "pack"),
+        ({"volumeGroup": "data", "node": {"location": "rack 7"}}, "location"),
+        ({"volumeGroup": "data", "metrics": {"alerts": {"enabled": True}}}, "need metrics.enabled"),
     ],
 )
 def test_bad_values_are_refused_by_name(values, words):
@@ -141,8 +146,7 @@ def test_bad_values_are_refused_by_name(values, words):
 
 
 def test_the_manual_s_values_work(tmp_path):
-    text = "".join(page.read_text() for page in sorted((ROOT / "docs").glob("*.md")))
-    examples = re.findall(r"```yaml\n# values.yaml\n(.*?)```", text, re.DOTALL)
+    examples = manual.blocks("yaml\n# values.yaml")
     assert examples
     for example in examples:
         assert config_of(render(YAML(typ="safe").load(example)), tmp_path).classes

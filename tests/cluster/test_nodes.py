@@ -4,9 +4,10 @@ import pytest
 
 from csi_driver import TOPOLOGY_KEY
 from csi_driver.scheduler.objects import SELECTED_NODE
+from tests import manual
 from tests.cluster import burst, workloads
 from tests.cluster.nodes import Nodes
-from tests.cluster.plane import NAMESPACE, Plane, eventually, run
+from tests.cluster.plane import CHART, NAMESPACE, Plane, eventually, run
 from tests.pools import GIB, MIB
 
 NAMES = ("a", "b", "c")
@@ -20,7 +21,14 @@ VALUES = {
         "plain": LINEAR | {"volumeGroup": "both"},
         "striped": {"volumeGroup": "both", "layout": {"type": "striped", "stripes": 2}, "wipe": "none"},
     },
-    "storageClasses": {"xfs": {"class": "default", "fsType": "xfs"}},
+    "storageClasses": {
+        "xfs": {"class": "default", "fsType": "xfs"},
+        "kafka": {"class": "default", "hints": "group=kafka +apart=@kafka"},
+        "only-b": {"class": "default", "hints": "+location=b.dc1"},
+        "rather-b": {"class": "default", "hints": "location=b.dc1"},
+        "by-kafka": {"class": "default", "hints": "+near=@kafka"},
+    },
+    "node": {"location": "$(NODE_NAME).dc1"},
     "scheduler": {"enabled": True, "strategy": "pack"},
 }
 
@@ -40,7 +48,7 @@ def cluster(tmp_path_factory):
 @pytest.fixture
 def plane(cluster):
     plane, _ = cluster
-    eventually(lambda: published(plane, "headroom") == dict.fromkeys(NAMES, "1Gi"))
+    eventually(lambda: list(published(plane, "headroom").values()) == ["1Gi"] * len(NAMES))
     eventually(lambda: len(plane.list("leases", NAMESPACE)) == len(NAMES) + 2)
     yield plane
     burst.wait_until_empty(plane)
@@ -153,6 +161,53 @@ def test_classes_that_share_disks_take_one_pod_at_a_time(plane, nodes):
     assert burst.creates(nodes) - before == {"OK": 4}
 
 
+def test_a_broker_s_volumes_go_to_a_node_that_can_keep_them_apart(plane, nodes):
+    before = burst.creates(nodes)
+    submit(plane, "three", *["100Mi"] * 3, storage_class="kafka")
+    refused(
+        plane,
+        "three",
+        "c: class default needs separate disks for 3 volumes of up to 100Mi, and has them for 2",
+    )
+    submit(plane, "broker", "100Mi", "100Mi", storage_class="kafka")
+    assert node_of(plane, "broker") == "c"
+    assert (
+        nodes.lvm("c", "pvs", "--noheadings", "-o", "pv_used", "-S", "vg_name=data").split()
+        == ["100.00m"] * 2
+    )
+    # Packing alone would choose c for both.
+    submit(plane, "one", "100Mi", storage_class="kafka")
+    submit(plane, "two", "100Mi", storage_class="kafka")
+    assert {node_of(plane, "one"), node_of(plane, "two")} == {"a", "b"}
+    assert burst.creates(nodes) - before == {"OK": 4}
+
+
+def test_hints_choose_the_node(plane):
+    submit(plane, "member", "500Mi", storage_class="kafka", **only("a"))
+    node_of(plane, "member")
+    for storage_class, node in (("rather-b", "b"), ("only-b", "b"), ("by-kafka", "a")):
+        submit(plane, storage_class, "4Mi", storage_class=storage_class)
+        assert node_of(plane, storage_class) == node
+    submit(plane, "astray", "4Mi", storage_class="only-b", **only("c"))
+    refused(plane, "astray", "+location=b.dc1 is not met: this node's location is c.dc1")
+
+
+def test_an_adopted_volume_is_bound_and_counts_once(plane, nodes):
+    nodes.lvm("b", "lvcreate", "--activate=n", "--zero=n", "--size=200m", "--name=old", "data")
+    options = ("--as=block", "--claim=default/old", "--apply")
+    plane.kubectl("create", "-f-", input=nodes.exec("b", "headroom", "adopt", "data/old", *options))
+    plane.create("persistentvolumeclaims", workloads.claim("old", "200Mi", volumeMode="Block"))
+    plane.create("pods", workloads.pod("old", ["old"]))
+    assert node_of(plane, "old") == "b"
+    submit(plane, "fresh", "4Mi", **only("b"))
+    node_of(plane, "fresh")
+    submit(plane, "large", "500Mi", "500Mi", **only("b"))
+    refused(plane, "large", "has 820Mi of 1Gi free")
+    volume = plane.get("persistentvolumeclaims", "old")["spec"]["volumeName"]
+    plane.delete("pods", "large")
+    plane.patch("persistentvolumes", volume, {"spec": {"persistentVolumeReclaimPolicy": "Delete"}})
+
+
 def test_a_clone_goes_to_its_source_s_node(plane):
     submit(plane, "full", "900Mi", **only("a"))
     submit(plane, "source", "100Mi", **only("c"))
@@ -183,7 +238,7 @@ def test_a_changed_configuration_reaches_every_node(plane):
 
 def test_the_manual_recovers_from_the_loss_of_a_node(plane, nodes, tmp_path):
     def follow(words, **variables):
-        run("sh", "-ec", workloads.from_manual(words), env=plane.environment | variables, cwd=tmp_path)
+        run("sh", "-ec", manual.block(words), env=plane.environment | variables, cwd=tmp_path)
 
     submit(plane, "lost", "100Mi", "200Mi", **only("c"))
     node_of(plane, "lost")
@@ -203,3 +258,23 @@ def test_the_manual_recovers_from_the_loss_of_a_node(plane, nodes, tmp_path):
     plane.delete("persistentvolumeclaims", "lost-0")
     assert node_of(plane, "large") == "d"
     nodes.lvm("d", "lvremove", "--yes", "--select", "lv_size=200m")
+
+
+def test_the_manual_s_helm_commands_work(cluster, tmp_path):
+    # Not the fixture that checks the accounts: an uninstall takes their rights before their pods have ended.
+    plane, _ = cluster
+
+    def follow(start):
+        command = manual.command(start)
+        return run("sh", "-ec", command, env=plane.environment, cwd=tmp_path)
+
+    (tmp_path / "charts").symlink_to(CHART.parent)
+    (tmp_path / "values.yaml").write_text(manual.block("postgres:"))
+    follow("helm uninstall")
+    eventually(lambda: not plane.list("pods", NAMESPACE) and not published(plane, "headroom"))
+    notes = follow("helm install")
+    eventually(lambda: published(plane, "headroom") == dict.fromkeys("abd", "1Gi"))
+    table = run("sh", "-ec", notes[notes.index("kubectl") :], env=plane.environment)
+    assert ["a", "headroom", "1Gi"] in [line.split() for line in table.splitlines()]
+    follow("helm upgrade")
+    eventually(lambda: published(plane, "postgres") == dict.fromkeys("abd", "0"))

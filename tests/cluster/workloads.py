@@ -1,16 +1,5 @@
 """Claims, pods and snapshots, as users write them."""
 
-import re
-
-from tests.lab.machine import ROOT
-
-
-def from_manual(words):
-    """The one example in the installation guide that has these words."""
-    blocks = re.findall(r"```\w+\n(.*?)```", (ROOT / "docs/install.md").read_text(), re.DOTALL)
-    (found,) = (block for block in blocks if words in block)
-    return found
-
 
 def claim(name, size, storage_class="headroom", **spec):
     return {

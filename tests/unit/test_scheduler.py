@@ -6,22 +6,27 @@ from datetime import UTC, datetime, timedelta
 import httpx2 as httpx
 import pytest
 from click.testing import CliRunner
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 
+from csi_driver.capacity import hints
+from csi_driver.capacity.choice import Choice
 from csi_driver.capacity.figures import round_up
 from csi_driver.cli.main import main
 from csi_driver.errors import Busy
 from csi_driver.scheduler import explaining, extender, facts, holds, objects, report, web
 from csi_driver.scheduler.extender import KINDS, Extender
 from csi_driver.scheduler.pods import Pod
-from csi_driver.scheduler.reporting import lease_of
+from csi_driver.scheduler.reporting import lease_of, required_hints
 from csi_driver.scheduler.scoring import Strategy
+from csi_driver.scheduler.survey import sizes_apart
 from csi_driver.volumes.ids import node_label
 from tests import api_objects as api
 from tests.api_objects import class_report, lease
-from tests.pools import EXTENT, GIB, MIB
+from tests.pools import EXTENT, GIB, LINEAR, MIB, MIRROR, striped
+from tests.unit import model
 
+LAYOUTS = [LINEAR, MIRROR, striped("striped", 2), striped("raid5", 2)]
 LONG_AGO = datetime.now(UTC) - timedelta(hours=1)
 
 
@@ -256,7 +261,7 @@ def test_one_pod_s_claims_in_classes_that_share_disks_count_against_each_other()
 
 def test_a_required_hint_has_its_own_figure_and_the_node_to_itself():
     fast, bad = api.storage_class("fast", hints="+diskTag=ssd"), api.storage_class("bad", hints="+colour=red")
-    cluster = one_node(fast, bad, hinted={"+diskTag=ssd": 100 * MIB})
+    cluster = one_node(fast, bad, hinted={"+diskTag=ssd": report.Hinted(100 * MIB)})
     assert (
         "has 100Mi free under the hints '+diskTag=ssd'"
         in cluster.refusals("101Mi", storage_class="fast")["a"]
@@ -267,6 +272,61 @@ def test_a_required_hint_has_its_own_figure_and_the_node_to_itself():
         cluster.put(*step)
         with pytest.raises(Busy, match="one pod at a time"):
             cluster.refusals(1)
+
+
+def test_a_node_that_a_required_hint_rules_out_says_why():
+    cluster = one_node(hinted={"+near=@db": report.Hinted(obstacle="no such volume is on this node")})
+    cluster.put(api.storage_class("near", hints="+near=@db"), api.storage_class("new", hints="+near=@new"))
+    assert "cannot be used: no such volume" in cluster.refusals(1, storage_class="near")["a"]
+    assert "has not reported for the hints '+near=@new'" in cluster.refusals(1, storage_class="new")["a"]
+
+
+def test_a_pod_s_own_claims_need_disks_enough_to_keep_apart():
+    cluster = one_node(hinted={"+apart=@kafka": report.Hinted(GIB, apart=(200 * MIB, 100 * MIB))})
+    cluster.put(api.storage_class("member", hints="group=kafka +apart=@kafka"))
+    cluster.put(api.storage_class("outsider", hints="+apart=@kafka"))
+    for sizes in (["1Gi"], ["200Mi", "200Mi"], ["100Mi"] * 3):
+        assert cluster.refusals(*sizes, storage_class="member") == {}
+    assert cluster.refusals(1, 1, "101Mi", storage_class="member") == {
+        "a": "a: class main needs separate disks for 3 volumes of up to 104Mi, "
+        "and has them for 2 under the hints '+apart=@kafka'"
+    }
+    assert cluster.refusals(1, 1, 1, 1, storage_class="outsider") == {}
+
+
+@given(st.sampled_from(LAYOUTS), st.lists(st.integers(30, 60), min_size=9, max_size=14), st.data())
+def test_volumes_of_the_reported_size_fit_apart_in_any_order(layout, disks, data):
+    group = model.Group(disks, {"main": model.storage_class(layout, maxVolumes=16)})
+    step = group.figures("main").step
+    for steps in data.draw(st.lists(st.integers(1, 15), max_size=6)):
+        if steps * step <= group.figures("main").available:
+            group.create("main", steps * step)
+    volumes = group.volumes["main"]
+    if volumes:
+        group.delete("main", 0)
+    choice = Choice(frozenset(data.draw(st.sets(st.sampled_from(group.disks), max_size=2))))
+    offers = list(enumerate(sizes_apart(group.ledger("main"), choice), start=2))
+    assume(offers)
+    count, largest = data.draw(st.sampled_from(offers[:8]))
+    sizes = [largest - step * data.draw(st.integers(0, largest // step - 1)) for _ in range(count)]
+    assume(sum(sizes) <= group.ledger("main").room_within(choice))
+    for size in sizes:
+        assert size <= group.ledger("main").room_within(choice)
+        group.create("main", size, choice)
+        choice = Choice(choice.barred | {run.disk for run in volumes[-1].runs})
+
+
+def test_a_node_reports_for_each_set_of_required_hints_once():
+    classes = [
+        api.storage_class("a", hints="+diskTag=ssd near=@db"),
+        api.storage_class("same", hints="+diskTag=ssd", **{"class": "main"}),
+        api.storage_class("other", hints="group=x +apart=@x", **{"class": "other"}),
+        api.storage_class("wish", hints="diskTag=hdd"),
+        api.storage_class("bad", hints="+colour=red"),
+        api.storage_class("theirs", "other.example", hints="+diskTag=theirs"),
+    ]
+    found = {name: list(map(str, each)) for name, each in required_hints(classes, "main").items()}
+    assert found == {"main": ["+diskTag=ssd"], "other": ["+apart=@x"]}
 
 
 def test_a_pod_that_kube_scheduler_refused_by_itself_is_told_of_the_roomiest_nodes():
@@ -363,7 +423,9 @@ def test_no_burst_overcommits_and_a_restart_gives_the_same_books(data):
 
 def test_the_longest_report_fits_an_annotation():
     listed = report.Listed(api.lv_name_of("x", "snap"), "n" * (report.MAX_NAME_CHARS - 2), 1 << 50)
-    classes = {"main": report.ClassReport(volumes=(listed,) * report.MAX_LISTED)}
+    longest = report.Hinted(1 << 50, "x" * report.MAX_OBSTACLE_CHARS, (1 << 50,) * report.MAX_APART)
+    hinted = {f"{n:{hints.MAX_BYTES}}": longest for n in range(report.MAX_HINTED)}
+    classes = {"main": report.ClassReport(volumes=(listed,) * report.MAX_LISTED, hinted=hinted)}
     item = lease_of(report.Report("n" * 253, "main", classes), LONG_AGO)
     assert len(item["metadata"]["annotations"][report.KEY]) < 250 << 10
     assert len(item["metadata"]["name"]) <= 253

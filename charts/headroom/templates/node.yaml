@@ -34,6 +34,13 @@ spec:
             - --config=/config/headroom.json
             - --endpoint=unix:///csi/csi.sock
             - --node-id=$(NODE_NAME)
+            - --log-format={{ .Values.node.logFormat }}
+            {{- with .Values.node.location }}
+            - --location={{ . }}
+            {{- end }}
+            {{- if .Values.metrics.enabled }}
+            - --metrics-address=[$(POD_IP)]:{{ .Values.metrics.port }}
+            {{- end }}
             {{- if .Values.scheduler.enabled }}
             - --report-namespace={{ .Release.Namespace }}
             {{- end }}
@@ -44,10 +51,15 @@ spec:
             - &nodeName {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
             - &podName {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
             - {name: POD_UID, valueFrom: {fieldRef: {fieldPath: metadata.uid}}}
+            - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
             # For the operator's commands, run with `kubectl exec`.
             - {name: HEADROOM_CONFIG, value: /config/headroom.json}
+            - {name: HEADROOM_NODE_ID, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
           ports:
             - {name: health, containerPort: 9808}
+            {{- if .Values.metrics.enabled }}
+            - {name: metrics, containerPort: {{ .Values.metrics.port }}}
+            {{- end }}
           startupProbe:
             httpGet: {path: /healthz, port: health}
             periodSeconds: 2

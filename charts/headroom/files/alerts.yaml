@@ -1,0 +1,60 @@
+# Prometheus alert rules. They expect each target to have a `node` label, as the chart's PodMonitor gives it.
+groups:
+  - name: headroom
+    rules:
+      - alert: HeadroomVolumeAbnormal
+        expr: headroom_volume_abnormal == 1
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "The volume of claim {{ $labels.namespace }}/{{ $labels.claim }} on {{ $labels.node }} is abnormal."
+          description: "Run `headroom volumes` in the driver's pod on that node to see why."
+      - alert: HeadroomClassAlmostFull
+        expr: headroom_class_available_bytes / (headroom_class_total_bytes > 0) < 0.1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Class {{ $labels.class }} on {{ $labels.node }} has {{ $value | humanizePercentage }} available."
+          description: "Run `headroom explain {{ $labels.class }}` in the driver's pod on that node to see why."
+      - alert: HeadroomClassNearVolumeLimit
+        expr: headroom_class_volumes / (headroom_class_max_volumes > 0) >= 0.9
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Class {{ $labels.class }} on {{ $labels.node }} is at {{ $value | humanizePercentage }} of its volume limit."
+          description: "Raise maxVolumes, or delete volumes or snapshots."
+      - alert: HeadroomThinPoolDataFilling
+        expr: headroom_thin_pool_data_ratio > 0.8
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The thin pool of class {{ $labels.class }} on {{ $labels.node }} is {{ $value | humanizePercentage }} full."
+          description: "Grow it with lvextend. Writes to its volumes fail once it is full."
+      - alert: HeadroomThinPoolMetadataFilling
+        expr: headroom_thin_pool_metadata_ratio > 0.8
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The metadata of the thin pool of class {{ $labels.class }} on {{ $labels.node }} is {{ $value | humanizePercentage }} full."
+          description: "Grow it with lvextend --poolmetadatasize. A pool whose metadata is full needs repair."
+      - alert: HeadroomThinPoolAlmostFull
+        expr: headroom_thin_pool_data_ratio > 0.95 or headroom_thin_pool_metadata_ratio > 0.95
+        labels: {severity: critical}
+        annotations:
+          summary: "Writes to class {{ $labels.class }} on {{ $labels.node }} are about to fail: its thin pool is {{ $value | humanizePercentage }} full."
+          description: "Grow the pool's data or metadata with lvextend now."
+      - alert: HeadroomJobsStalled
+        expr: min_over_time(headroom_jobs[30m]) > 0 and changes(headroom_job_remaining_bytes[30m]) == 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "A {{ $labels.kind }} on {{ $labels.node }} is making no progress."
+          description: "Its space stays taken until it ends. Look for a failing disk in the driver's and the kernel's logs."
+      - alert: HeadroomCallsFailing
+        # The other codes are answers to the request, such as "no room", and no fault of the node.
+        expr: sum by (node, method) (increase(headroom_calls_total{code=~"INTERNAL|UNKNOWN|UNAVAILABLE|DEADLINE_EXCEEDED"}[10m])) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.method }} keeps failing on {{ $labels.node }}."
+          description: "The driver's log has the error of each call."
