@@ -28,7 +28,7 @@ if [ $program = lvm ] && [ $# = 0 ]; then
             kill-after) lvm $line >/dev/null; kill -KILL $PPID 0 ;;
             shell-dies-before) kill -KILL 0 ;;
             shell-dies-after) lvm $line >/dev/null; kill -KILL 0 ;;
-            shell-hangs) lvm $line >/dev/null; sleep 3600 ;;
+            shell-hangs) echo $$ >{home}/hung; lvm $line >/dev/null; sleep 3600 ;;
         esac
         printf '%s\\n' "$line"
     done | lvm
@@ -69,7 +69,8 @@ class Injector:
     def arm(self, fault):
         """With no fault, only trace."""
         (self._home / "trace").write_text("")
-        (self._home / "fired").unlink(missing_ok=True)
+        for mark in ("fired", "hung"):
+            (self._home / mark).unlink(missing_ok=True)
         (self._home / "armed").write_text(" ".join(map(str, fault or ("trace", 0, "-"))) + "\n")
 
     def disarm(self):
@@ -78,6 +79,12 @@ class Injector:
     @property
     def fired(self):
         return (self._home / "fired").exists()
+
+    @property
+    def hanging(self):
+        """Whether the driver still waits for a shell that was made to hang."""
+        hung = self._home / "hung"
+        return hung.exists() and Path("/proc", hung.read_text().strip()).exists()
 
     def faults_in_trace(self):
         seen, faults = Counter(), []

@@ -75,7 +75,11 @@ class World:
 
     def _is_quiet(self):
         self._revive()
+        # The disks show a hung command's work before the driver can know that it has ended.
+        hung = self.injector.hanging
         rows = [row for row in lvs(self.group.name, fields="lv_name,lv_tags") if row["lv_name"] != "pool"]
+        if hung or self.injector.hanging:
+            return False
         return all("state=ready" in row["lv_tags"] and not row["lv_name"].startswith("tmp") for row in rows)
 
     def _check_ledger(self):
