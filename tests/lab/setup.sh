@@ -1,5 +1,5 @@
 #!/bin/sh
-# Install what the lab needs, on Debian or Ubuntu for amd64: setup.sh lab | qemu | clients | packages NAME...
+# Install what the lab needs, on Debian or Ubuntu for amd64: setup.sh lab | qemu | clients | peers | packages NAME...
 set -eu
 cd "$(dirname "$0")/../.."
 cache=$PWD/.lab
@@ -57,6 +57,10 @@ qemu)
 packages)
     shift
     install_packages "$@"
+    ;;
+peers)
+    cd tests/bench/peers
+    GOBIN=$cache/bin go install tool
     ;;
 clients)
     if command -v go >/dev/null; then
