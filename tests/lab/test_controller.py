@@ -60,7 +60,7 @@ def test_bad_requests_get_their_status_and_change_nothing(rig):
     ]:
         with refused(code, word):
             driver.create(**{"name": "v", "size": EXTENT} | fields)
-    with refused(Code.INVALID_ARGUMENT, "valid: class, capacity"):
+    with refused(Code.INVALID_ARGUMENT, "valid: class, hints, infoFile, capacity"):
         driver.call("GetCapacity", parameters={"clas": "main"})
     for id_ in ("malformed", f"{ABSENT}.node-1"):
         driver.delete(id_)
