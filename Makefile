@@ -57,9 +57,9 @@ cluster-programs: lab
 sidecars:
 	@tests/cluster/setup.sh sidecars
 
-# For the tests, on a base that is bootstrapped here.
+# For the tests, on a base that is bootstrapped here. The build's mounts and processes end with it.
 image: cluster-programs
-	@$(AS_ROOT) tests/cluster/setup.sh image
+	@$(AS_ROOT) unshare --mount --pid --fork --kill-child --mount-proc tests/cluster/setup.sh image
 
 lint: .venv/installed
 	.venv/bin/ruff check .
