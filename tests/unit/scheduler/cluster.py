@@ -1,0 +1,57 @@
+"""An extender that is given objects as the API gives them."""
+
+from datetime import UTC, datetime, timedelta
+
+from csi_driver.scheduler import facts, objects
+from csi_driver.scheduler.extender import KINDS, Extender
+from csi_driver.scheduler.pods import Pod
+from csi_driver.scheduler.scoring import Strategy
+from tests import api_objects as api
+from tests.api_objects import class_report, lease
+from tests.pools import GIB
+
+LONG_AGO = datetime.now(UTC) - timedelta(hours=1)
+
+
+def fact_of(item):
+    spec = item.get("spec", {})
+    if "volumeSnapshotRef" in spec:
+        return facts.Snapshot, objects.snapshot_key_of(item), objects.snapshot(item)
+    for sign, kind, read in (
+        ("csi", facts.Volume, objects.volume),
+        ("resources", facts.Claim, objects.claim),
+        ("renewTime", facts.Lease, objects.lease),
+    ):
+        if sign in spec:
+            return kind, objects.key_of(item), read(item)
+    return facts.StorageClass, objects.key_of(item), objects.storage_class(item)
+
+
+class Cluster:
+    def __init__(self, *items, strategy=Strategy.SPREAD):
+        self.extender = Extender(strategy)
+        for kind in KINDS:
+            self.extender.update(kind, {}, whole=True)
+        self.put(api.storage_class("headroom"), *items)
+
+    def put(self, *items):
+        for kind, key, fact in map(fact_of, items):
+            self.extender.update(kind, {key: fact})
+
+    def remove(self, item):
+        kind, key, _ = fact_of(item)
+        self.extender.update(kind, {key: None})
+
+    def submit(self, name, *sizes, **settings):
+        self.put(*(api.claim(f"{name}{n}", size, **settings) for n, size in enumerate(sizes)))
+        return Pod(name, tuple(("default", f"{name}{n}") for n in range(len(sizes))))
+
+    def refusals(self, *sizes, nodes=("a",), **settings):
+        return self.extender.filter(self.submit("probe", *sizes, **settings), list(nodes))
+
+    def free(self, node="a"):
+        return self.extender.ledger.nodes[node].accounts["main"].free_bytes
+
+
+def one_node(*items, **settings):
+    return Cluster(lease("a", main=class_report(GIB, **settings)), *items)

@@ -1,0 +1,8 @@
+import pytest
+
+from csi_driver.scheduler import extender
+
+
+@pytest.fixture(autouse=True)
+def no_waiting(monkeypatch):
+    monkeypatch.setattr(extender, "WAIT_SECONDS", 0)

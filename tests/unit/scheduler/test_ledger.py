@@ -1,0 +1,131 @@
+"""What the books count, and for how long."""
+
+import threading
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from csi_driver.capacity.figures import round_up
+from csi_driver.errors import Busy
+from csi_driver.scheduler import extender, holds
+from tests import api_objects as api
+from tests.api_objects import class_report, lease
+from tests.pools import EXTENT, GIB, MIB
+from tests.unit.scheduler.cluster import Cluster, fact_of, one_node
+
+
+@given(st.permutations(range(3)))
+def test_a_volume_counts_once_in_whatever_order_it_shows(order):
+    cluster = one_node(api.claim("new", "99Mi", node="a"))
+    steps = [
+        lease("a", main=class_report(GIB, {"new": 100 * MIB})),
+        api.volume("new", "100Mi", "a"),
+        api.claim("new", "99Mi", node="a", bound=True),
+    ]
+    for step in order:
+        cluster.put(steps[step])
+        assert cluster.free() == 924 * MIB
+
+
+def test_space_comes_back_when_the_driver_has_it_back():
+    volume = api.volume("old", "100Mi", "a")
+    cluster = one_node(volume, volumes={"old": 100 * MIB})
+    cluster.remove(volume)
+    assert cluster.free() == 924 * MIB
+    cluster.put(lease("a", main=class_report(GIB)))
+    assert cluster.free() == GIB
+
+
+def test_growth_counts_until_it_is_refused():
+    cluster = one_node(api.volume("old", "100Mi", "a"), volumes={"old": 100 * MIB})
+    cluster.put(api.claim("old", "201Mi", bound=True))
+    assert cluster.free() == 820 * MIB
+    status = {"allocatedResourceStatuses": {"storage": "NodeResizeInfeasible"}}
+    cluster.put(api.volume("old", "2Gi", "a"), api.claim("old", "2Gi", bound=True, status=status))
+    assert cluster.free() == 924 * MIB
+
+
+def test_a_snapshot_counts_once_from_when_it_is_asked_for():
+    cluster = one_node(api.volume("old", "100Mi", "a"), volumes={"old": 100 * MIB})
+    cluster.put(api.snapshot_content("snap", "old", "a", error={"message": "no room"}))
+    assert cluster.free() == 924 * MIB
+    for step in (
+        api.snapshot_content("snap", "old", "a"),
+        lease("a", main=class_report(GIB, {"old": 100 * MIB}, {"snap": 100 * MIB})),
+        api.snapshot_content("snap", "old", "a", 100 * MIB),
+    ):
+        cluster.put(step)
+        assert cluster.free() == 824 * MIB
+
+
+def test_space_is_held_on_every_node_that_passed_until_the_choice_shows():
+    cluster = one_node(lease("b", main=class_report(GIB)))
+    assert cluster.extender.filter(cluster.submit("first", "600Mi"), ["a", "b"]) == {}
+    assert cluster.refusals("424Mi", nodes="ab") == {}
+    with pytest.raises(Busy, match="holds 600Mi for 1 claims"):
+        cluster.refusals("600Mi", nodes="ab")
+    cluster.put(api.claim("first0", "600Mi", node="a"))
+    assert list(cluster.refusals("600Mi", nodes="ab")) == ["a"]
+
+
+def test_a_call_that_depends_on_a_hold_waits_for_the_choice(monkeypatch):
+    cluster = one_node(lease("b", main=class_report(GIB)))
+    cluster.extender.filter(cluster.submit("first", "600Mi"), ["a", "b"])
+    monkeypatch.setattr(extender, "WAIT_SECONDS", 60)
+    threading.Timer(0.1, cluster.put, [api.claim("first0", "600Mi", node="b")]).start()
+    assert list(cluster.refusals("600Mi", nodes="ab")) == ["b"]
+
+
+def test_a_hold_ends_with_its_claim_or_its_time(monkeypatch):
+    cluster = one_node()
+    cluster.extender.filter(cluster.submit("first", GIB), ["a"])
+    cluster.remove(api.claim("first0", GIB))
+    assert cluster.extender.filter(cluster.submit("second", GIB), ["a"]) == {}
+    monkeypatch.setattr(holds, "EXPIRY_SECONDS", 0)
+    assert cluster.refusals(GIB) == {}
+
+
+@given(st.data())
+def test_no_burst_overcommits_and_a_restart_gives_the_same_books(data):
+    """Each pod goes to any node that passed, and the API and the reports show it after any delay."""
+    total, limit = 40 * EXTENT, 5
+    made = {node: {} for node in "abc"}
+    placed = {node: [] for node in made}
+    cluster, current, later = Cluster(), {}, []
+
+    def show(item):
+        current[fact_of(item)[:2]] = item
+        cluster.put(item)
+
+    def report_of(node):
+        return lease(node, main=class_report(total, made[node], max_volumes=limit))
+
+    def life(name, size, node):
+        yield show(api.claim(name, size, node=node))
+        made[node][name] = round_up(size, EXTENT)
+        for step in data.draw(st.permutations(range(3))):
+            items = report_of(node), api.volume(name, made[node][name], node)
+            yield show([*items, api.claim(name, size, node=node, bound=True)][step])
+
+    for node in made:
+        show(report_of(node))
+    pods = data.draw(st.lists(st.lists(st.integers(1, 20 * EXTENT), min_size=1, max_size=2), max_size=15))
+    for number, sizes in enumerate(pods):
+        for step in data.draw(st.lists(st.sampled_from(range(len(later))), max_size=8)) if later else ():
+            next(later[step], None)
+        pod = cluster.submit(f"pod{number}-", *sizes)
+        try:
+            passed = sorted(made.keys() - cluster.extender.filter(pod, list(made)).keys())
+        except Busy:
+            continue
+        wanted = [round_up(size, EXTENT) for size in sizes]
+        fits = [n for n in made if sum(placed[n] + wanted) <= total and len(placed[n] + wanted) <= limit]
+        assert set(passed) <= set(fits)
+        assert bool(passed) == bool(fits)
+        if passed:
+            node = data.draw(st.sampled_from(passed))
+            placed[node] += wanted
+            later += [life(key[1], size, node) for key, size in zip(pod.claims, sizes, strict=True)]
+    restarted = Cluster(*data.draw(st.permutations(list(current.values()))))
+    assert restarted.extender.ledger.nodes == cluster.extender.ledger.nodes
