@@ -1,12 +1,14 @@
-"""Groups that released versions wrote must open in this one. Add a fixture for a new format; change none."""
+"""Groups that released versions wrote must open in this one. Add a fixture for new tags; change none."""
 
+import json
 import re
 from pathlib import Path
 
-from tests.lab.disks import VolumeGroup, run
+from tests.lab.commands import headroom
+from tests.lab.disks import VolumeGroup, lvs, run
 from tests.lab.driver import Code, eventually, refused
-from tests.lab.rig import device_of
-from tests.lab.write_fixture import DISKS, classes
+from tests.lab.rig import class_on, device_of, lv_of
+from tests.lab.write_fixture import BROKER, DISKS, classes
 from tests.pools import EXTENT
 
 FIXTURES = Path(__file__).with_name("fixtures")
@@ -44,3 +46,18 @@ def test_format_1(rig):
         driver.stage(used.volume_id)
     run("mkfs.ext4", "-q", device_of(group, used.volume_id))
     (driver.attach(used.volume_id) / "file").touch()
+
+
+def test_format_1_with_hints_and_an_adopted_volume(rig):
+    group = restore(FIXTURES / "format-1-labels.vg")
+    driver = rig.driver({"linear": class_on(group)}, node="another-node")
+    broker, adopted = sorted(driver.volumes().values(), key=lambda volume: volume.capacity_bytes)
+    assert driver.create("broker", 1, parameters=BROKER) == broker
+    info = json.loads((driver.attach(broker.volume_id) / ".headroom.json").read_text())
+    assert info["hints"] == BROKER["hints"].split()
+
+    with refused(Code.FAILED_PRECONDITION, "will not be formatted"):
+        driver.stage(adopted.volume_id)
+    run("lvm", "lvchange", "-an", lv_of(group, adopted.volume_id))
+    headroom(driver, "adopt", "--undo", adopted.volume_id, "--apply")
+    assert lvs("fixture/pvc-old", fields="lv_tags") == [{"lv_tags": "theirs"}]

@@ -1,8 +1,11 @@
 """Print the LVM metadata of a group that this version has filled, for test_formats.py to keep.
 
-python -m tests.lab python -m tests.lab.write_fixture > tests/lab/fixtures/format-N.vg
+python -m tests.lab python -m tests.lab.write_fixture states|labels > tests/lab/fixtures/NAME.vg
 """
 
+import sys
+
+from tests.lab.commands import headroom
 from tests.lab.disks import VolumeGroup, run
 from tests.lab.driver import eventually
 from tests.lab.rig import Rig, class_on
@@ -10,6 +13,7 @@ from tests.lab.shims import Gate, shim
 from tests.pools import EXTENT, LINEAR, MIRROR, THIN, striped
 
 DISKS = (40, 32, 28, 24, 20)
+BROKER = {"hints": "group=kafka +apart=@kafka", "infoFile": "true"}
 
 
 def classes(group):
@@ -22,29 +26,46 @@ def classes(group):
     return {name: class_on(group, layout) for name, layout in layouts.items()}
 
 
-def main():
-    with Rig() as rig:
-        group, gate = VolumeGroup("fixture", DISKS), Gate(rig)
-        driver = rig.driver(classes(group), environment=shim(rig, dmsetup=gate.script))
-        claim = {"csi.storage.k8s.io/pvc/name": "data-0", "csi.storage.k8s.io/pvc/namespace": "db"}
-        used = driver.create("used, été", 2 * EXTENT, parameters=claim).volume_id
-        driver.stage(used)
-        snapshot = driver.snapshot("snapshot", used).snapshot_id
-        driver.create("restored", 3 * EXTENT, source=snapshot)
-        driver.create("blank", 2 * EXTENT, of="raid5")
-        driver.snapshot("thin snapshot", driver.create("thin", EXTENT, of="thin").volume_id)
-        # Left at work: a copy that runs, from a source that waits to be wiped.
-        raw = driver.create("raw", 2 * EXTENT, "block", of="linear").volume_id
-        driver.stage(raw, "block")
-        driver.unstage(raw)
-        gate.close()
-        driver.snapshot("unfinished", raw, wait=False)
-        eventually(gate.reached)
-        driver.delete(raw)
-        run("lvm", "vgcfgbackup", "--file", rig.directory / "backup", group.name)
-        gate.open()
-        print((rig.directory / "backup").read_text().replace(str(rig.directory), "."), end="")
+def show(rig, group):
+    run("lvm", "vgcfgbackup", "--file", rig.directory / "backup", group.name)
+    print((rig.directory / "backup").read_text().replace(str(rig.directory), "."), end="")
+
+
+def states(rig):
+    """Each layout, with copies and unfinished work."""
+    group, gate = VolumeGroup("fixture", DISKS), Gate(rig)
+    driver = rig.driver(classes(group), environment=shim(rig, dmsetup=gate.script))
+    claim = {"csi.storage.k8s.io/pvc/name": "data-0", "csi.storage.k8s.io/pvc/namespace": "db"}
+    used = driver.create("used, été", 2 * EXTENT, parameters=claim).volume_id
+    driver.stage(used)
+    snapshot = driver.snapshot("snapshot", used).snapshot_id
+    driver.create("restored", 3 * EXTENT, source=snapshot)
+    driver.create("blank", 2 * EXTENT, of="raid5")
+    driver.snapshot("thin snapshot", driver.create("thin", EXTENT, of="thin").volume_id)
+    # Left at work: a copy that runs, from a source that waits to be wiped.
+    raw = driver.create("raw", 2 * EXTENT, "block", of="linear").volume_id
+    driver.stage(raw, "block")
+    driver.unstage(raw)
+    gate.close()
+    driver.snapshot("unfinished", raw, wait=False)
+    eventually(gate.reached)
+    driver.delete(raw)
+    show(rig, group)
+    gate.open()
+
+
+def labels(rig):
+    """A volume with hints and an info file, and an adopted one."""
+    group = VolumeGroup("fixture", DISKS)
+    driver = rig.driver({"linear": class_on(group)})
+    driver.create("broker", EXTENT, parameters=BROKER)
+    run("lvm", "lvcreate", "--yes", "--name=pvc-old", "--addtag=theirs", "-l2", group.name)
+    run("mkfs.ext4", "-q", "/dev/fixture/pvc-old")
+    run("lvm", "lvchange", "-an", "fixture/pvc-old")
+    headroom(driver, "adopt", "fixture/pvc-old", "--node-id", driver.node, "--apply")
+    show(rig, group)
 
 
 if __name__ == "__main__":
-    main()
+    with Rig() as rig:
+        {"states": states, "labels": labels}[sys.argv[1]](rig)
