@@ -26,7 +26,8 @@ def test_install(tmp_path, source):
     serve = (
         "from tests.lab.rig import Rig, class_on; rig = Rig(); "
         "driver = rig.driver({'main': class_on(rig.group(10))}, start=False); "
-        f"driver.launch('env', '--chdir=/', 'PATH={tmp_path}/venv/bin:/usr/sbin:/usr/bin'); "
+        f"driver.launch('env', '--chdir=/', '--unset=PYTHONPATH', "
+        f"'PATH={tmp_path}/venv/bin:/usr/sbin:/usr/bin'); "
         "print(driver.create('v', 1).capacity_bytes)"
     )
     with Machine() as machine:

@@ -20,6 +20,10 @@ def run(*command, **options):
     return done.stdout
 
 
+def dmsetup(*arguments):
+    return run("dmsetup", *arguments, env=os.environ | {"DM_DISABLE_UDEV": "1"})
+
+
 def lvs(*arguments, fields="lv_name"):
     output = run("lvm", "lvs", "--reportformat=json", "--units=b", "--nosuffix", "-o", fields, *arguments)
     return json.loads(output)["report"][0]["lv"]
@@ -35,17 +39,25 @@ class Disk:
     next_offset = MIB
     made: ClassVar = []
 
-    def __init__(self, size_bytes):
+    def __init__(self, size_bytes, sector_bytes=512):
         self.offset, self.size_bytes = Disk.next_offset, size_bytes
         Disk.next_offset += -(-size_bytes // MIB) * MIB
         Disk.made.append(self)
         self.name = f"disk{len(Disk.made)}"
         self.path = f"/dev/mapper/{self.name}"
         self._window = f"{LAB_DISK} {self.offset // 512}"
-        self._dmsetup("create", "--table", f"0 {size_bytes // 512} linear {self._window}")
+        if sector_bytes != 512:
+            part = ["--offset", self.offset, "--sizelimit", size_bytes, "--sector-size", sector_bytes]
+            loop = run("losetup", "--find", "--show", "--direct-io=on", *part, LAB_DISK).strip()
+            self._window = f"{loop} 0"
+        self.dead_names = []
+        self._plug()
+
+    def _plug(self):
+        self._dmsetup("create", "--table", f"0 {self.size_bytes // 512} linear {self._window}")
 
     def _dmsetup(self, verb, *arguments):
-        run("dmsetup", verb, self.name, *arguments, env=os.environ | {"DM_DISABLE_UDEV": "1"})
+        dmsetup(verb, self.name, *arguments)
 
     def _become(self, target):
         self._dmsetup("reload", "--table", f"0 {self.size_bytes // 512} {target}")
@@ -63,6 +75,14 @@ class Disk:
     def recover(self):
         self._become(f"linear {self._window}")
 
+    def replug(self):
+        """Return at the same path, under another device number. What had the old device open keeps it,
+        and gets only errors from it."""
+        self.fail()
+        self.dead_names.append(f"{self.name}_dead{len(self.dead_names)}")
+        self._dmsetup("rename", self.dead_names[-1])
+        self._plug()
+
     def holds(self, pattern):
         """Whether these bytes, which must fit a sector, are anywhere on the disk."""
         with Path(self.path).open("rb") as file:
@@ -70,20 +90,20 @@ class Disk:
             return any(pattern in block for block in iter(lambda: file.read(4 * MIB), b""))
 
 
-def disk_of(extents):
+def disk_of(extents, sector_bytes=512):
     """LVM's label and metadata take the first MiB."""
-    return Disk(extents * EXTENT + MIB)
+    return Disk(extents * EXTENT + MIB, sector_bytes)
 
 
 class VolumeGroup:
-    def __init__(self, name, extents, *options, create=True):
+    def __init__(self, name, extents, *options, create=True, sector_bytes=512):
         self.name = name
-        self.disks = [disk_of(count) for count in extents]
+        self.disks = [disk_of(count, sector_bytes) for count in extents]
         if create:
             run("lvm", "vgcreate", *options, name, *(disk.path for disk in self.disks))
 
-    def add_disk(self, extents):
-        self.disks.append(disk_of(extents))
+    def add_disk(self, extents, sector_bytes=512):
+        self.disks.append(disk_of(extents, sector_bytes))
         run("lvm", "vgextend", self.name, self.disks[-1].path)
         return self.disks[-1]
 
@@ -108,16 +128,13 @@ class VolumeGroup:
         assert all(len(each) == 1 for each in legs.values()), legs
 
 
-def remove_everything():
-    """Take down every device, whatever state a test left it in, and give the space back to the host."""
-    environment = os.environ | {"DM_DISABLE_UDEV": "1"}
-    for flag in Path("/sys/block").glob("dm-*/dm/suspended"):
-        if flag.read_text().strip() == "1":
-            run("dmsetup", "resume", flag.with_name("name").read_text().strip(), env=environment)
-    for _ in range(5):
-        if mapped_devices():
-            run("dmsetup", "remove_all", env=environment)
-    assert not mapped_devices()
+def disk_names():
+    """The mapped devices that stand for hardware."""
+    return {name for disk in Disk.made for name in (disk.name, *disk.dead_names)}
+
+
+def give_back():
+    """Give the space of every disk back to the host. Their devices must be gone."""
     while Disk.made:
         disk = Disk.made.pop()
         if disk.size_bytes <= 8 * GIB:  # Larger ones stay nearly empty, and take long to discard.

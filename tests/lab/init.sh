@@ -8,10 +8,10 @@ mount -t tmpfs tmpfs /etc/lvm
 mkdir -p /run/lock /run/tmp /run/kernel/lib
 ln -s "$LAB_MODULES" /run/kernel/lib/modules
 ln -s /proc/self/fd /dev/fd
-modprobe -d /run/kernel -a dm-mod dm-raid dm-thin-pool dm-snapshot dm-delay raid1 raid10 raid456 ext4 xfs btrfs
+modprobe -d /run/kernel -a dm-mod dm-raid dm-thin-pool dm-snapshot dm-delay loop raid1 raid10 raid456 ext4 xfs btrfs
 cat >/etc/lvm/lvm.conf <<CONF
 activation { udev_sync=0 udev_rules=0 monitoring=0 }
-devices { obtain_device_list_from_udev=0 global_filter=["r|^$LAB_DISK\$|"] }
+devices { obtain_device_list_from_udev=0 global_filter=["r|^$LAB_DISK\$|", "r|^/dev/loop|"] }
 global { use_aio=0 }
 backup { backup=0 archive=0 }
 CONF

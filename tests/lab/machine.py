@@ -122,6 +122,7 @@ class Machine:
         environment = {
             "PATH": f"{Path(sys.executable).parent}:{CACHE / 'bin'}:{SYSTEM_PATH}",
             "LANG": "C.UTF-8",
+            "PYTHONPATH": str(ROOT),
             "PYTHONUNBUFFERED": "1",
             "LAB_DISK": self._kernel.disk,
             "LAB_MODULES": str(self._kernel.modules),

@@ -7,7 +7,7 @@ import random
 import tempfile
 from pathlib import Path
 
-from tests.lab import disks
+from tests.lab import disks, shutdown
 from tests.lab.disks import VolumeGroup, run
 from tests.lab.driver import Driver
 from tests.pools import LINEAR
@@ -19,20 +19,36 @@ class Rig:
     def __init__(self):
         self.directory = Path(tempfile.mkdtemp())
         self.drivers = []
+        self._older_processes = set(shutdown.processes())
 
     def __enter__(self):
         return self
 
     def __exit__(self, *_):
+        self._shut_down(keep=set())
+        shutdown.detach_loops()
+        disks.give_back()
+
+    def reboot(self, driver, meanwhile=None):
+        """Stop every driver, and lose all mounts and active volumes. Then start this driver again.
+        A disk that has failed stays so; one that hangs works again."""
+        self._shut_down(keep=disks.disk_names())
+        if meanwhile:
+            meanwhile()
+        return driver.start()
+
+    def _shut_down(self, keep):
+        running = {driver.pid for driver in self.drivers if driver.running}
+        shutdown.end_processes(running, self._older_processes, self.mounts)
         for driver in self.drivers:
             driver.stop()
-        for point in reversed(self.mounts()):
-            run("umount", point)
-        disks.remove_everything()
+        shutdown.unmount(self.mounts())
+        shutdown.remove_mappings(keep)
 
-    def group(self, *extents, options=(), create=True, name=None):
+    def group(self, *extents, options=(), create=True, name=None, sector_bytes=512):
         # The dash is doubled in device names, which is worth meeting in every test.
-        return VolumeGroup(name or f"lab-{next(_serial)}", extents, *options, create=create)
+        name = name or f"lab-{next(_serial)}"
+        return VolumeGroup(name, extents, *options, create=create, sector_bytes=sector_bytes)
 
     def driver(self, classes, start=True, **options):
         self.drivers.append(Driver(self.directory / str(len(self.drivers)), classes, **options))

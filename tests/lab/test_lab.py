@@ -1,0 +1,69 @@
+"""The lab itself: its disks and its reboots do what the other tests count on."""
+
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from tests.lab.disks import disk_names, dmsetup, mapped_devices, run
+from tests.lab.driver import eventually
+from tests.lab.rig import class_on, device_of, write
+from tests.pools import EXTENT, MIRROR, THIN
+
+
+def test_a_disk_returns_under_another_number(rig):
+    group = rig.group(4)
+    (disk,) = group.disks
+    group.add_foreign("old", 1)
+    volume = device_of(group, "old")
+    write(volume, b"written before")
+    number = Path(disk.path).stat().st_rdev
+    disk.fail()
+    disk.replug()
+    assert Path(disk.path).stat().st_rdev != number
+    assert disk.holds(b"written before")
+    with pytest.raises(OSError, match="Input/output"):
+        write(volume, b"written after")
+    disk.fail()
+    with pytest.raises(OSError, match="Input/output"):
+        disk.holds(b"written before")
+    disk.recover()
+    assert disk.holds(b"written before")
+
+
+def test_a_disk_with_large_sectors(rig):
+    group = rig.group(4, sector_bytes=4096)
+    (disk,) = group.disks
+    group.add_foreign("large", 1)
+    disk.fail()
+    disk.recover()
+    assert run("blockdev", "--getss", "--getpbsz", device_of(group, "large")).split() == ["4096", "4096"]
+
+
+def test_a_reboot_takes_down_volumes_in_any_state(rig):
+    mirrors, thin = rig.group(20, 20), rig.group(20)
+    pool = THIN | {"size": "16Mi", "overprovision": 4}
+    driver = rig.driver({"mirror": class_on(mirrors, MIRROR), "thin": class_on(thin, pool)})
+    frozen, suspended = (driver.create(name, 2 * EXTENT).volume_id for name in ("frozen", "suspended"))
+    write(driver.attach(frozen) / "file", b"synced")
+    driver.stage(suspended)
+    full = driver.attach(driver.create("full", 8 * EXTENT, "block", of="thin").volume_id, "block")
+    writer = subprocess.Popen(["dd", "if=/dev/urandom", f"of={full}", "bs=1M", "count=24", "oflag=direct"])
+    eventually(lambda: "out_of_data_space" in dmsetup("status", "--noflush", "--target=thin-pool"))
+    run("fsfreeze", "--freeze", driver.staging(frozen))
+    dmsetup("suspend", device_of(mirrors, suspended))
+    mirrors.disks[1].fail()
+
+    def meanwhile():
+        assert writer.wait() != 0
+        assert not driver.running
+        assert not rig.mounts()
+        assert mapped_devices() == disk_names() == {node.name for node in Path("/dev/mapper").glob("*[0-9]")}
+        assert not Path("/dev", mirrors.name).exists()
+        mirrors.disks[1].recover()
+
+    assert rig.reboot(driver, meanwhile) is driver
+    assert (driver.stage(frozen) / "file").read_bytes() == b"synced"
+    # The end of the test must cope with a filesystem that is frozen and no longer mounted.
+    run("fsfreeze", "--freeze", driver.staging(frozen))
+    run("umount", driver.staging(frozen))
