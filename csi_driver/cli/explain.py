@@ -12,6 +12,7 @@ from csi_driver.capacity.account import Part
 from csi_driver.cli import show
 from csi_driver.errors import InvalidRequest, NotFound
 from csi_driver.volumes import explaining, info
+from csi_driver.volumes.class_disks import how_to_open
 from csi_driver.volumes.explaining import Explanation
 from csi_driver.volumes.inventory import Volume
 from csi_driver.volumes.store import Store
@@ -146,8 +147,10 @@ def _remarks(of: Explanation) -> Iterator[str]:
         yield f"All legs fill alike, so the smallest sets the total: leg {number}, of {show.size(leg.size)}."
     if of.pool_disks:
         yield f"The pool lies on {', '.join(of.pool_disks)}."
-    if of.unused_disks:
-        yield f"The class may not use {', '.join(of.unused_disks)}: see its diskTag, and `pvs -o +pv_tags`."
+    if untagged := [disk for disk in of.unused_disks if disk not in of.closed_disks and disk.startswith("/")]:
+        yield f"The class may not use {', '.join(untagged)}: see its diskTag, and `pvs -o +pv_tags`."
+    if of.closed_disks and (advice := how_to_open(of.closed_disks)) not in (of.note or ""):
+        yield f"{advice}."
     if of.shares_with:
         yield f"It shares its space with {', '.join(of.shares_with)}, so the total is as if it were alone."
     if of.note:

@@ -10,7 +10,7 @@ from csi_driver.host.programs import run_hot
 from csi_driver.lvm import settings, shell
 from csi_driver.lvm.state import Scope
 
-_NO_EXTENTS = re.compile("[Ii]nsufficient .*(space|extents)")
+_NO_EXTENTS = re.compile("[Ii]nsufficient .*(space|extents)|Not enough PVs with free space")
 
 
 @dataclass

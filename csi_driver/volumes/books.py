@@ -13,6 +13,7 @@ from csi_driver.capacity.thin import ThinPool, thin_figures
 from csi_driver.config import StorageClass, Thin
 from csi_driver.lvm.state import VolumeGroup
 from csi_driver.volumes import records
+from csi_driver.volumes.class_disks import closed_disks, disks_of, how_to_open, pool_shortfall
 from csi_driver.volumes.inventory import Inventory, Volume
 
 # Upper bounds on LVM's metadata text, in bytes.
@@ -91,20 +92,15 @@ def _worked_out(inventory: Inventory, name: str, settings: StorageClass, without
         ledger = ThickLedger(settings, pool, sharing.shares)
         unrecorded = sharing if layout.legs > 1 and sharing != recorded else None
         books = Books(ledger.figures, ledger, unrecorded, basis=ledger)
+    if not books.figures.total and books.figures.obstacle and (closed := closed_disks(vg, settings)):
+        reason = f"{books.figures.obstacle}; {how_to_open(closed)}"
+        books = replace(books, figures=books.figures.blocked(reason))
     if obstacle := _obstacle(inventory, layout):
         return Books(books.figures.blocked(obstacle), basis=books.basis)
     if 0 < vg.max_volumes <= len(vg.volumes) - len(released):
         obstacle = f"group {vg.name} has reached its own limit of {vg.max_volumes} logical volumes"
         return replace(books, figures=replace(books.figures, obstacle=obstacle))
     return books
-
-
-def disks_of(vg: VolumeGroup, settings: StorageClass) -> tuple[str, ...]:
-    return tuple(
-        disk.uuid
-        for disk in vg.disks.values()
-        if disk.allocatable and (settings.disk_tag is None or settings.disk_tag in disk.tags)
-    )
 
 
 def pool_disks_of(vg: VolumeGroup, settings: StorageClass) -> frozenset[str]:
@@ -129,8 +125,12 @@ def _thin(
     vg = inventory.vg
     lv = vg.volumes.get(thin.pool)
     if lv is None or not lv.is_thin_pool:
-        why = f", nor room for one of {thin.size} bytes and its metadata" if thin.size and not lv else ""
-        return Books(Figures().blocked(f"group {vg.name} has no thin pool {thin.pool}{why}"))
+        reason = f"group {vg.name} has no thin pool {thin.pool}"
+        if lv:
+            reason += f": that is the name of a {lv.segment_type} volume"
+        elif shortfall := pool_shortfall(vg, settings):
+            reason += f", nor room for one of {thin.size} bytes: {shortfall}"
+        return Books(Figures().blocked(reason))
     pool = ThinPool(
         vg.extent_bytes,
         lv.size_bytes,

@@ -14,6 +14,7 @@ from csi_driver.config import StorageClass, Thin
 from csi_driver.errors import InvalidRequest
 from csi_driver.lvm.state import Disk, VolumeGroup
 from csi_driver.volumes.books import books_of, pool_disks_of, rivals_of
+from csi_driver.volumes.class_disks import closed_disks
 from csi_driver.volumes.group import Group
 from csi_driver.volumes.inventory import Inventory
 from csi_driver.volumes.overview import Row, class_row
@@ -55,6 +56,8 @@ class Explanation(Row):
     # The disks of a thin class's pool, and those of the group that the class cannot use.
     pool_disks: list[str]
     unused_disks: list[str]
+    # Those that it would use, if LVM were allowed to allocate on them.
+    closed_disks: list[str]
     # Other classes on the same disks or pool.
     shares_with: list[str]
     with_added_disks: "Explanation | None" = None
@@ -77,6 +80,7 @@ def explain(
         legs=[],
         pool_disks=[],
         unused_disks=[],
+        closed_disks=[],
         shares_with=[],
     )
     if inventory is None:
@@ -96,6 +100,7 @@ def explain(
         )
         result.legs = _legs(vg, books.basis)
         result.unused_disks = sorted(disk.name for disk in vg.disks.values() if disk not in disks)
+        result.closed_disks = closed_disks(vg, settings)
     elif isinstance(books.basis, ThinPool) and isinstance(settings.layout, Thin):
         result.raw = books.basis.size_bytes
         result.parts = thin_account(settings, settings.layout, books.basis, books.figures, wiping)

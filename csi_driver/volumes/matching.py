@@ -5,7 +5,7 @@ from csi_driver.capacity.layouts import layout_of
 from csi_driver.config import StorageClass, Thin
 from csi_driver.errors import InvalidRequest, NotFound, WrongState
 from csi_driver.lvm.state import LogicalVolume, VolumeGroup
-from csi_driver.volumes.books import disks_of
+from csi_driver.volumes.class_disks import closed_disks, disks_of, how_to_open
 from csi_driver.volumes.group import Group
 
 
@@ -40,5 +40,11 @@ def _mismatch(vg: VolumeGroup, lv: LogicalVolume, settings: StorageClass) -> str
     if len(set(disks)) < len(disks):
         return "two of its legs share a disk"
     if outside := sorted(vg.disks[disk].name for disk in set(disks) - set(disks_of(vg, settings))):
-        return f"it lies on {', '.join(outside)}, which the class may not use"
+        closed = closed_disks(vg, settings)
+        why = (
+            how_to_open(outside)
+            if set(outside) <= set(closed)
+            else f"it takes only disks tagged {settings.disk_tag}"
+        )
+        return f"it lies on {', '.join(outside)}, which the class may not use: {why}"
     return None

@@ -6,6 +6,7 @@ from csi_driver.capacity.layouts import layout_of
 from csi_driver.config import Thin
 from csi_driver.host import serials
 from csi_driver.volumes import health, space
+from csi_driver.volumes.class_disks import pool_shortfall
 from csi_driver.volumes.group import Group
 from csi_driver.volumes.ids import Kind
 from csi_driver.volumes.inventory import Inventory, Volume
@@ -88,12 +89,16 @@ def class_row(group: Group, inventory: Inventory | None, name: str) -> ClassRow:
 
 
 def pools_to_come(group: Group, inventory: Inventory) -> list[str]:
-    """The thin pools that are absent, and that a driver would try to create."""
+    """The thin pools that are absent, and that a driver would create."""
     vg = inventory.vg
-    free = vg.extent_bytes * sum(run.length for disk in vg.disks.values() for run in disk.free)
-    layouts = (settings.layout for settings in group.classes.values())
-    thins = (thin for thin in layouts if isinstance(thin, Thin) and thin.pool not in vg.volumes)
-    return sorted({thin.pool for thin in thins if thin.size and thin.size < free})
+    return sorted(
+        {
+            thin.pool
+            for settings in group.classes.values()
+            if isinstance(thin := settings.layout, Thin) and thin.size and thin.pool not in vg.volumes
+            if vg.writable and not vg.missing_disks and not pool_shortfall(vg, settings)
+        }
+    )
 
 
 def class_rows(store: Store) -> list[ClassRow]:

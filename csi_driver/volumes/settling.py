@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterator
 from functools import partial
 
 from csi_driver.config import Thin
-from csi_driver.errors import NoExtents, ProgramFailed, WrongState
+from csi_driver.errors import ProgramFailed, WrongState
 from csi_driver.lvm import commands
-from csi_driver.lvm.state import LogicalVolume, VolumeGroup
-from csi_driver.volumes import records
-from csi_driver.volumes.books import books_of, disks_of
+from csi_driver.lvm.state import LogicalVolume
+from csi_driver.volumes import pool_creation, records
+from csi_driver.volumes.books import books_of
 from csi_driver.volumes.group import Group
 from csi_driver.volumes.inventory import Inventory
 from csi_driver.volumes.records import State
@@ -52,35 +52,16 @@ def _remove_debris(lv: LogicalVolume) -> None:
     commands.remove(lv)
 
 
-def _thin_pools(store: Store, group: Group, inventory: Inventory) -> Chores:
-    vg = inventory.vg
-    seen = set()
-    for settings in group.classes.values():
-        thin = settings.layout
-        if not isinstance(thin, Thin) or thin.pool in seen:
-            continue
-        pool = vg.volumes.get(thin.pool)
-        if pool is None and thin.size and vg.writable and not vg.missing_disks:
-            seen.add(thin.pool)
-            disks = disks_of(vg, settings)
-            free = sum(run.length for disk in disks for run in vg.disks[disk].free)
-            # LVM changes the group even in failing to make a pool, so it is not asked to in vain.
-            if free * vg.extent_bytes > thin.size and free != group.pool_failures.get(thin.pool):
-                yield partial(_create_pool, group, vg, thin.pool, thin.size, disks, free)
-        elif pool and pool.is_thin_pool and pool.active is False and pool.data_percent is None:
-            seen.add(thin.pool)
+def _new_pools(store: Store, group: Group, inventory: Inventory) -> Chores:
+    return pool_creation.due(group, inventory.vg)
+
+
+def _inactive_pools(store: Store, group: Group, inventory: Inventory) -> Chores:
+    layouts = (settings.layout for settings in group.classes.values())
+    for name in dict.fromkeys(layout.pool for layout in layouts if isinstance(layout, Thin)):
+        pool = inventory.vg.volumes.get(name)
+        if pool and pool.is_thin_pool and pool.active is False and pool.data_percent is None:
             yield partial(_activate_pool, pool)
-
-
-def _create_pool(
-    group: Group, vg: VolumeGroup, name: str, size_bytes: int, disks: tuple[str, ...], free_extents: int
-) -> None:
-    try:
-        commands.create_thin_pool(vg, name, size_bytes, disks)
-        log.info("created thin pool %s/%s", vg.name, name)
-    except NoExtents as error:
-        group.pool_failures[name] = free_extents
-        log.warning("cannot create thin pool %s/%s: %s", vg.name, name, error)
 
 
 def _activate_pool(pool: LogicalVolume) -> None:
@@ -99,4 +80,4 @@ def _sharings(store: Store, group: Group, inventory: Inventory) -> Chores:
 
 
 # In this order: a new pool is a foreign volume to the thick classes, and so bears on their sharing-out.
-_STAGES = (_debris, _thin_pools, _sharings)
+_STAGES = (_debris, _new_pools, _inactive_pools, _sharings)
