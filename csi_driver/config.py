@@ -1,6 +1,5 @@
 """The configuration file: its schema, and reading it with errors that name the key."""
 
-import difflib
 import re
 from collections.abc import Iterable
 from fractions import Fraction
@@ -14,19 +13,27 @@ from ruamel.yaml import YAML, events
 from ruamel.yaml.error import YAMLError
 
 from csi_driver.errors import ConfigError
+from csi_driver.spelling import nearest
 
 MAX_FILE_BYTES = 1 << 20
 MAX_DEPTH = 16
 MAX_VALUES = 100_000
 
 _CLASS_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,62}")
-_QUANTITY = re.compile(
-    r"\+?([0-9]{1,20}\.?[0-9]{0,20}|\.[0-9]{1,20})(?:([KMGTPE]i|[kMGTPE])|[eE]([0-9]{1,2}))?"
-)
-_UNITS = {"k": 1000} | {
-    prefix + suffix: base**power
-    for power, prefix in enumerate("KMGTPE", start=1)
-    for suffix, base in (("", 1000), ("i", 1024))
+_NUMBER = r"\+?([0-9]{1,20}\.?[0-9]{0,20}|\.[0-9]{1,20})"
+# A Kubernetes quantity, or a size as the tables print it. The chart's schema has the same pattern.
+_QUANTITY = re.compile(_NUMBER + r"(?:[ \xa0]*(?:([KMGTPEkmgtpe][Ii])[Bb]?|([kMGTPE])|B)|[eE]([0-9]{1,2}))?")
+# To LVM and to many people these are powers of 1024, and to others powers of 1000.
+_AMBIGUOUS_QUANTITY = re.compile(_NUMBER + r"\s*([KMGTPE])B?", re.IGNORECASE)
+_PREFIXES = "KMGTPE"
+# The settings that are plain numbers, and how each may be written as a string.
+_WHOLE, _DECIMAL = "[0-9]{1,9}", r"[0-9]{1,9}(\.[0-9]{1,9})?"
+_NUMBERS = {
+    "maxVolumes": _WHOLE,
+    "copies": _WHOLE,
+    "stripes": _WHOLE,
+    "overprovision": _DECIMAL,
+    "threshold": f"{_DECIMAL}( ?%)?",
 }
 
 
@@ -154,9 +161,8 @@ def _config(document: object) -> Config:
     classes = _mapping(top.get("classes"), "classes")
     if not classes:
         raise ConfigError("classes: name at least one class")
-    for name, settings in classes.items():
-        _check_class(name, settings)
-    config = _convert(top, Config, "")
+    checked = {name: _checked_class(name, settings) for name, settings in classes.items()}
+    config = _convert(top | {"classes": checked}, Config, "")
     if config.default_class is None:
         if len(classes) > 1:
             raise ConfigError(f"defaultClass is needed where there are several classes: {', '.join(classes)}")
@@ -165,7 +171,7 @@ def _config(document: object) -> Config:
     return config
 
 
-def _check_class(name: object, settings: object) -> None:
+def _checked_class(name: object, settings: object) -> dict[str, Any]:
     if not isinstance(name, str) or not _CLASS_NAME.fullmatch(name):
         raise ConfigError(
             f"classes: {name!r} is not a class name: a string of at most 63 letters, digits, '.', '_' "
@@ -184,7 +190,19 @@ def _check_class(name: object, settings: object) -> None:
         _check_choice(key, valid, f"{where}.layout", f"key for a {layout['type']} layout")
     if "wipe" in fields:
         _check_choice(fields["wipe"], get_args(Wipe), f"{where}.wipe", "value")
+    fields = _with_numbers(fields) | {"layout": _with_numbers(layout)}
     _convert(fields, StorageClass, f"{where}.")
+    return fields
+
+
+def _with_numbers(fields: dict[str, Any]) -> dict[str, Any]:
+    """Templates and `helm --set-string` put numbers in quotes."""
+    quoted = {
+        key: value.rstrip(" %")
+        for key, value in fields.items()
+        if key in _NUMBERS and isinstance(value, str) and re.fullmatch(_NUMBERS[key], value)
+    }
+    return fields | {key: float(text) if "." in text else int(text) for key, text in quoted.items()}
 
 
 def _keys(*schemas: type[_Settings]) -> list[str]:
@@ -205,9 +223,9 @@ def _check_choice(given: object, choices: Iterable[str], where: str, what: str) 
     valid = list(choices)
     if given not in valid:
         text = str(given)[:80]
-        (nearest,) = difflib.get_close_matches(text, valid, n=1, cutoff=0)
+        meant = nearest(text, valid)
         raise ConfigError(
-            f"{where}: unknown {what}: {text!r}; the nearest is {nearest!r} (valid: {', '.join(valid)})"
+            f"{where}: unknown {what}: {text!r}; the nearest is {meant!r} (valid: {', '.join(valid)})"
         )
 
 
@@ -225,21 +243,45 @@ def _convert(value: object, schema: type[_T], prefix: str) -> _T:
 
 
 def parse_size(value: object) -> Bytes:
-    match = _QUANTITY.fullmatch(str(value)) if isinstance(value, str | int | float) else None
+    text = str(value).strip(" ") if isinstance(value, str | int | float) else ""
+    match = _QUANTITY.fullmatch(text)
     if not match:
-        raise ValueError(f"{str(value)[:80]!r} is not a size such as 10Gi, 500M or 1048576")
-    number, unit, exponent = match.groups()
-    size = ceil(Fraction(number) * _UNITS.get(unit, 1) * 10 ** int(exponent or 0))
+        raise ValueError(
+            _ambiguity(text) or f"{str(value)[:80]!r} is not a size such as 10Gi, 500M or 1048576"
+        )
+    number, binary, decimal, exponent = match.groups()
+    size = _scaled(number, 1024, binary[0]) if binary else _scaled(number, 1000, decimal, int(exponent or 0))
     if size >= 1 << 63:
         raise ValueError(f"{value!r} is above the largest size, 8Ei less one byte")
     return Bytes(size)
 
 
+def _scaled(number: str, base: int, prefix: str | None, exponent: int = 0) -> int:
+    power = _PREFIXES.index(prefix.upper()) + 1 if prefix else 0
+    size: int = ceil(Fraction(number) * base**power * 10**exponent)
+    return size
+
+
+def _ambiguity(text: str) -> str | None:
+    match = _AMBIGUOUS_QUANTITY.fullmatch(text)
+    if not match:
+        return None
+    number, prefix = match[1], match[2].upper()
+    return (
+        f"{text!r} could mean {number}{prefix}i ({_scaled(number, 1024, prefix)} bytes) or "
+        f"{number}{prefix.replace('K', 'k')} ({_scaled(number, 1000, prefix)} bytes): write one of those"
+    )
+
+
 def schema() -> dict[str, Any]:
     """The file's JSON Schema. `load` checks more, such as that defaultClass exists."""
-    size = {"type": ["string", "number"], "pattern": f"^{_QUANTITY.pattern}$", "minimum": 0}
+    size = {"type": ["string", "number"], "pattern": f"^ *{_QUANTITY.pattern} *$", "minimum": 0}
     text = msgspec.json.encode(msgspec.json.schema(Config, schema_hook=lambda _: dict(size)))
     result: dict[str, Any] = msgspec.json.decode(text.replace(rb"\\Z", b"$"))
     classes = result["$defs"]["Config"]["properties"]["classes"]
     classes |= {"minProperties": 1, "propertyNames": {"pattern": f"^{_CLASS_NAME.pattern}$"}}
+    for definition in result["$defs"].values():
+        for key, field in definition["properties"].items():
+            if key in _NUMBERS:
+                field |= {"type": [field["type"], "string"], "pattern": f"^{_NUMBERS[key]}$"}
     return result

@@ -1,11 +1,14 @@
 import json
 
+import jsonschema
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from csi_driver import config
+from csi_driver.cli import show
 from csi_driver.errors import ConfigError
+from tests.manual import ROOT
 
 CLEAN = """\
 defaultClass: safe
@@ -94,7 +97,15 @@ BOMB = "a0: &a0 {k: 1}\n" + "".join(f"a{n + 1}: &a{n + 1} {{<<: [{f'*a{n},' * 9}
         (CLEAN.replace(", copies: 2", ""), ["classes.safe.layout", "copies"]),
         (CLEAN.replace("copies: 2", "copies: 1"), ["classes.safe.layout.copies", ">= 2"]),
         (CLEAN.replace("128Ki", "100k"), ["classes.fast.layout", "power of two"]),
-        (CLEAN.replace("1Gi", "1GB"), ["classes.safe.spare", "'1GB' is not a size"]),
+        (CLEAN.replace("1Gi", "1GB"), ["classes.safe.spare", "1Gi (1073741824 bytes) or 1G (1000000000"]),
+        (CLEAN.replace("1Gi", "10g"), ["'10g' could mean 10Gi", "or 10G "]),
+        (CLEAN.replace("1Gi", "2 K"), ["could mean 2Ki (2048 bytes) or 2k (2000 bytes)"]),
+        (CLEAN.replace("1Gi", "1,5Gi"), ["'1,5Gi' is not a size"]),
+        (CLEAN.replace("copies: 2", "copies: '1'"), ["classes.safe.layout.copies", ">= 2"]),
+        (CLEAN.replace("copies: 2", "copies: two"), ["classes.safe.layout.copies", "Expected `int`"]),
+        (CLEAN.replace("Class: safe", "Class: SAFE").replace("fast", "scratch"), ["nearest is 'safe'"]),
+        (CLEAN.replace("raid1", "RAID1"), ["nearest is 'raid1'"]),
+        (CLEAN.replace("wipe", "WIPE"), ["nearest is 'wipe'"]),
         (CLEAN.replace("1Gi", "-1"), ["classes.safe.spare", "not a size"]),
         (CLEAN.replace("1Gi", "true"), ["classes.safe.spare", "not a size"]),
         (CLEAN.replace("1Gi", "9Ei"), ["classes.safe.spare", "largest size"]),
@@ -141,6 +152,14 @@ def test_a_damaged_file_loads_or_is_refused(load, start, cut, noise):
     ("text", "size"),
     [
         ("10Gi", 10 << 30),
+        ("10GiB", 10 << 30),
+        ("10 Gi", 10 << 30),
+        ("10gib", 10 << 30),
+        ("1.50\xa0TiB", 3 << 39),
+        ("512 B", 512),
+        ("2 G", 2 * 10**9),
+        ("1E", 10**18),
+        ("1E3", 1000),
         ("500M", 500_000_000),
         ("1.5Ki", 1536),
         ("2k", 2000),
@@ -151,3 +170,41 @@ def test_a_damaged_file_loads_or_is_refused(load, start, cut, noise):
 )
 def test_sizes(text, size):
     assert config.parse_size(text) == size
+
+
+@given(st.integers(0, 1 << 62))
+def test_a_size_from_a_table_can_be_pasted(size):
+    assert config.parse_size(show.size(size)) == pytest.approx(size, rel=0.005)
+
+
+def accepted_by_the_schemas(settings):
+    chart = json.loads((ROOT / "charts/headroom/values.schema.json").read_text())
+    validators = (jsonschema.Draft202012Validator(config.schema()), jsonschema.Draft7Validator(chart))
+    return [validator.is_valid({"classes": {"a": settings}}) for validator in validators]
+
+
+@pytest.mark.parametrize(
+    ("typed", "plain"),
+    [
+        ({"maxVolumes": "64", "spare": "10GiB"}, {"maxVolumes": 64, "spare": 10 << 30}),
+        ({"layout": {"type": "raid1", "copies": "3"}}, {"layout": {"type": "raid1", "copies": 3}}),
+        (
+            {"layout": {"type": "raid5", "stripes": "3", "stripeSize": "128 KiB"}},
+            {"layout": {"type": "raid5", "stripes": 3, "stripeSize": 128 << 10}},
+        ),
+        (
+            {"layout": {"type": "thin", "pool": "7", "overprovision": "1.5", "threshold": "80%"}},
+            {"layout": {"type": "thin", "pool": "7", "overprovision": 1.5, "threshold": 80}},
+        ),
+    ],
+)
+def test_numbers_as_people_type_them(load, typed, plain):
+    typed, plain = ({"volumeGroup": "data", "layout": {"type": "linear"}} | each for each in (typed, plain))
+    assert load(json.dumps({"classes": {"a": typed}})) == load(json.dumps({"classes": {"a": plain}}))
+    assert accepted_by_the_schemas(typed) == [True, True]
+
+
+@pytest.mark.parametrize("size", ["10GB", "10g", "10m", "Gi", "10 Gi B"])
+def test_the_schemas_refuse_what_is_no_sure_size(size):
+    settings = {"volumeGroup": "data", "layout": {"type": "linear"}, "spare": size}
+    assert accepted_by_the_schemas(settings) == [False, False]

@@ -84,7 +84,7 @@ def test_completion_knows_commands_and_classes(tmp_path):
     [
         ("capacity", "--config"),
         ("volumes --config /no/such/file", "No such file"),
-        ("explain --add-disk 1GB", "is not a size"),
+        ("explain --add-disk 1GB", "could mean 1Gi"),
         ("adopt data/old --claim data-0", "NAMESPACE/NAME"),
         ("adopt data/old --name Old_Name", "not a Kubernetes name"),
         ("capacity --endpoint localhost:1", "unix:///PATH"),
