@@ -1,4 +1,4 @@
-ARG BASE=docker.io/library/debian:bookworm-slim
+ARG BASE=docker.io/library/debian:trixie-slim
 
 FROM ${BASE} AS system
 RUN apt-get update \

@@ -2,7 +2,7 @@
 # In the lab's kernel: be a node, with containerd and a kubelet. $1 holds their settings and images.
 set -eu
 settings=$1
-modprobe -d /run/kernel -a overlay veth bridge
+modprobe -d /run/kernel -a veth bridge
 hostname whole
 ip link set lo up
 ip address add 192.0.2.130/25 dev vec0
@@ -13,7 +13,7 @@ mount -t cgroup2 cgroup2 /sys/fs/cgroup
 # One disk for the node's own files, and two for volumes.
 offset=2048
 for disk in system one two; do
-    DM_DISABLE_UDEV=1 dmsetup create $disk --table "0 8388608 linear $LAB_DISK $offset"
+    dmsetup create $disk --table "0 8388608 linear $LAB_DISK $offset"
     offset=$((offset + 8388608))
 done
 vgcreate --quiet data /dev/mapper/one /dev/mapper/two
@@ -21,8 +21,6 @@ mkfs.ext4 -q -O ^has_journal -E nodiscard /dev/mapper/system
 mount -o noinit_itable /dev/mapper/system /var/lib
 mount -t tmpfs tmpfs /var/log
 mount --make-rshared /
-# The driver's pod meets LVM's defaults, udev and monitoring included, as on an ordinary node.
-echo "devices { global_filter=[\"r|^$LAB_DISK\$|\"] } global { use_aio=0 }" >/etc/lvm/lvm.conf
 
 # The kubelet wants a clock speed.
 { cat /proc/cpuinfo; echo 'cpu MHz : 1000.000'; } >/run/cpuinfo

@@ -35,18 +35,18 @@ sidecars)
 image)
     # No registry is asked: the base is bootstrapped, and trusts the certificates that this machine trusts.
     buildah="buildah --root $cache/images --runroot $cache/images-run --storage-driver overlay"
-    if ! $buildah inspect --type image localhost/base >/dev/null 2>&1; then
+    if ! $buildah inspect --type image localhost/trixie >/dev/null 2>&1; then
         mmdebstrap --quiet --variant=apt --dpkgopt='path-exclude=/usr/share/doc/*' \
             --dpkgopt='path-exclude=/usr/share/man/*' --dpkgopt='path-exclude=/usr/share/locale/*' \
             --customize-hook='upload /etc/ssl/certs/ca-certificates.crt /etc/pip.crt' \
             --customize-hook='printf "[global]\ncert = /etc/pip.crt\n" >"$1/etc/pip.conf"' \
-            bookworm "$cache/base.tar"
+            trixie "$cache/base.tar"
         base=$($buildah from scratch)
         $buildah add --quiet "$base" "$cache/base.tar" / >/dev/null
-        $buildah commit --quiet --rm "$base" localhost/base >/dev/null
+        $buildah commit --quiet --rm "$base" localhost/trixie >/dev/null
         rm "$cache/base.tar"
     fi
-    $buildah build --quiet --layers --isolation chroot --pull-never --build-arg BASE=localhost/base \
+    $buildah build --quiet --layers --isolation chroot --pull-never --build-arg BASE=localhost/trixie \
         --tag localhost/headroom-csi . >/dev/null
     $buildah rmi --prune >/dev/null
     ;;

@@ -4,9 +4,12 @@ import argparse
 import contextlib
 import signal
 import sys
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
 
 from tests.lab.machine import Machine
+from tests.lab.setting import EXCHANGE
+from tests.pools import MIB
 
 
 def run(machine, command, prefix, seconds):
@@ -14,6 +17,8 @@ def run(machine, command, prefix, seconds):
         print(prefix + line, flush=True)
     if machine.status is None:
         print(f"{prefix}the lab's kernel stopped, or ran out of time, before the command ended", flush=True)
+    if "pytest" in command:
+        print(f"{prefix}the lab's disk took at most {machine.disk.peak_bytes // MIB} MiB", file=sys.stderr)
     return 1 if machine.status is None else machine.status
 
 
@@ -27,13 +32,17 @@ def main():
         parser.error("name a command")
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
     # The machines are closed first, which ends the threads that read from them.
-    with ThreadPoolExecutor(options.shards) as pool, contextlib.ExitStack() as machines:
-        runs = []
-        for shard in range(options.shards):
-            command, prefix = options.command, ""
-            if options.shards > 1:
-                command, prefix = ["env", f"LAB_SHARD={shard}/{options.shards}", *command], f"[{shard}] "
-            runs.append(pool.submit(run, machines.enter_context(Machine()), command, prefix, options.timeout))
+    with ThreadPoolExecutor(options.shards) as pool, contextlib.ExitStack() as stack:
+        machines = [stack.enter_context(Machine()) for _ in range(options.shards)]
+        command, prefixes = options.command, [""]
+        if options.shards > 1:
+            claims = stack.enter_context(tempfile.TemporaryDirectory(prefix="claims-", dir=EXCHANGE))
+            command = ["env", f"LAB_CLAIMS={claims}", *command]
+            prefixes = [f"[{shard}] " for shard in range(options.shards)]
+        runs = [
+            pool.submit(run, machine, command, prefix, options.timeout)
+            for machine, prefix in zip(machines, prefixes, strict=True)
+        ]
         return max(each.result() for each in runs)
 
 

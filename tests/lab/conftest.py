@@ -1,4 +1,3 @@
-import os
 from collections import Counter
 
 import pytest
@@ -6,13 +5,6 @@ import pytest
 from tests.lab.rig import Rig
 
 _counts = Counter()
-
-
-def pytest_collection_modifyitems(items):
-    shard, shards = map(int, os.environ.get("LAB_SHARD", "0/1").split("/"))
-    # The soak is by far the longest test, and the first shard is the lightest without it.
-    turns = (0 if item.name == "test_soak" else index % shards for index, item in enumerate(items))
-    items[:] = [item for item, turn in zip(items, turns, strict=True) if turn == shard]
 
 
 @pytest.fixture

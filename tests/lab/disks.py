@@ -3,10 +3,12 @@
 import json
 import os
 import subprocess
+import time
 from pathlib import Path
 from typing import ClassVar
 
-from tests.pools import EXTENT, GIB, MIB
+from tests.lab.setting import UDEV
+from tests.pools import EXTENT, MIB
 
 if "LAB_DISK" not in os.environ:
     raise RuntimeError("this runs only inside the lab: python -m tests.lab COMMAND")
@@ -21,7 +23,16 @@ def run(*command, **options):
 
 
 def dmsetup(*arguments):
-    return run("dmsetup", *arguments, env=os.environ | {"DM_DISABLE_UDEV": "1"})
+    return run("dmsetup", *arguments, env=os.environ | ({} if UDEV else {"DM_DISABLE_UDEV": "1"}))
+
+
+def settle():
+    """Wait until udev has handled every event so far."""
+    # udevd keeps this file while it has work. It runs before this process does, and so has seen the events.
+    deadline = time.monotonic() + 120
+    while UDEV and Path("/run/udev/queue").exists():
+        assert time.monotonic() < deadline, "udev does not finish"
+        time.sleep(0.02)
 
 
 def lvs(*arguments, fields="lv_name"):
@@ -135,7 +146,5 @@ def disk_names():
 
 def give_back():
     """Give the space of every disk back to the host. Their devices must be gone."""
-    while Disk.made:
-        disk = Disk.made.pop()
-        if disk.size_bytes <= 8 * GIB:  # Larger ones stay nearly empty, and take long to discard.
-            run("blkdiscard", "--force", "--offset", disk.offset, "--length", disk.size_bytes, LAB_DISK)
+    Disk.made.clear()
+    Path(os.environ["LAB_FREED"]).write_text(f"{Disk.next_offset}\n")

@@ -4,16 +4,36 @@ set -e
 mount -t proc proc /proc
 mount -t sysfs sysfs /sys
 mount -t tmpfs tmpfs /run
-mount -t tmpfs tmpfs /etc/lvm
-mkdir -p /run/lock /run/tmp /run/kernel/lib
+mkdir -p /run/lock /run/tmp /run/kernel/lib /run/etc/changes /run/etc/work
 ln -s "$LAB_MODULES" /run/kernel/lib/modules
 ln -s /proc/self/fd /dev/fd
-modprobe -d /run/kernel -a dm-mod dm-raid dm-thin-pool dm-snapshot dm-delay loop raid1 raid10 raid456 ext4 xfs btrfs
-cat >/etc/lvm/lvm.conf <<CONF
+modprobe -d /run/kernel -a overlay loop dm-mod dm-raid dm-thin-pool dm-snapshot dm-delay raid1 raid10 raid456 \
+    ext4 xfs btrfs
+
+# Debian's storage programs and their settings, over the host's.
+usr= etc=
+for layer in $LAB_LAYERS; do
+    usr=$usr.lab/layers/$layer/usr: etc=$etc.lab/layers/$layer/etc:
+done
+mount -t overlay -o "lowerdir=$etc/etc,upperdir=/run/etc/changes,workdir=/run/etc/work" etc /etc
+mount -t overlay -o "lowerdir=$usr/usr" usr /usr
+mkdir -p /etc/lvm
+mount -t tmpfs tmpfs /etc/lvm
+
+# LVM must not find the tests' disks a second time, through the devices that they are carved from. Ending
+# asynchronous I/O takes longer than most commands.
+filter="global_filter=[\"r|^$LAB_DISK\$|\", \"r|^/dev/loop|\"]"
+if [ "$HEADROOM_LAB_PROFILE" = udev ]; then
+    cp -R ".lab/layers/${LAB_LAYERS%% *}/etc/lvm" /etc
+    sed -i -e "/^devices {/a $filter" -e '/^global {/a use_aio=0' /etc/lvm/lvm.conf
+    . tests/lab/udev.sh
+else
+    cat >/etc/lvm/lvm.conf <<CONF
 activation { udev_sync=0 udev_rules=0 monitoring=0 }
-devices { obtain_device_list_from_udev=0 global_filter=["r|^$LAB_DISK\$|", "r|^/dev/loop|"] }
+devices { obtain_device_list_from_udev=0 $filter }
 global { use_aio=0 }
 backup { backup=0 archive=0 }
 CONF
+fi
 export TMPDIR=/run/tmp HOME=/run/tmp HYPOTHESIS_STORAGE_DIRECTORY=/run/tmp/hypothesis
 set +e

@@ -1,10 +1,11 @@
 """Booting the lab's kernel: User-mode Linux, or QEMU where that cannot run."""
 
 import compileall
+import contextlib
 import functools
-import itertools
 import os
 import secrets
+import select
 import shlex
 import shutil
 import signal
@@ -14,25 +15,23 @@ import tempfile
 import threading
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parents[2]
-CACHE = ROOT / ".lab"
-# Sparse. Tests carve their disks out of it and never use a part twice.
-DISK_BYTES = 2 << 40
+from tests.lab import confinement
+from tests.lab.setting import CACHE, EXCHANGE, LAYERS, LVM, PROFILE, ROOT
+from tests.lab.sparse import SparseDisk
+
 MEMORY_MIB = 1536
 SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
-_PROCESSORS = itertools.cycle(sorted(os.sched_getaffinity(0)))
 
 
 class UserModeLinux:
     disk = "/dev/ubda"
     modules = Path("/usr/lib/uml/modules")
+    mount_exchange = ("-t", "hostfs", "-o", str(EXCHANGE), "none")
 
     def command(self, init, disk):
         root = ["root=/dev/root", "rootfstype=hostfs", "rootflags=/", "ro"]
         console = ["con=null", "con0=null,fd:1", "quiet", "loglevel=2"]
-        # The kernel and its processes take turns through ptrace, which is far quicker on one processor.
-        kernel = ["taskset", "--cpu-list", str(next(_PROCESSORS)), "linux.uml"]
-        return [*kernel, f"mem={MEMORY_MIB}M", *root, f"ubda={disk}", *console, f"init={init}"]
+        return ["linux.uml", f"mem={MEMORY_MIB}M", *root, f"ubda={disk}", *console, f"init={init}"]
 
 
 class Qemu:
@@ -41,6 +40,7 @@ class Qemu:
     disk = "/dev/vda"
     home = CACHE / "qemu"
     modules = home / "lib/modules"
+    mount_exchange = ("-t", "9p", "-o", "trans=virtio,version=9p2000.L", "exchange")
 
     def __init__(self):
         subprocess.run([ROOT / "tests/lab/setup.sh", "qemu"], check=True)
@@ -53,6 +53,7 @@ class Qemu:
             *("-kernel", str(self.home / "vmlinuz"), "-initrd", str(self.home / "initrd")),
             *("-append", f"console=ttyS0 quiet loglevel=2 panic=-1 LAB_INIT={init}"),
             *("-virtfs", "local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap"),
+            *("-virtfs", f"local,path={EXCHANGE},mount_tag=exchange,security_model=none"),
             *("-drive", f"file={disk},format=raw,if=virtio,discard=unmap"),
         ]
 
@@ -62,31 +63,34 @@ class Machine:
 
     def __init__(self, kernel=None):
         self._kernel = kernel or choose_kernel()
-        self._directory = tempfile.TemporaryDirectory(prefix="headroom-lab-")
-        self._disk = Path(self._directory.name, "disk")
+        _prepare()
+        self._resources = contextlib.ExitStack()
+        enter = self._resources.enter_context
+        self._directory = Path(enter(tempfile.TemporaryDirectory(prefix="headroom-lab-")))
+        notes = Path(enter(tempfile.TemporaryDirectory(prefix="guest-", dir=EXCHANGE)))
+        self.disk = SparseDisk(self._directory / "disk", notes / "freed")
+        self._processor = enter(confinement.quietest_processor())
         self._process = None
         self.status = None
-        with self._disk.open("wb") as file:
-            file.truncate(DISK_BYTES)
 
     def __enter__(self):
         return self
 
     def __exit__(self, *_):
         self.cut_power()
-        self._directory.cleanup()
+        self._resources.close()
 
     def run(self, command, seconds=3600):
         """Boot, and yield the command's lines of output. `status` is then its exit status, or None if it
         did not end. That is what the guest reports, as the kernel's own status means little."""
         marker = f"lab-{secrets.token_hex(8)}"
-        init = Path(self._directory.name, "init")
+        init = self._directory / "init"
         init.write_text(self._script(command, marker))
         init.chmod(0o755)
         self.status = None
         self._process = process = subprocess.Popen(
-            self._kernel.command(init, self._disk),
-            env=os.environ | {"TMPDIR": "/dev/shm", "HOME": self._directory.name},
+            confinement.confined(self._kernel.command(init, self.disk.path), self._processor),
+            env=os.environ | {"TMPDIR": "/dev/shm", "HOME": str(self._directory)},
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
@@ -95,6 +99,7 @@ class Machine:
         )
         watchdog = threading.Timer(seconds, self.cut_power)
         watchdog.start()
+        self.disk.watch(self.cut_power)
         boot = []
         try:
             for line in process.stdout:
@@ -108,15 +113,22 @@ class Machine:
                 else:
                     boot.append(line.rstrip("\n"))
             yield from boot or []
+            if self.disk.trouble:
+                yield self.disk.trouble
         finally:
             watchdog.cancel()
             self.cut_power()
+            self.disk.stop_watching()
 
     def cut_power(self):
         process, self._process = self._process, None
         if process:
             os.killpg(process.pid, signal.SIGKILL)
             process.wait()
+            # The kernel's processes end a moment later. The last of them closes the pipe.
+            closed = select.poll()
+            closed.register(process.stdout, select.POLLHUP)
+            closed.poll(30_000)
 
     def _script(self, command, marker):
         environment = {
@@ -125,12 +137,19 @@ class Machine:
             "PYTHONPATH": str(ROOT),
             "PYTHONUNBUFFERED": "1",
             "LAB_DISK": self._kernel.disk,
+            "LAB_FREED": str(self.disk.freed_file),
+            "LAB_LAYERS": " ".join(LAYERS),
+            "HEADROOM_LAB_PROFILE": PROFILE,
+            "HEADROOM_LAB_LVM": LVM,
             "LAB_MODULES": str(self._kernel.modules),
         } | {key: value for key, value in os.environ.items() if key == "CI" or key.startswith("HEADROOM_")}
+        exchange = shlex.join([*self._kernel.mount_exchange, str(EXCHANGE)])
         lines = [
             "#!/bin/sh",
             *(f"export {key}={shlex.quote(value)}" for key, value in environment.items()),
             f"cd {shlex.quote(str(ROOT))}",
+            # hostfs takes its directory only through the older system call.
+            f"LIBMOUNT_FORCE_MOUNT2=always mount -n {exchange}",
             ". tests/lab/init.sh",
             f"echo {marker} begins",
             f"{{ {shlex.join(command)}; echo {marker} ends $?; }} </dev/null 2>&1 | cat",
@@ -140,10 +159,15 @@ class Machine:
 
 
 @functools.cache
-def choose_kernel():
+def _prepare():
+    subprocess.run([ROOT / "tests/lab/setup.sh", "layers"], check=True)
     # The guest cannot write bytecode, and compiles slowly.
     for package in ("csi_driver", "csi_proto", "tests"):
         compileall.compile_dir(ROOT / package, quiet=1)
+
+
+@functools.cache
+def choose_kernel():
     wanted = os.environ.get("HEADROOM_LAB_KERNEL")
     if wanted == "uml":
         return UserModeLinux()

@@ -1,5 +1,5 @@
 #!/bin/sh
-# Install what the lab needs, on Debian or Ubuntu for amd64: setup.sh lab | qemu | clients | peers | packages NAME...
+# Install what the lab needs, on Debian or Ubuntu for amd64: setup.sh lab | layers | qemu | clients | peers | packages NAME...
 set -eu
 cd "$(dirname "$0")/../.."
 cache=$PWD/.lab
@@ -19,9 +19,54 @@ install_packages() {
     as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends $missing >/dev/null
 }
 
+# download SUITE PACKAGE,...: fetch these packages of a Debian release, and all that they need, into $debs.
+download() {
+    install_packages mmdebstrap debian-archive-keyring
+    echo "Fetching the lab's programs from Debian $1"
+    work=$(mktemp -d)
+    chmod 755 "$work"
+    debs=$work/root/var/cache/apt/archives
+    as_root mmdebstrap --quiet --variant=extract --skip=essential/unlink,cleanup/apt --include="$2" "$1" "$work/root"
+}
+
+# make_layer NAME DEB...: unpack what the guest lays over the host's /usr and /etc, into $cache/layers/NAME.
+make_layer() {
+    layer=$cache/layers/$1
+    shift
+    mkdir -p "$cache/layers" "$work/files/usr"
+    for deb; do dpkg-deb --extract "$deb" "$work/files"; done
+    draft=$(mktemp -d "$layer.XXXXXX")
+    (
+        cd "$work/files"
+        for old in bin sbin lib lib64; do [ ! -d $old ] || cp -a $old usr/; done
+        # The tests run on the host's Python.
+        rm -rf usr/bin/py* usr/bin/pdb* usr/lib/python3* usr/share/python3 usr/share/doc usr/share/man usr/share/locale
+        chmod -R a-s usr
+        mkdir "$draft/etc"
+        mv usr "$draft"
+        for kept in lvm udev mke2fs.conf; do [ ! -e etc/$kept ] || mv etc/$kept "$draft/etc"; done
+    )
+    chmod 755 "$draft"
+    mv --no-target-directory "$draft" "$layer" || [ -d "$layer" ]
+    as_root rm -rf "$work" "$draft"
+}
+
 case $1 in
+layers)
+    mkdir -p "$cache/exchange"
+    if [ ! -d "$cache/layers/trixie" ]; then
+        download trixie lvm2,dmeventd,udev,thin-provisioning-tools,e2fsprogs,xfsprogs,btrfs-progs,util-linux,mount,kmod
+        make_layer trixie "$debs"/*.deb
+    fi
+    if [ ! -d "$cache/layers/bookworm-lvm" ]; then
+        download bookworm lvm2,dmeventd
+        make_layer bookworm-lvm "$debs"/*lvm2*.deb "$debs"/dm*.deb "$debs"/libdevmapper*.deb "$debs"/libaio*.deb
+    fi
+    ;;
 lab)
+    # The cluster tests and the benchmarks also run LVM outside the guest.
     install_packages lvm2 thin-provisioning-tools xfsprogs btrfs-progs e2fsprogs kmod
+    tests/lab/setup.sh layers
     install_packages user-mode-linux || echo "There is no User-mode Linux here, so the lab will use QEMU."
     ;;
 qemu)

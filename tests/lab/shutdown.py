@@ -10,10 +10,11 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
-from tests.lab.disks import dmsetup, mapped_devices, run
+from tests.lab.disks import dmsetup, mapped_devices, run, settle
 
 _FITHAW = 0xC0045878
 _DEADLINE_SECONDS = 120
+_NOT_GROUPS = {"mapper", "block", "char", "disk", "fd"}
 
 
 class Process(NamedTuple):
@@ -85,7 +86,7 @@ def _resume_devices():
 def _try_dmsetup(*arguments):
     """For a step that is tried again, or whose failure a later step reports."""
     with contextlib.suppress(AssertionError):
-        return dmsetup(*arguments)
+        return dmsetup("--noudevsync", *arguments)
     return ""
 
 
@@ -137,9 +138,14 @@ def remove_mappings(keep):
                 if not any((device / "holders").iterdir()):
                     _release_frozen_filesystem(device)
         time.sleep(0.1 * attempt)
+        settle()
         _try_dmsetup("remove", *devices)
     assert mapped_devices() <= keep, dmsetup("info", "--columns")
+    settle()
     _remove_stale_nodes()
+    # LVM's notes of which disks and groups it has seen since the boot.
+    for note in (*Path("/run/lvm").glob("*_online/*"), *Path("/run/lvm").glob("pvs_lookup/*")):
+        note.unlink(missing_ok=True)
 
 
 def _remove_stale_nodes():
@@ -149,7 +155,7 @@ def _remove_stale_nodes():
         if node.name not in present:
             node.unlink(missing_ok=True)
     for directory in Path("/dev").iterdir():
-        if directory.is_dir() and not directory.is_symlink() and directory.name != "mapper":
+        if directory.name not in _NOT_GROUPS and directory.is_dir():
             stale = [link for link in directory.iterdir() if not link.exists()]
             for link in stale:
                 link.unlink(missing_ok=True)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from csi_driver.lvm import reader
 from csi_driver.lvm.report import read_group
 from csi_driver.lvm.view import View
-from tests.lab.disks import run
+from tests.lab.disks import dmsetup, run, settle
 from tests.lab.rig import class_on, device_of, noise, write
 from tests.lab.shims import shim
 from tests.lab.test_host import settings_of
@@ -84,7 +84,8 @@ def test_an_idle_shell_holds_no_lock_and_no_disk(rig):
     impatient = ["--config", "global{wait_for_locks=0}"]
     run("lvm", "vgreduce", *impatient, group.name, group.disks[1].path)
     run("lvm", "pvremove", *impatient, group.disks[1].path)
-    run("dmsetup", "remove", "--noudevsync", group.disks[1].name)
+    settle()
+    dmsetup("remove", group.disks[1].name)
     assert driver.create("w", 10 * EXTENT).capacity_bytes == 10 * EXTENT
 
 

@@ -5,10 +5,31 @@ from pathlib import Path
 
 import pytest
 
-from tests.lab.disks import disk_names, dmsetup, mapped_devices, run
+from tests.lab.disks import disk_names, dmsetup, mapped_devices, run, settle
 from tests.lab.driver import eventually
 from tests.lab.rig import class_on, device_of, write
+from tests.lab.setting import LVM, UDEV
+from tests.lab.shutdown import processes
 from tests.pools import EXTENT, MIRROR, THIN
+
+pytestmark = pytest.mark.everywhere
+
+
+def test_the_lab_is_the_node_that_was_asked_for(rig):
+    assert f"LVM version:     {LVM}(" in run("lvm", "version")
+    group = rig.group(4)
+    run("lvm", "lvcreate", "--yes", "--extents=1", "--name=labelled", group.name)
+    volume = Path("/dev", group.name, "labelled")
+    run("mkfs.ext4", "-q", "-L", "seen-by-udev", volume)
+    settle()
+    found = {
+        "udev runs": "systemd-udevd" in {each.name for each in processes().values()},
+        "udev made the disk's node": Path(group.disks[0].path).is_symlink(),
+        "udev reads volumes": Path("/dev/disk/by-label/seen-by-udev").resolve() == volume.resolve(),
+        "LVM archives": any(Path("/etc/lvm/archive").glob(f"{group.name}_*.vg")),
+        "LVM backs up": Path("/etc/lvm/backup", group.name).exists(),
+    }
+    assert found == dict.fromkeys(found, UDEV)
 
 
 def test_a_disk_returns_under_another_number(rig):

@@ -9,6 +9,7 @@ import pytest
 from tests.lab.disks import mapped_devices, run
 from tests.lab.driver import Code, Mode, capability, refused
 from tests.lab.rig import checksum, class_on, device_of, noise, write
+from tests.lab.setting import UDEV
 from tests.lab.shims import shim
 from tests.pools import EXTENT, MIB, MIRROR
 
@@ -167,6 +168,8 @@ def test_mount_flags_are_applied_exactly_and_never_logged(rig):
     assert "container_file_t" not in driver.log
 
 
+@pytest.mark.everywhere
+@pytest.mark.skipif(UDEV, reason="it needs the bare profile")
 def test_no_udev_and_stock_lvm_settings(rig):
     """LVM is left to its defaults, by which it waits for udev, and /dev has lost the volume's nodes."""
     group = rig.group(10, 10)

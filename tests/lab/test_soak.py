@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 
 import grpc
+import pytest
 
 from tests.lab.disks import mapped_devices
 from tests.lab.driver import Code, eventually
@@ -103,6 +104,7 @@ def footprint(pid):
     }
 
 
+@pytest.mark.long
 def test_soak(rig, record_count):
     groups = {"mirror": rig.group(150, 110, 90, 130), "linear": rig.group(70, 90), "thin": rig.group(70)}
     layouts = {"mirror": MIRROR, "linear": LINEAR, "thin": THIN | {"size": "256Mi", "overprovision": 4}}
