@@ -7,7 +7,6 @@ import os
 import secrets
 import select
 import shlex
-import shutil
 import signal
 import subprocess
 import sys
@@ -25,13 +24,14 @@ SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 class UserModeLinux:
     disk = "/dev/ubda"
-    modules = Path("/usr/lib/uml/modules")
+    program = CACHE / "uml/usr/bin/linux.uml"
+    modules = CACHE / "uml/usr/lib/uml/modules"
     mount_exchange = ("-t", "hostfs", "-o", str(EXCHANGE), "none")
 
     def command(self, init, disk):
         root = ["root=/dev/root", "rootfstype=hostfs", "rootflags=/", "ro"]
         console = ["con=null", "con0=null,fd:1", "quiet", "loglevel=2"]
-        return ["linux.uml", f"mem={MEMORY_MIB}M", *root, f"ubda={disk}", *console, f"init={init}"]
+        return [str(self.program), f"mem={MEMORY_MIB}M", *root, f"ubda={disk}", *console, f"init={init}"]
 
 
 class Qemu:
@@ -160,7 +160,7 @@ class Machine:
 
 @functools.cache
 def _prepare():
-    subprocess.run([ROOT / "tests/lab/setup.sh", "layers"], check=True)
+    subprocess.run([ROOT / "tests/lab/setup.sh", "guest"], check=True)
     # The guest cannot write bytecode, and compiles slowly.
     for package in ("csi_driver", "csi_proto", "tests"):
         compileall.compile_dir(ROOT / package, quiet=1)
@@ -171,7 +171,7 @@ def choose_kernel():
     wanted = os.environ.get("HEADROOM_LAB_KERNEL")
     if wanted == "uml":
         return UserModeLinux()
-    if wanted != "qemu" and shutil.which("linux.uml"):
+    if wanted != "qemu":
         with Machine(UserModeLinux()) as machine:
             output = list(machine.run(["true"], seconds=60))
         if machine.status == 0:

@@ -1,8 +1,8 @@
 #!/bin/sh
-# Install what the lab needs, on Debian or Ubuntu for amd64: setup.sh lab | layers | qemu | clients | peers | packages NAME...
+# Install what the lab needs, on Debian or Ubuntu for amd64: setup.sh lab | guest | qemu | clients | peers | packages NAME...
 set -eu
 cd "$(dirname "$0")/../.."
-cache=$PWD/.lab
+cache=$(realpath .lab)
 export PATH="$PATH:/usr/sbin:/sbin"
 
 as_root() { if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi; }
@@ -29,6 +29,13 @@ download() {
     as_root mmdebstrap --quiet --variant=extract --skip=essential/unlink,cleanup/apt --include="$2" "$1" "$work/root"
 }
 
+# finish DIRECTORY: give $draft this name, unless another run was first.
+finish() {
+    chmod 755 "$draft"
+    mv --no-target-directory "$draft" "$1" || [ -d "$1" ]
+    as_root rm -rf "$work" "$draft"
+}
+
 # make_layer NAME DEB...: unpack what the guest lays over the host's /usr and /etc, into $cache/layers/NAME.
 make_layer() {
     layer=$cache/layers/$1
@@ -46,13 +53,11 @@ make_layer() {
         mv usr "$draft"
         for kept in lvm udev mke2fs.conf; do [ ! -e etc/$kept ] || mv etc/$kept "$draft/etc"; done
     )
-    chmod 755 "$draft"
-    mv --no-target-directory "$draft" "$layer" || [ -d "$layer" ]
-    as_root rm -rf "$work" "$draft"
+    finish "$layer"
 }
 
 case $1 in
-layers)
+guest)
     mkdir -p "$cache/exchange"
     if [ ! -d "$cache/layers/trixie" ]; then
         download trixie lvm2,dmeventd,udev,thin-provisioning-tools,e2fsprogs,xfsprogs,btrfs-progs,util-linux,mount,kmod
@@ -62,12 +67,21 @@ layers)
         download bookworm lvm2,dmeventd
         make_layer bookworm-lvm "$debs"/*lvm2*.deb "$debs"/dm*.deb "$debs"/libdevmapper*.deb "$debs"/libaio*.deb
     fi
+    if [ ! -d "$cache/uml" ]; then
+        # Debian 13's kernel starts a process several times faster than Debian 12's. It needs Debian 13's libc.
+        install_packages patchelf
+        download trixie user-mode-linux
+        draft=$(mktemp -d "$cache/uml.XXXXXX")
+        dpkg-deb --extract "$debs"/user-mode-linux_*.deb "$draft"
+        libraries=$cache/layers/trixie/usr/lib/x86_64-linux-gnu
+        patchelf --set-interpreter "$libraries/ld-linux-x86-64.so.2" --set-rpath "$libraries" "$draft/usr/bin/linux.uml"
+        finish "$cache/uml"
+    fi
     ;;
 lab)
     # The cluster tests and the benchmarks also run LVM outside the guest.
     install_packages lvm2 thin-provisioning-tools xfsprogs btrfs-progs e2fsprogs kmod
-    tests/lab/setup.sh layers
-    install_packages user-mode-linux || echo "There is no User-mode Linux here, so the lab will use QEMU."
+    tests/lab/setup.sh guest
     ;;
 qemu)
     install_packages qemu-system-x86 busybox-static cpio
