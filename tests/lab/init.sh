@@ -20,16 +20,17 @@ mount -t overlay -o "lowerdir=$usr/usr" usr /usr
 mkdir -p /etc/lvm
 mount -t tmpfs tmpfs /etc/lvm
 
-# LVM must not find the tests' disks a second time, through the devices that they are carved from. Ending
-# asynchronous I/O takes longer than most commands.
+# LVM must not find the tests' disks a second time, through the devices that they are carved from.
+# The rest is for speed: ending asynchronous I/O, and locking memory, each take longer than most commands.
 filter="global_filter=[\"r|^$LAB_DISK\$|\", \"r|^/dev/loop|\"]"
+memory="reserved_memory=0 reserved_stack=0"
 if [ "$HEADROOM_LAB_PROFILE" = udev ]; then
     cp -R ".lab/layers/${LAB_LAYERS%% *}/etc/lvm" /etc
-    sed -i -e "/^devices {/a $filter" -e '/^global {/a use_aio=0' /etc/lvm/lvm.conf
+    sed -i -e "/^devices {/a $filter" -e '/^global {/a use_aio=0' -e "/^activation {/a $memory" /etc/lvm/lvm.conf
     . tests/lab/udev.sh
 else
     cat >/etc/lvm/lvm.conf <<CONF
-activation { udev_sync=0 udev_rules=0 monitoring=0 }
+activation { udev_sync=0 udev_rules=0 monitoring=0 $memory }
 devices { obtain_device_list_from_udev=0 $filter }
 global { use_aio=0 }
 backup { backup=0 archive=0 }

@@ -77,6 +77,12 @@ guest)
         patchelf --set-interpreter "$libraries/ld-linux-x86-64.so.2" --set-rpath "$libraries" "$draft/usr/bin/linux.uml"
         finish "$cache/uml"
     fi
+    if [ ! -f "$cache/bin/quick-dmsetup" ] || [ tests/lab/quick_dmsetup.c -nt "$cache/bin/quick-dmsetup" ]; then
+        install_packages gcc libc6-dev
+        mkdir -p "$cache/bin"
+        gcc -static -O2 -Wall -o "$cache/bin/quick-dmsetup.$$" tests/lab/quick_dmsetup.c
+        mv "$cache/bin/quick-dmsetup.$$" "$cache/bin/quick-dmsetup"
+    fi
     ;;
 lab)
     # The cluster tests and the benchmarks also run LVM outside the guest.

@@ -32,6 +32,20 @@ def test_the_lab_is_the_node_that_was_asked_for(rig):
     assert found == dict.fromkeys(found, UDEV)
 
 
+@pytest.mark.parametrize(
+    "words",
+    [
+        *(f"udevflags {cookie}" for cookie in (0x1234, 0x00600001, 0x01AE0000, 0xFFFFFFFF)),
+        *(
+            f"splitname --nameprefixes --noheadings --rows {name}"
+            for name in ("lab--0-vol_1_rimage_0", "data-pool-tpool", "a----b-c--d-real")
+        ),
+    ],
+)
+def test_the_quick_dmsetup_answers_as_the_real_one(words):
+    assert run("quick-dmsetup", *words.split()) == run("dmsetup", *words.split())
+
+
 def test_a_disk_returns_under_another_number(rig):
     group = rig.group(4)
     (disk,) = group.disks

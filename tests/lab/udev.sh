@@ -9,6 +9,8 @@ mkdir /etc/udev/rules.d
         60-persistent-storage-dm.rules 64-btrfs.rules 64-btrfs-dm.rules 64-ext4.rules 64-xfs.rules \
         69-lvm.rules 95-dm-notify.rules /run/stock-rules
 )
+cp .lab/bin/quick-dmsetup /run
+sed -i -E 's,(/usr)?/sbin/dmsetup (udevflags|udevcomplete|splitname),/run/quick-dmsetup \2,' /run/stock-rules/*
 mount --bind /run/stock-rules /usr/lib/udev/rules.d
 find csi_driver -name '*.rules' -exec cp {} /etc/udev/rules.d \;
 SYSTEMD_IGNORE_CHROOT=1 /usr/lib/systemd/systemd-udevd --daemon >/run/udev.log 2>&1
