@@ -4,20 +4,22 @@ SHARDS ?= 2
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 
 LAB = .venv/bin/python -m tests.lab
-LAB_PYTEST = $(LAB) --shards $(SHARDS) pytest -v --no-header --durations=10 -p no:cacheprovider
+PYTEST = pytest -v --no-header --durations=10 -p no:cacheprovider
+LAB_PYTEST = $(LAB) --shards $(SHARDS) $(PYTEST)
 AS_ROOT = $(if $(filter 0,$(shell id -u)),,sudo env "PATH=$(PATH)")
 CLUSTER = $(AS_ROOT) tests/cluster/enter.sh
-CLUSTER_PYTEST = $(CLUSTER) pytest -v --no-header --durations=5 -p no:cacheprovider
+CLUSTER_PYTEST = $(CLUSTER) $(PYTEST)
 
 .PHONY: test-cluster test-cluster-nodes test-cluster-whole bench-cluster cluster-programs sidecars image
+.PHONY: test-variants test-older-lvm test-bare
 .PHONY: demo test test-unit test-host test-lab test-faults lint proto bench picture schemas lab clients
 
 demo: lab
 	@$(LAB) python -m tests.lab.demo
 
-# The first two each keep one processor busy.
+# Each of the first four keeps one processor busy. The longest starts first.
 test: lab
-	@$(MAKE) --no-print-directory -j2 -O test-unit test-host
+	@$(MAKE) --no-print-directory -j2 -O test-host test-older-lvm test-bare test-unit
 	@$(MAKE) --no-print-directory test-lab
 
 test-unit: .venv/installed
@@ -30,10 +32,23 @@ test-host: lab
 test-lab: lab clients
 	$(LAB_PYTEST) tests/lab
 
-# The long forms of the crash harness, the soak and the power cuts.
+# The tests that are marked `everywhere`, on the other LVM and on the other profile.
+test-variants: lab
+	@$(MAKE) --no-print-directory -j2 -O test-older-lvm test-bare
+
+test-older-lvm: lab
+	HEADROOM_LAB_LVM=2.03.16 $(LAB) $(PYTEST) -m everywhere tests/lab
+
+test-bare: lab
+	HEADROOM_LAB_PROFILE=bare $(LAB) $(PYTEST) -m everywhere tests/lab
+
+# The long forms of the stateful test, the crash harness, the soak and the power cuts. A second run of the
+# same source leaves out what has passed.
+test-faults: export HEADROOM_THOROUGH = 1
+test-faults: export HEADROOM_RESUME = 1
 test-faults: lab
-	HEADROOM_THOROUGH=1 $(LAB_PYTEST) tests/lab/test_crashes.py tests/lab/test_soak.py
-	HEADROOM_THOROUGH=1 .venv/bin/pytest -qs tests/host/test_power_cut.py
+	$(LAB_PYTEST) tests/lab/test_bad_days.py tests/lab/test_crashes.py tests/lab/test_soak.py
+	.venv/bin/pytest -qs tests/host/test_power_cut.py
 
 # Each pair keeps two processors busy.
 test-cluster: cluster-programs
@@ -71,6 +86,7 @@ proto: .venv/installed
 	.venv/bin/python -m grpc_tools.protoc -I. --python_out=. --grpc_python_out=. \
 		--mypy_out=quiet:. --mypy_grpc_out=quiet:. csi_proto/csi.proto
 
+bench: export HEADROOM_LAB_PROFILE = bare
 bench: lab
 	@tests/lab/setup.sh peers
 	$(AS_ROOT) .venv/bin/python -m tests.bench.calls

@@ -133,6 +133,7 @@ def test_classes_that_share_disks(rig):
     driver.create("rest", 8 * EXTENT, of="plain")
 
 
+@pytest.mark.everywhere
 def test_a_full_metadata_area_shows_before_lvm_refuses(rig):
     group = rig.group(200, options=("--metadatasize", "56k", "--dataalignment", "64k"))
     driver = rig.driver({"main": class_on(group, maxVolumes=1000)})

@@ -22,6 +22,7 @@ pytestmark = pytest.mark.skipif(
 @pytest.mark.parametrize(
     "layout", [MIRROR, THIN | {"size": "256Mi", "overprovision": 4}], ids=["mirror", "thin"]
 )
+@pytest.mark.long
 def test_csi_sanity(rig, layout, record_count):
     _, driver = rig.serve(200, 200, layout=layout, maxVolumes=32)
     total, _ = driver.figures()

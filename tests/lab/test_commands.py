@@ -3,6 +3,8 @@
 import json
 import re
 
+import pytest
+
 from tests.lab.commands import as_json, headroom
 from tests.lab.disks import run
 from tests.lab.driver import eventually
@@ -109,6 +111,7 @@ def test_volumes_shows_orphans_progress_and_health(rig):
     assert (rows[bound]["abnormal"], rows[orphan]["progress"]) == (True, {"of": "wipe", "percent": 0})
 
 
+@pytest.mark.everywhere
 def test_check_says_what_to_do(rig):
     def problems(status):
         findings = as_json(driver, "check", status=status)

@@ -117,6 +117,7 @@ def test_a_snapshot_under_continuous_writes(rig, layout, kind):
     run(*CHECKS[kind], device_of(group, copy))
 
 
+@pytest.mark.everywhere
 def test_a_running_copy(rig, gate):
     group = rig.group(40)
     driver = rig.driver({"main": class_on(group, maxVolumes=2, spare="40Mi")}, environment=gate.environment)

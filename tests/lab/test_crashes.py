@@ -246,6 +246,7 @@ ON_THIN = [*ON_BOTH, stage_a_larger_copy]
     [pytest.param(each, False, id=f"mirror-{each.__name__}") for each in ON_A_MIRROR]
     + [pytest.param(each, True, id=f"thin-{each.__name__}") for each in ON_THIN],
 )
+@pytest.mark.long
 def test_the_retry_ends_as_if_nothing_had_happened(rig, scenario, thin, record_count):
     world = World(rig, thin)
     scenario(world)

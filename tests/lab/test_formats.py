@@ -4,6 +4,8 @@ import json
 import re
 from pathlib import Path
 
+import pytest
+
 from tests.lab.commands import headroom
 from tests.lab.disks import VolumeGroup, lvs, run
 from tests.lab.driver import Code, eventually, refused
@@ -23,6 +25,7 @@ def restore(file):
     return group
 
 
+@pytest.mark.everywhere
 def test_format_1(rig):
     file = FIXTURES / "format-1.vg"
     group = restore(file)

@@ -3,6 +3,8 @@
 import random
 from dataclasses import replace
 
+import pytest
+
 from csi_driver.lvm import reader
 from csi_driver.lvm.report import read_group
 from csi_driver.lvm.view import View
@@ -18,6 +20,7 @@ def on_disk(vg):
     return replace(vg, volumes={name: replace(lv, active=None) for name, lv in vg.volumes.items()})
 
 
+@pytest.mark.everywhere
 def test_the_view_equals_a_report_after_each_change(rig, monkeypatch):
     # So small a metadata area that its text soon wraps around.
     group = rig.group(30, 30, 30, options=["--metadatasize=32k", "--dataalignment=4k"])
@@ -89,6 +92,7 @@ def test_an_idle_shell_holds_no_lock_and_no_disk(rig):
     assert driver.create("w", 10 * EXTENT).capacity_bytes == 10 * EXTENT
 
 
+@pytest.mark.everywhere
 def test_the_hosts_devices_file_applies_at_once(rig):
     group = rig.group(10, 10)
     environment = settings_of(rig, "devices { use_devicesfile=1 }")

@@ -31,6 +31,7 @@ def test_every_layout_grows_over_all_its_disks(rig, layout):
     group.check_legs_apart()
 
 
+@pytest.mark.everywhere
 def test_a_mirror_grows_onto_a_new_disk_while_it_syncs(rig):
     group, driver = rig.serve(20, 40, layout=MIRROR, maxVolumes=2)
     group.disks[1].crawl(100)

@@ -4,6 +4,8 @@ import shutil
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import pytest
+
 from tests.lab.disks import Disk, run
 from tests.lab.driver import eventually
 from tests.lab.rig import checksum, class_on, lv_of, noise, write
@@ -28,6 +30,7 @@ def settings_of(rig, text):
     return {"LVM_SYSTEM_DIR": str(rig.directory)}
 
 
+@pytest.mark.everywhere
 def test_unusual_lvm_settings(rig):
     group = rig.group(15, 15, 10, 10, 10, options=("--alloc", "anywhere"))
     run("lvm", "pvchange", "--addtag", "shelf", *(disk.path for disk in group.disks))

@@ -177,6 +177,7 @@ class Laws(RuleBasedStateMachine):
     ],
     ids=layout_id,
 )
+@pytest.mark.long
 def test_laws(layout):
     machine = type(f"Laws of {layout_id(layout)}", (Laws,), {"layout": layout})
     run_state_machine_as_test(

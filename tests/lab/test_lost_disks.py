@@ -66,6 +66,7 @@ def test_a_redundant_volume_mounts_degraded_and_is_repaired(rig, layout, legs):
     assert (driver.attach(kept) / "later").read_bytes() == b"written while degraded"
 
 
+@pytest.mark.everywhere
 def test_a_mounted_mirror_carries_on(rig):
     group, driver = rig.serve(14, 14, layout=MIRROR)
     id_ = with_data(driver, "v", 2 * EXTENT)
@@ -78,6 +79,7 @@ def test_a_mounted_mirror_carries_on(rig):
 
 
 @pytest.mark.parametrize("active", [True, False], ids=["active", "inactive"])
+@pytest.mark.everywhere
 def test_a_partial_volume_is_refused(rig, active):
     group, driver = rig.serve(4, 6)
     whole = with_data(driver, "whole", 5 * EXTENT)

@@ -63,6 +63,7 @@ def test_xfs_gets_only_the_features_that_the_kernel_has(rig):
     assert "bigtime=0" in run("xfs_info", driver.stage(id_, "xfs"))
 
 
+@pytest.mark.everywhere
 def test_raw_block(rig):
     group, driver = rig.serve(10, 10, layout=MIRROR)
     id_ = driver.create("v", 2 * EXTENT, "block").volume_id

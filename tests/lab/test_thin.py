@@ -1,5 +1,7 @@
 """Thin classes."""
 
+import pytest
+
 from tests.lab.disks import lvs, run
 from tests.lab.driver import Code, refused
 from tests.lab.rig import checksum, class_on, lv_of, noise, write
@@ -10,6 +12,7 @@ def make_pool(group, *options):
     run("lvm", "lvcreate", "--type=thin-pool", "-n", "pool", *options, group.name)
 
 
+@pytest.mark.everywhere
 def test_a_pool_that_takes_the_whole_group(rig):
     group = rig.group(30)
     make_pool(group, "-l", "100%FREE")
@@ -99,6 +102,7 @@ def test_a_pool_that_does_not_zero(rig):
     assert driver.figures("plain") == (40 * MIB, 40 * MIB)
 
 
+@pytest.mark.everywhere
 def test_snapshots_are_instant_and_copies_stay_thin(rig):
     group = rig.group(60)
     driver = rig.driver({"thin": class_on(group, THIN | {"size": "100Mi"}), "thick": class_on(group)})
