@@ -196,13 +196,14 @@ def _checked_class(name: object, settings: object) -> dict[str, Any]:
 
 
 def _with_numbers(fields: dict[str, Any]) -> dict[str, Any]:
-    """Templates and `helm --set-string` put numbers in quotes."""
-    quoted = {
-        key: value.rstrip(" %")
-        for key, value in fields.items()
-        if key in _NUMBERS and isinstance(value, str) and re.fullmatch(_NUMBERS[key], value)
-    }
-    return fields | {key: float(text) if "." in text else int(text) for key, text in quoted.items()}
+    """Templates and `helm --set-string` put numbers in quotes, and some tools write 2 as 2.0."""
+    numbers = {}
+    for key in fields.keys() & _NUMBERS.keys():
+        value = fields[key]
+        if isinstance(value, str) and re.fullmatch(_NUMBERS[key], value):
+            value = float(value.rstrip(" %"))
+        numbers[key] = int(value) if isinstance(value, float) and value.is_integer() else value
+    return fields | numbers
 
 
 def _keys(*schemas: type[_Settings]) -> list[str]:

@@ -1,13 +1,15 @@
 """Suggesting what a mistyped name was meant to be."""
 
 import difflib
+import unicodedata
 from collections.abc import Iterable
 
 
 def nearest(given: str, choices: Iterable[str], likeness: float = 0) -> str | None:
     """The most similar choice, whatever its case. None if none reaches `likeness`, from 0 to 1."""
     folded = {choice.casefold(): choice for choice in choices}
-    matches = difflib.get_close_matches(given[:256].casefold(), folded, n=1, cutoff=likeness)
+    plain = unicodedata.normalize("NFKC", given[:256]).casefold()
+    matches = difflib.get_close_matches(plain, folded, n=1, cutoff=likeness)
     return folded[matches[0]] if matches else None
 
 

@@ -10,8 +10,8 @@ from rich.text import Text
 
 from csi_driver.capacity.account import Part
 from csi_driver.cli import show
-from csi_driver.errors import InvalidRequest, NotFound
-from csi_driver.volumes import explaining, info
+from csi_driver.errors import InvalidRequest
+from csi_driver.volumes import explaining, info, naming
 from csi_driver.volumes.class_disks import how_to_open
 from csi_driver.volumes.explaining import Explanation
 from csi_driver.volumes.inventory import Volume
@@ -62,22 +62,11 @@ def run(config: Path | None, what: str | None, more_disks: Sequence[int], as_jso
 
 
 def _volume(store: Store, name: str) -> Volume:
-    inventories = filter(None, (group.read() for group in store.groups.values()))
-    found = [
-        volume
-        for inventory in inventories
-        for volume in inventory.volumes.values()
-        if volume.visible
-        and name
-        in (volume.id, volume.lv.name, volume.record.name, f"{volume.record.namespace}/{volume.record.claim}")
-    ]
+    inventories = list(filter(None, (group.read() for group in store.groups.values())))
+    found = naming.matches(name, inventories)
     if not found:
-        raise NotFound(
-            f"{name!r} is no volume on this node, nor any of the classes {', '.join(store.config.classes)}"
-        )
-    if len(found) > 1:
-        raise InvalidRequest(f"{name!r} could be any of {', '.join(volume.id for volume in found)}")
-    return found[0]
+        raise naming.not_found(name, inventories, store.config.classes)
+    return naming.only(name, found)
 
 
 def drawing(now: Explanation) -> Iterator[RenderableType]:

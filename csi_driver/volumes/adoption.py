@@ -16,7 +16,8 @@ from csi_driver.host import filesystems
 from csi_driver.host.filesystems import FILESYSTEMS
 from csi_driver.lvm import commands
 from csi_driver.lvm.state import LogicalVolume
-from csi_driver.volumes import attachments, ids, matching, records, wiping
+from csi_driver.spelling import suggestion
+from csi_driver.volumes import attachments, ids, matching, naming, records, wiping
 from csi_driver.volumes.books import books_of
 from csi_driver.volumes.group import Group
 from csi_driver.volumes.inventory import Inventory, Volume
@@ -26,7 +27,7 @@ from csi_driver.volumes.store import Store
 
 @dataclass(frozen=True)
 class Wish:
-    # GROUP/NAME.
+    # GROUP/NAME, or any other name or path of the logical volume.
     source: str
     class_name: str | None = None
     # A filesystem or RAW. None for whatever it holds.
@@ -54,7 +55,7 @@ def plan(store: Store, wish: Wish) -> Plan:
         return Plan(adopted, figures, figures, done=True)
     lv = vg.volumes.get(name)
     if lv is None:
-        raise NotFound(f"group {vg.name} has no logical volume {name!r}")
+        raise NotFound(f"group {vg.name} has no logical volume {name!r}{suggestion(name, vg.volumes)}")
     _refuse_unfit(inventory, lv)
     class_name = matching.class_for(group, vg, lv, wish.class_name)
     settings, id_ = group.classes[class_name], ids.new_id(ids.Kind.VOLUME, store.node_label)
@@ -100,21 +101,21 @@ def adopt(store: Store, planned: Plan) -> Volume:
 
 
 def plan_undo(store: Store, source: str) -> tuple[LogicalVolume, str]:
-    """The logical volume of this ID or former GROUP/NAME, and the name that it is to have again."""
-    if ids.kind_of(source):
-        found = [group.read(report=True) for group in store.groups.values()]
-        inventory = next((each for each in found if each and source in each.volumes), None)
-        volume = inventory.volumes[source] if inventory else None
-        left = [lv for each in found if each for lv in each.foreign() if records.id_tag(source) in lv.tags]
-    else:
-        _, inventory, name = _locate(store, source)
-        volume, left = _adopted_as(inventory, name), [lv for lv in inventory.foreign() if lv.name == name]
-    if inventory is None or volume is None:
+    """The adopted volume of this name, present or former, and the name that it is to have again."""
+    inventories = list(_inventories(store).values())
+    found = [
+        volume for each in inventories for volume in each.volumes.values() if volume.id == source
+    ] or naming.matches(source, inventories)
+    if not found:
         # An undo that was cut short has left only tags.
-        for lv in left:
-            if records.adopted_tag(lv.name) in lv.tags:
+        for lv in (lv for each in inventories for lv in each.foreign()):
+            named = records.id_tag(source) in lv.tags or naming.tidied(source) in naming.lvm_names(
+                lv.group, lv.name
+            )
+            if named and records.adopted_tag(lv.name) in lv.tags:
                 return lv, lv.name
         raise NotFound(f"no volume on this node was adopted as {source!r}")
+    volume = naming.only(source, found)
     former = volume.record.adopted
     if not former:
         raise WrongState(f"{volume.id} was made by Headroom, and not adopted")
@@ -122,7 +123,7 @@ def plan_undo(store: Store, source: str) -> tuple[LogicalVolume, str]:
         raise WrongState(f"{volume.id} has been deleted")
     if volume.lv.is_open or attachments.mounts_of(volume.id) or wiping.is_read(store, volume.id):
         raise WrongState(f"{volume.id} is in use: unmount it, and let copies of it end")
-    if former in inventory.vg.volumes:
+    if former in volume.vg.volumes:
         raise WrongState(f"group {volume.vg.name} has another logical volume named {former}")
     return volume.lv, former
 
@@ -133,20 +134,34 @@ def undo(lv: LogicalVolume, former: str) -> None:
     commands.retag(replace(lv, name=former), records.own_tags(lv.tags), set())
 
 
+def _inventories(store: Store) -> dict[str, Inventory]:
+    """Of every group that is here, since a name must be free in all."""
+    read = {name: group.read(report=True) for name, group in store.groups.items()}
+    return {name: inventory for name, inventory in read.items() if inventory}
+
+
 def _locate(store: Store, source: str) -> tuple[Group, Inventory, str]:
-    group_name, _, name = source.removeprefix("/dev/").partition("/")
-    if not name:
-        raise InvalidRequest(f"{source!r} is not GROUP/NAME, as `lvs -o lv_full_name` prints it")
-    group = store.groups.get(group_name)
-    if group is None:
-        raise NotFound(
-            f"no class is on group {group_name!r}; the configuration has {', '.join(store.groups)}"
-        )
-    # A name must be free in every group.
-    inventories = {each.name: each.read(report=True) for each in store.groups.values()}
-    if (inventory := inventories[group_name]) is None:
-        raise NotFound(f"volume group {group_name} is not on this node")
-    return group, inventory, name
+    """The name may be that of no volume, or one that a volume had before it was adopted."""
+    inventories, given = _inventories(store), naming.tidied(source)
+    found = {
+        (group, name)
+        for group, inventory in inventories.items()
+        for name in (*inventory.vg.volumes, *(v.record.adopted for v in inventory.where(State.READY)))
+        if name and given in naming.lvm_names(group, name)
+    } or {(lv.group, lv.name) for lv in naming.behind_node(given, inventories.values())}
+    if len(found) > 1:
+        choices = ", ".join(f"{group}/{name}" for group, name in sorted(found))
+        raise InvalidRequest(f"{source!r} could be any of {choices}")
+    group, name = found.pop() if found else naming.split(given)
+    if not group:
+        names = (lv.name for each in inventories.values() for lv in each.foreign())
+        groups = ", ".join(store.groups)
+        raise NotFound(f"{source!r} is no logical volume in the groups {groups}{suggestion(given, names)}")
+    if group not in store.groups:
+        raise NotFound(f"no class is on group {group!r}; the configuration has {', '.join(store.groups)}")
+    if group not in inventories:
+        raise NotFound(f"volume group {group} is not on this node")
+    return store.groups[group], inventories[group], name
 
 
 def _adopted_as(inventory: Inventory, name: str) -> Volume | None:
@@ -160,7 +175,13 @@ def _adopted_as(inventory: Inventory, name: str) -> Volume | None:
 
 def _refuse_unfit(inventory: Inventory, lv: LogicalVolume) -> None:
     snapshots = [other.name for other in inventory.vg.volumes.values() if other.origin == lv.name]
+    thins = [other.name for other in inventory.foreign() if other.pool == lv.name]
     for unfit, why in (
+        (
+            lv.is_thin_pool,
+            f"it is a thin pool. Give a class the layout {{type: thin, pool: {lv.name}}}"
+            + (f", and adopt the volumes in it: {', '.join(thins)}" if thins else ""),
+        ),
         (lv not in inventory.foreign() or lv.name in inventory.unreadable, "it is Headroom's already"),
         (lv.is_open, "it is in use. Stop its workload and unmount it"),
         (inventory.vg.missing_disks, "its group is missing a disk"),

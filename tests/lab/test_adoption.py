@@ -1,3 +1,6 @@
+import os
+from pathlib import Path
+
 import pytest
 from ruamel.yaml import YAML
 
@@ -6,7 +9,7 @@ from csi_driver.lvm import commands
 from tests.lab.commands import as_json, headroom
 from tests.lab.disks import lvs, run
 from tests.lab.driver import Code, refused
-from tests.lab.rig import checksum, class_on, device_of, noise, write
+from tests.lab.rig import checksum, class_on, device_of, lv_of, noise, write
 from tests.pools import EXTENT, LINEAR, MIRROR, THIN, layout_id, striped
 
 APPLY = ("--node-id", "node-1", "--apply")
@@ -147,3 +150,38 @@ def test_either_way_can_be_cut_short_and_repeated(rig, monkeypatch):
     cut_short_at("retag", "--undo", id_)
     headroom(driver, "adopt", "--undo", id_, "--apply")
     assert tags_of(lv) == "theirs"
+
+
+def test_every_way_to_name_a_volume(rig):
+    group, other = rig.group(20), rig.group(5)
+    driver = rig.driver({"main": class_on(group), "other": class_on(other)})
+    lv = made_by_hand(rig, group, "pg-old", "-l1")
+    node = Path("/dev/mapper", lv.replace("-", "--").replace("/", "-"))
+    kernels = f"/dev/dm-{os.minor(node.stat().st_rdev)}"
+    for name in (f"/dev/{lv}", node, node.name, kernels, "pg-old", f"  {lv}/"):
+        assert as_json(driver, "adopt", name)["source"] == lv
+    assert "not one of Headroom's" in headroom(driver, "explain", node, status=1).stderr
+    assert "the nearest is 'pg-old'" in headroom(driver, "adopt", "PG_old", status=1).stderr
+    assert "group 'no-such'" in headroom(driver, "adopt", "/dev/mapper/no--such-old", status=1).stderr
+    other.add_foreign("pg-old", 1)
+    said = headroom(driver, "adopt", "pg-old", *APPLY, status=1).stderr
+    assert (lv in said, f"{other.name}/pg-old" in said) == (True, True)
+
+    id_ = as_json(driver, "adopt", node, "--claim", "shop/postgres-0", *APPLY)["id"]
+    assert as_json(driver, "adopt", node, *APPLY)["id"] == id_
+    for name in ("postgres-0", "shop/postgres-0", lv_of(group, id_), kernels, node):
+        assert id_ in headroom(driver, "explain", name).stdout
+    assert "nearest is 'shop/postgres-0'" in headroom(driver, "explain", "postgres-1", status=1).stderr
+    assert "nearest is 'main'" in headroom(driver, "explain", "MAIN", status=1).stderr
+    claim = {"csi.storage.k8s.io/pvc/name": "postgres-0", "csi.storage.k8s.io/pvc/namespace": "test"}
+    driver.create("second", EXTENT, parameters=claim)
+    assert "(test/postgres-0)" in headroom(driver, "explain", "postgres-0", status=1).stderr
+    assert as_json(driver, "adopt", "--undo", node, "--apply")["source"] == lv
+
+
+def test_a_thin_pool_is_not_adopted(rig):
+    group, driver = rig.serve(10, layout=THIN | {"size": "16Mi"})
+    assert driver.figures()[0]
+    run("lvm", "lvcreate", "-V4m", "-n", "inner", f"--thinpool={group.name}/pool")
+    said = headroom(driver, "adopt", f"{group.name}/pool", *APPLY, status=1).stderr
+    assert "{type: thin, pool: pool}, and adopt the volumes in it: inner" in said

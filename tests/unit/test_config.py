@@ -187,6 +187,7 @@ def accepted_by_the_schemas(settings):
     ("typed", "plain"),
     [
         ({"maxVolumes": "64", "spare": "10GiB"}, {"maxVolumes": 64, "spare": 10 << 30}),
+        ({"maxVolumes": 64.0}, {"maxVolumes": 64}),
         ({"layout": {"type": "raid1", "copies": "3"}}, {"layout": {"type": "raid1", "copies": 3}}),
         (
             {"layout": {"type": "raid5", "stripes": "3", "stripeSize": "128 KiB"}},
