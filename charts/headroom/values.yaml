@@ -31,6 +31,8 @@ host:
   # The `locking_dir` of the nodes' lvm.conf.
   lvmLockDir: /run/lock/lvm
   modulesDir: /lib/modules
+  # If set, each driver's pod installs Headroom's udev rule there, as in /etc/udev/rules.d. See docs/hosts.md.
+  udevRulesDir: ""
 
 # The driver's pods. The resizer runs on one of their nodes.
 node:

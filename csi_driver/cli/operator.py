@@ -82,8 +82,8 @@ def _size(value: str) -> int:
 def explain(what: str | None, config: Path | None, as_json: bool, add_disk: tuple[int, ...]) -> None:
     """Show where every byte of a class goes, or a volume's facts.
 
-    With no argument it explains the default class. A volume is named by its ID, its name, or its claim as
-    NAMESPACE/NAME.
+    With no argument it explains the default class. A volume is named by its ID, its name, its claim as
+    [NAMESPACE/]NAME, or its logical volume or device.
     """
     from csi_driver.cli.explain import run
 
@@ -105,7 +105,7 @@ def check(config: Path | None, as_json: bool, strict: bool) -> None:
 
 
 @click.command()
-@click.argument("source", metavar="GROUP/NAME")
+@click.argument("source", metavar="VOLUME")
 @_common
 @click.option(
     "--class", "class_name", metavar="NAME", shell_complete=_class_names, help="Needed if several match."
@@ -148,7 +148,8 @@ def adopt(
 ) -> None:
     """Take an existing logical volume into a class.
 
-    It tags and renames the volume without touching its data, and prints a PersistentVolume for it.
+    It tags and renames the volume without touching its data, and prints a PersistentVolume for it. VOLUME is
+    GROUP/NAME, a path to its device, or its name alone.
     """
     from csi_driver.cli import adopt as command
     from csi_driver.volumes.adoption import Wish
@@ -174,4 +175,21 @@ def schema(of: str) -> None:
     click.echo(json.dumps({"$schema": "https://json-schema.org/draft/2020-12/schema", **body}, indent=2))
 
 
-COMMANDS = (capacity, volumes, explain, check, adopt, schema)
+@click.command("udev-rule")
+@click.option(
+    "--install",
+    "directory",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    help="Write it into this directory, such as /etc/udev/rules.d, and apply it to the volumes that exist.",
+)
+def udev_rule(directory: Path | None) -> None:
+    """Print the udev rule that keeps the host from reading tenants' data."""
+    from csi_driver.host import udev
+
+    if directory:
+        udev.install_rule(directory)
+    else:
+        click.echo(udev.rule(), nl=False)
+
+
+COMMANDS = (capacity, volumes, explain, check, adopt, schema, udev_rule)

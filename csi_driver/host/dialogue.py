@@ -6,7 +6,7 @@ import select
 import subprocess
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 
 from csi_driver.errors import Stalled, Unavailable
 from csi_driver.host import programs
@@ -20,14 +20,12 @@ class Ended(Unavailable):
 
 
 class Dialogue:
-    def __init__(self, program: str, environment: Mapping[str, str]) -> None:
+    def __init__(self, program: str, environment: programs.Environment) -> None:
         self._program = program
         self._process = subprocess.Popen(
             [programs.locate(program)],
             # Without a home it keeps no history.
-            env={
-                key: value for key, value in programs.environment_with(environment).items() if key != "HOME"
-            },
+            env=programs.environment_with({**environment, "HOME": None}),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
@@ -39,6 +37,10 @@ class Dialogue:
         self._input, self._output = self._process.stdin, self._process.stdout
         self._poll = select.poll()
         self._poll.register(self._output, select.POLLIN)
+
+    @property
+    def pid(self) -> int:
+        return self._process.pid
 
     @property
     def running(self) -> bool:

@@ -21,6 +21,9 @@ from csi_driver.errors import ProgramFailed, Unavailable, WrongState
 DEFAULT_DEADLINE_SECONDS = 60.0
 deadline_seconds = DEFAULT_DEADLINE_SECONDS
 
+# Variables to set, or with None to unset.
+Environment = Mapping[str, str | None]
+
 _ENVIRONMENT = {
     "LC_ALL": "C",
     # LVM and dmsetup make device nodes themselves and never wait for udev, which a container may not reach.
@@ -54,7 +57,7 @@ def run(program: str, *arguments: str) -> str:
     return str(ended.stdout.decode(errors="replace"))
 
 
-def run_hot(program: str, *arguments: str, environment: Mapping[str, str] | None = None) -> str:
+def run_hot(program: str, *arguments: str, environment: Environment | None = None) -> str:
     """`run` for the way from a create to a mount. `sh` forks the interpreter; see tests/bench/spawning.py."""
     command = admitted((locate(program), *arguments))
     process = subprocess.Popen(
@@ -84,8 +87,9 @@ def locate(program: str) -> str:
     return path
 
 
-def environment_with(more: Mapping[str, str]) -> dict[str, str]:
-    return {**os.environ, **_ENVIRONMENT, **more}
+def environment_with(more: Environment) -> dict[str, str]:
+    merged = {**os.environ, **_ENVIRONMENT, **more}
+    return {name: value for name, value in merged.items() if value is not None}
 
 
 def admitted(command: tuple[str, ...]) -> tuple[str, ...]:

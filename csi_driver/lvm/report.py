@@ -7,13 +7,14 @@ from pathlib import Path
 
 from csi_driver.capacity.extents import Leg, Run, merged
 from csi_driver.errors import ProgramFailed
+from csi_driver.lvm import hidden
 from csi_driver.lvm.runner import lvm
 from csi_driver.lvm.state import Disk, LogicalVolume, Scope, VolumeGroup
 
 Row = dict[str, str]
 
 _FIELDS = {
-    "vg": "vg_name,vg_uuid,vg_seqno,vg_tags,vg_extent_size,vg_mda_free,max_lv,vg_attr",
+    "vg": "vg_name,vg_uuid,vg_seqno,vg_tags,vg_extent_size,vg_mda_free,max_lv,vg_attr,vg_systemid",
     "pv": "pv_uuid,pv_name,pv_tags,pv_allocatable,pv_missing,pv_pe_count,dev_size",
     "lv": "lv_name,lv_uuid,lv_tags,lv_size,lv_role,lv_parent,lv_dm_path,pool_lv,origin,lv_active_locally,"
     "lv_device_open,lv_suspended,lv_health_status,sync_percent,data_percent,metadata_percent,"
@@ -100,7 +101,8 @@ class _Report:
             extent_bytes=int(vg["vg_extent_size"]),
             metadata_free_bytes=int(vg["vg_mda_free"]),
             max_volumes=int(vg["max_lv"]),
-            writable=vg["vg_attr"].startswith("w"),
+            # LVM reports another host's group while it has active volumes, but refuses to change it.
+            writable=vg["vg_attr"].startswith("w") and hidden.is_own(vg["vg_systemid"]),
             disks=disks,
             volumes={row["lv_name"]: self._volume(row) for row in public if "spare" not in row["lv_role"]},
         )
@@ -112,7 +114,7 @@ class _Report:
             group=self.vg["vg_name"],
             name=row["lv_name"],
             device_uuid="LVM-" + (self.vg["vg_uuid"] + row["lv_uuid"]).replace("-", ""),
-            device_path=Path(row["lv_dm_path"]),
+            device_path=Path("/dev/mapper", Path(row["lv_dm_path"]).name),
             tags=_tags(row["lv_tags"]),
             size_bytes=int(row["lv_size"]),
             segment_type=segment["segtype"],

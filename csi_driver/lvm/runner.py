@@ -1,7 +1,7 @@
 """The one way in which `lvm` is run."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -11,6 +11,8 @@ from csi_driver.lvm import settings, shell
 from csi_driver.lvm.state import Scope
 
 _NO_EXTENTS = re.compile("[Ii]nsufficient .*(space|extents)|Not enough PVs with free space")
+# LVM says this of each of the host's settings that one of ours replaces.
+_OVERRIDDEN = re.compile(r".*WARNING: Ignoring duplicate config value.*\n?")
 
 
 @dataclass
@@ -29,18 +31,23 @@ def change(scope: Scope, command: str, *arguments: str) -> None:
     try:
         with _explained(command):
             if scope or not shell.try_run(settings.current(), [command, *arguments]):
-                lvm(scope, command, *arguments)
+                _run(scope, command, arguments)
     finally:
         epochs.change = object()
 
 
-def lvm(scope: Scope, command: str, *arguments: str) -> str:
+def lvm(scope: Scope, command: str, *arguments: str, overrides: str = "") -> str:
     """Run a command for its output, in a process that remembers nothing."""
-    devices = [f"--devices={path}" for path in scope]
-    overrides = f"{settings.SHAPE} log{{report_command_log=0}}"
     with _explained(command):
-        environment = settings.current().environment
-        return run_hot("lvm", command, *arguments, *devices, "--config", overrides, environment=environment)
+        # A report would read the metadata's backup, and write it if it is old.
+        return _run(scope, command, arguments, f"backup{{backup=0}} {overrides}")
+
+
+def _run(scope: Scope, command: str, arguments: Sequence[str], overrides: str = "") -> str:
+    devices = [f"--devices={path}" for path in scope]
+    config = f"{settings.SHAPE} log{{report_command_log=0}} {overrides}".rstrip()
+    environment = settings.current().environment
+    return run_hot("lvm", command, *arguments, *devices, "--config", config, environment=environment)
 
 
 @contextmanager
@@ -49,7 +56,7 @@ def _explained(command: str) -> Iterator[None]:
         yield
     except ProgramFailed as error:
         kind = NoExtents if _NO_EXTENTS.search(error.stderr) else ProgramFailed
-        raise kind(command, error.status, error.stderr) from None
+        raise kind(command, error.status, _OVERRIDDEN.sub("", error.stderr)) from None
     except Unavailable:
         epochs.hang = object()
         raise

@@ -1,49 +1,72 @@
 """The settings that `lvm` runs under: the host's, with a few of ours on top.
 
-Some are read before the command line is, and a shell reloads everything for a `--config`. So ours go into
-a directory of links to the host's files, where only lvmlocal.conf is a copy, with ours at its end.
+Some are read before the command line is, and a shell reloads everything for a `--config`. So LVM gets a
+directory of its own, with copies of the host's files. Ours are at the end of every configuration file, since
+LVM sets its logging up from the first alone, and lets the last win in all else. The devices file is a copy
+too, since LVM rewrites it, and renames it if it is not in use.
 """
 
 import functools
 import hashlib
 import os
+import re
 import shutil
 import tempfile
 import threading
 from dataclasses import dataclass
 from pathlib import Path
 
-from csi_driver.host import locks
-from csi_driver.host.programs import run_hot
+from csi_driver.host import locks, udev
+from csi_driver.host.programs import Environment, run_hot
 
 # The host's lvm.conf applies, filters and locking above all. These are the settings with which it could
 # change the shape of a report, or regroup the extents that a command names.
 SHAPE = (
     'report{buffered=1 compact_output=0 compact_output_cols="" list_item_separator="," '
-    "mark_hidden_devices=0 prefixes=0 columns_as_rows=0} "
-    'log{silent=0 verbose=0 command_names=0 prefix=" "} '
+    "mark_hidden_devices=0 prefixes=0 columns_as_rows=0 headings=1} "
+    'log{silent=0 verbose=0 command_names=0 prefix=" " indent=1} '
     'allocation{cling_tag_list=["@headroom.none"] maximise_cling=1}'
 )
 # A shell tells how a command went only in its log. Ending asynchronous I/O takes longer than most commands.
+# Every tag is a commit, and LVM would keep the whole metadata from before each for a month.
 _TUNING = """
 report{output_format="json"}
 log{report_command_log=1 command_log_selection="all" command_log_sort="log_seq_num"
     command_log_cols="log_type,log_context,log_ret_code,log_message"}
 global{use_aio=0}
+backup{archive=0}
 """
 _PLAIN = f'{SHAPE} log{{report_command_log=0}} report{{output_format="basic"}}'
-_LOCAL = "lvmlocal.conf"
-_ASKED = ("global/activation", "devices/scan_lvs", "backup/backup_dir", "backup/archive_dir")
+# These would shape or redirect the output too.
+_UNSET = dict.fromkeys(("LVM_COMMAND_PROFILE", "LVM_OUT_FD", "LVM_ERR_FD", "LVM_REPORT_FD"))
+_ASKED = (
+    "global/activation",
+    "devices/scan_lvs",
+    "devices/use_devicesfile",
+    "devices/devicesfile",
+    "backup/backup",
+    "backup/backup_dir",
+)
+# They are nearly all of lvm.conf, and /run/lock is small.
+_COMMENT = re.compile(rb"^[ \t]*(#.*)?\n", re.MULTILINE)
 
 _Stamp = tuple[int, int, int] | None
 
 
 @dataclass(frozen=True, eq=False)
 class Settings:
-    environment: dict[str, str]
+    environment: Environment
     # False where LVM is set to work without device-mapper.
     activation: bool
     scans_volumes: bool
+    under_udev: bool
+    # None if backups are off.
+    backup_directory: Path | None
+    # The host's, which need not exist.
+    devices_file: Path
+    uses_devices_file: bool
+    # Those of other hosts whose groups LVM may use.
+    extra_system_ids: frozenset[str]
     stamps: tuple[tuple[str, _Stamp], ...]
 
     @property
@@ -59,15 +82,16 @@ def current() -> Settings:
     """The same object for as long as the host's files are unchanged."""
     global _current
     with _lock:
-        if _current is None or not _current.stand:
-            _current = _read(Path(os.environ.get("LVM_SYSTEM_DIR", "/etc/lvm") or os.devnull).absolute())
+        host = os.environ.get("LVM_SYSTEM_DIR", "/etc/lvm") or os.devnull
+        if _current is None or _current.stamps[0][0] != host or not _current.stand:
+            _current = _read(host)
         return _current
 
 
 @functools.cache
 def segment_types() -> frozenset[str]:
     """Those that LVM was built with."""
-    return frozenset(run_hot("lvm", "segtypes", "--config", _PLAIN).split())
+    return frozenset(run_hot("lvm", "segtypes", "--config", _PLAIN, environment=_UNSET).split())
 
 
 def _stamp(path: str) -> _Stamp:
@@ -78,36 +102,54 @@ def _stamp(path: str) -> _Stamp:
     return status.st_ino, status.st_ctime_ns, status.st_size
 
 
-def _read(host: Path) -> Settings:
-    stamps = [(str(host), _stamp(str(host)))]
-    entries = sorted([*host.glob("*.conf"), *host.glob("devices"), *host.glob("profile")])
-    watched = [*(entry for entry in entries if entry.name != "profile"), *host.glob("devices/*")]
-    stamps += [(str(path), _stamp(str(path))) for path in watched]
-    answer = run_hot("lvm", "lvmconfig", "--typeconfig=full", *_ASKED, "--config", _PLAIN)
-    values = dict(line.strip().partition("=")[::2] for line in answer.splitlines())
-    # These two are the host's even where they do not exist yet, and so cannot be linked to.
-    places = f"backup{{backup_dir={values['backup_dir']} archive_dir={values['archive_dir']}}}"
-    theirs = (host / _LOCAL).read_bytes() if host / _LOCAL in entries else b""
-    text = theirs + f"\n{SHAPE}{_TUNING}{places}\n".encode()
-    directory = _directory_of([entry for entry in entries if entry.name != _LOCAL], text)
+def _read(directory: str) -> Settings:
+    stamps = [(path, _stamp(path)) for path in (directory, str(udev.CONTROL))]
+    host = Path(directory).absolute()
+    stamps += [(str(path), _stamp(str(path))) for path in host.glob("devices")]
+    configurations, devices = (
+        sorted(filter(Path.is_file, host.glob(pattern))) for pattern in ("lvm*.conf", "devices/*")
+    )
+    stamps += [(str(path), _stamp(str(path))) for path in (*configurations, *devices)]
+    values = _ask("--typeconfig=full", *_ASKED)
+    # Lists have no default, and LVM refuses to be asked for one that is not set.
+    written = _ask("--typeconfig=current")
+    activation = values["activation"] != "0"
+    under_udev = activation and udev.is_running()
+    # The default is beside the configuration, and so would move with it.
+    ours = f"\n{SHAPE}{_TUNING}backup{{backup_dir={values['backup_dir']}}}\n"
+    files = {"lvm.conf": ours.encode()}
+    files |= {path.name: _COMMENT.sub(b"", path.read_bytes()) + ours.encode() for path in configurations}
+    files |= {f"devices/{path.name}": path.read_bytes() for path in devices}
+    environment = {**_UNSET, "LVM_SYSTEM_DIR": str(_directory_of(files, host / "profile"))}
     return Settings(
-        {"LVM_SYSTEM_DIR": str(directory)},
-        values["activation"] != "0",
-        values["scan_lvs"] != "0",
-        tuple(stamps),
+        environment=environment,
+        activation=activation,
+        scans_volumes=values["scan_lvs"] != "0",
+        under_udev=under_udev,
+        backup_directory=Path(values["backup_dir"].strip('"')) if values["backup"] != "0" else None,
+        devices_file=host / "devices" / values["devicesfile"].strip('"'),
+        uses_devices_file=values["use_devicesfile"] != "0",
+        extra_system_ids=frozenset(re.findall('"(.*?)"', written.get("extra_system_ids", ""))),
+        stamps=tuple(stamps),
     )
 
 
-def _directory_of(links: list[Path], local: bytes) -> Path:
-    """Named after its contents and never changed, so that processes can share it. dmeventd may inherit it."""
-    digest = hashlib.sha256(b"\0".join([*map(bytes, links), local])).hexdigest()[:16]
+def _ask(*arguments: str) -> dict[str, str]:
+    answer = run_hot("lvm", "lvmconfig", *arguments, "--config", _PLAIN, environment=_UNSET)
+    return dict(line.strip().partition("=")[::2] for line in answer.splitlines())
+
+
+def _directory_of(files: dict[str, bytes], profiles: Path) -> Path:
+    """Named after what it is made from, so that processes can share it. dmeventd may inherit it."""
+    digest = hashlib.sha256(repr((files, profiles)).encode()).hexdigest()[:16]
     directory = locks.DIRECTORY / f"lvm.{digest}"
     if not directory.exists():
         locks.DIRECTORY.mkdir(mode=0o700, parents=True, exist_ok=True)
         draft = Path(tempfile.mkdtemp(dir=locks.DIRECTORY))
-        (draft / _LOCAL).write_bytes(local)
-        for link in links:
-            (draft / link.name).symlink_to(link)
+        (draft / "devices").mkdir()
+        (draft / profiles.name).symlink_to(profiles)
+        for name, contents in files.items():
+            (draft / name).write_bytes(contents)
         try:
             draft.rename(directory)
         except OSError:  # Another process was first.

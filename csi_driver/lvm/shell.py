@@ -4,7 +4,9 @@ A shell holds no lock and no disk between commands. It does remember which devic
 whatever a failed command left behind, so it is replaced at any doubt.
 """
 
+import contextlib
 import re
+import socket
 import threading
 from collections.abc import Sequence
 from pathlib import Path
@@ -48,11 +50,19 @@ class _Shell:
     def run(self, words: Sequence[str]) -> None:
         self.commands += 1
         rows = _ROW.findall(self.dialogue.ask(" ".join(words), _END, LATE_SECONDS, _hangs_in_its_scan))
+        self._remove_drafts()
         status = int(rows[-1][1])
         if status != _SUCCESS:
             self.dialogue.close()
             said = (text.replace('\\"', '"') for kind, _, text in rows if kind in ("warn", "error"))
             raise ProgramFailed(words[0], status, "\n".join(said))
+
+    def _remove_drafts(self) -> None:
+        """On a full disk LVM leaves a file behind for each backup that fails. The name tells whose it is."""
+        if directory := self.settings.backup_directory:
+            with contextlib.suppress(OSError):
+                for draft in directory.glob(f".lvm_{socket.gethostname()}_{self.dialogue.pid}_*"):
+                    draft.unlink()
 
     def serves(self, settings: Settings) -> bool:
         return (self.settings, self.era) == (settings, _era) and self.commands < MAX_COMMANDS

@@ -1,6 +1,7 @@
 """Whether a node is fit to serve its classes, and what to do where it is not."""
 
 from collections.abc import Iterator
+from itertools import starmap
 from typing import Literal
 
 from csi_driver.capacity.layouts import layout_of
@@ -8,7 +9,7 @@ from csi_driver.config import Thin
 from csi_driver.errors import HeadroomError
 from csi_driver.host.filesystems import DEFAULT_FILESYSTEM, FILESYSTEMS
 from csi_driver.lvm import settings
-from csi_driver.volumes import health
+from csi_driver.volumes import health, host_checks
 from csi_driver.volumes.abilities import FEATURES, Abilities
 from csi_driver.volumes.books import rivals_of, volumes_in_metadata
 from csi_driver.volumes.group import Group
@@ -40,32 +41,38 @@ def check(store: Store) -> Iterator[Finding]:
         )
         return
     yield from _tools(store, node)
+    yield from starmap(finding, host_checks.of_node())
     present = False
     for group in store.groups.values():
         subject = f"group {group.name}"
         try:
             inventory = group.read(report=True)
         except HeadroomError as error:
-            yield finding(
-                "error", subject, str(error), f"See what `vgs {group.name}` says, and the kernel's log."
-            )
+            advice = f"See what `vgs {group.name}` says, and the kernel's log."
+            yield from _hidden(group, "error") or [finding("error", subject, str(error), advice)]
             continue
         if inventory is None:
-            advice = (
-                f"If it should be, run `vgcreate {group.name} DISK...`, or check the filters in lvm.conf."
-            )
-            yield finding(
-                "warning", subject, "it is not on this node, so its classes have no capacity", advice
-            )
+            message = "it is not on this node, so its classes have no capacity"
+            advice = f"If it should be, run `vgcreate {group.name} DISK...`."
+            yield from _hidden(group, "warning") or [finding("warning", subject, message, advice)]
             continue
         present = True
+        if (inventory.vg.missing_disks or not inventory.vg.writable) and (causes := _hidden(group, "error")):
+            # The disks are here, so advice on replacing them would mislead.
+            yield from causes
+            continue
         yield from _group(store, group, inventory)
+        yield from starmap(finding, host_checks.of_backup(inventory.vg))
         for name in group.classes:
             yield from _class(group, inventory, name, node)
     if not present:
         yield finding(
             "error", "node", "no class has a group here", "Create a group, or correct `volumeGroup`."
         )
+
+
+def _hidden(group: Group, level: Level) -> list[Finding]:
+    return [finding(level, f"group {group.name}", *cause) for cause in host_checks.of_hidden(group.name)]
 
 
 def _tools(store: Store, node: Abilities) -> Iterator[Finding]:

@@ -104,6 +104,22 @@ def test_the_kubelet_s_directory_is_changed_everywhere():
     assert "/srv/k0s/plugins/lvm.headroom.csi/csi.sock" in text
 
 
+def test_numbers_and_sizes_as_people_type_them(tmp_path):
+    given = LINEAR | {"maxVolumes": "64", "spare": "10 GiB", "layout": {"type": "raid1", "copies": "2"}}
+    found = config_of(render({"classes": {"a": given}}), tmp_path).classes["a"]
+    assert (found.max_volumes, found.spare, found.layout.copies) == (64, 10 << 30, 2)
+
+
+def test_the_udev_rule_is_installed_only_if_asked_for():
+    assert "udev-rule" not in str(render({"volumeGroup": "data"}))
+    pod = node_pod(render({"volumeGroup": "data", "host": {"udevRulesDir": "/etc/udev/rules.d"}}))["spec"]
+    (installer,) = pod["initContainers"]
+    paths = {each["name"]: each.get("hostPath", {}).get("path") for each in pod["volumes"]}
+    mounts = {each["mountPath"]: paths[each["name"]] for each in installer["volumeMounts"]}
+    assert installer["args"] == ["udev-rule", "--install=/rules"]
+    assert mounts == {"/rules": "/etc/udev/rules.d", "/run/udev": "/run/udev"}
+
+
 def test_every_container_has_requests_and_only_the_driver_has_privileges():
     objects = render({"volumeGroup": "data", "scheduler": {"enabled": True}}, SNAPSHOT_API)
     pods = [

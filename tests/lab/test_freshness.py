@@ -2,6 +2,7 @@
 
 import random
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
@@ -61,6 +62,8 @@ def test_the_view_equals_a_report_after_each_change(rig, monkeypatch):
 def test_asking_runs_no_program_and_still_sees_every_change(rig):
     group, pooled, seen = rig.group(10, 10), rig.group(12), rig.directory / "seen"
     classes = {"main": class_on(group), "thin": class_on(pooled, THIN | {"size": "16Mi", "threshold": 50})}
+    # LVM would make it at the administrator's first change, and a new name there is read as new settings.
+    Path("/etc/lvm/archive").mkdir(exist_ok=True)
     driver = rig.driver(classes, environment=shim(rig, lvm=f'echo "$1" >>{seen}'))
     device = device_of(pooled, driver.create("v", 3 * EXTENT, "block", of="thin").volume_id)
     assert (driver.figures(), driver.figures("thin")[1]) == ((20 * EXTENT, 20 * EXTENT), EXTENT)

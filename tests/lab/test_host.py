@@ -17,17 +17,19 @@ report {
     separator="|" buffered=0 columns_as_rows=1 prefixes=1 headings=0 mark_hidden_devices=1
     binary_values_as_numeric=1 lvs_sort_full="-lv_size" segs_sort_full="-seg_start"
 }
-log { report_command_log=1 command_log_selection="all" verbose=1 command_names=1 prefix="-> " silent=1 }
+log { report_command_log=1 command_log_selection="all" verbose=1 command_names=1 prefix="-> " silent=1
+      indent=0 level=7 command_log_cols="log_message" command_log_sort="-log_seq_num" }
 global { units="h" suffix=0 mirror_segtype_default="mirror" sparse_segtype_default="snapshot" }
 allocation { cling_tag_list=["@*"] maximise_cling=0 raid_stripe_all_devices=1 thin_pool_zero=0 }
 activation { activation_mode="complete" raid_region_size=65536 auto_set_activation_skip=1 }
 """
 
 
-def settings_of(rig, text):
-    shutil.copy("/etc/lvm/lvm.conf", rig.directory)
-    (rig.directory / "lvmlocal.conf").write_text(text)
-    return {"LVM_SYSTEM_DIR": str(rig.directory)}
+def settings_of(rig, text, directory=None):
+    directory = directory or rig.directory
+    shutil.copy("/etc/lvm/lvm.conf", directory)
+    (directory / "lvmlocal.conf").write_text(text)
+    return {"LVM_SYSTEM_DIR": str(directory)}
 
 
 @pytest.mark.everywhere
@@ -47,6 +49,20 @@ def test_unusual_lvm_settings(rig):
         assert (driver.attach(clone) / "file").read_bytes() == b"data"
         assert driver.expand(id_, total - EXTENT) == total - EXTENT
     group.check_legs_apart()
+
+
+@pytest.mark.parametrize("file", ["lvm.conf", "lvm_tagged.conf"])
+def test_output_settings_in_the_first_and_the_last_file(rig, file):
+    group = rig.group(10, 10)
+    # A host that has tags activates only what it lists.
+    environment = settings_of(rig, f'tags {{ tagged {{}} }} activation {{ volume_list=["{group.name}"] }}')
+    with (rig.directory / file).open("a") as settings:
+        settings.write(UNUSUAL)
+    environment |= {"LVM_COMMAND_PROFILE": "absent"}
+    driver = rig.driver({"main": class_on(group)}, options=["--command-timeout=20"], environment=environment)
+    id_ = driver.create("v", EXTENT).volume_id
+    assert (list(driver.volumes()), driver.figures()) == ([id_], (20 * EXTENT, 19 * EXTENT))
+    assert "thick-copies" in driver.call("GetPluginInfo").manifest["features"]
 
 
 def test_the_hosts_filter_applies_at_once(rig):

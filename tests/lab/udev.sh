@@ -14,3 +14,5 @@ sed -i -E 's,(/usr)?/sbin/dmsetup (udevflags|udevcomplete|splitname),/run/quick-
 mount --bind /run/stock-rules /usr/lib/udev/rules.d
 find csi_driver -name '*.rules' -exec cp {} /etc/udev/rules.d \;
 SYSTEMD_IGNORE_CHROOT=1 /usr/lib/systemd/systemd-udevd --daemon >/run/udev.log 2>&1
+# As at a boot, udev is told of the device that was there before it.
+echo add >/sys/class/misc/device-mapper/uevent

@@ -26,6 +26,18 @@ spec:
       # The driver gives running calls two minutes, and its jobs ten seconds.
       terminationGracePeriodSeconds: 140
       {{- include "headroom.placement" (list . .Values.node) | nindent 6 }}
+      {{- if .Values.host.udevRulesDir }}
+      initContainers:
+        - name: udev-rule
+          {{- include "headroom.image" . | nindent 10 }}
+          args: [udev-rule, --install=/rules]
+          resources: {{ toJson .Values.node.resources }}
+          # It writes to /sys, so that udev applies the rule to the volumes that exist.
+          securityContext: {privileged: true, runAsUser: 0}
+          volumeMounts:
+            - {name: udev-rules, mountPath: /rules}
+            - {name: udev, mountPath: /run/udev, readOnly: true}
+      {{- end }}
       containers:
         - name: driver
           {{- include "headroom.image" . | nindent 10 }}
@@ -142,6 +154,9 @@ spec:
         - {name: config, configMap: {name: headroom}}
         - {name: dev, hostPath: {path: /dev, type: Directory}}
         - {name: modules, hostPath: {path: {{ .Values.host.modulesDir | quote }}}}
+        {{- with .Values.host.udevRulesDir }}
+        - {name: udev-rules, hostPath: {path: {{ . | quote }}, type: DirectoryOrCreate}}
+        {{- end }}
         # These two must exist, so that a wrong kubeletDir stops the pod and says why.
         - {name: pods, hostPath: {path: {{ print $kubelet "/pods" | quote }}, type: Directory}}
         - {name: registration, hostPath: {path: {{ print $kubelet "/plugins_registry" | quote }}, type: Directory}}

@@ -1,0 +1,69 @@
+"""The host's udev, and the rule that keeps it from reading tenants' data. A pod sees it in /run/udev."""
+
+import contextlib
+import re
+import time
+from importlib import resources
+from pathlib import Path
+
+from csi_driver.host import files
+
+CONTROL = Path("/run/udev/control")
+RULE_NAME = "12-headroom.rules"
+# The device-mapper names that the rule matches.
+OUR_DEVICE = re.compile(
+    r"headroom\.readonly-.+|(?P<group>([^-]|--)+)-(?P<volume>(vol|snap|tmp)_[0-9a-f]{24})"
+    r"(_(rimage|rmeta)_\w+|_w?corig\w*)?(-real|-cow)?"
+)
+_DATABASE = Path("/run/udev/data")
+_MAPPER_CONTROL = Path("/sys/class/misc/device-mapper")
+_MARK = "E:HEADROOM_RULE=1"
+# udev looks for changed rules at most this often.
+_RELOAD_SECONDS = 3.0
+
+
+def is_running() -> bool:
+    return CONTROL.exists()
+
+
+def rule() -> bytes:
+    return resources.files(__package__).joinpath(RULE_NAME).read_bytes()
+
+
+def install_rule(directory: Path) -> None:
+    """Write the rule, and have udev apply it to the devices that exist."""
+    path = directory / RULE_NAME
+    if not path.exists() or path.read_bytes() != rule():
+        files.replace(directory.resolve(), RULE_NAME, rule())
+        time.sleep(_RELOAD_SECONDS if is_running() else 0)
+    for device in (_MAPPER_CONTROL, *_our_devices()):
+        with contextlib.suppress(FileNotFoundError):  # It has gone since, or dm-mod is not loaded yet.
+            (device / "uevent").write_text("change")
+
+
+def devices_without_rule() -> list[str]:
+    """The names of the driver's devices that udev has last seen without the rule. If the driver has no
+    device, the control device stands for those to come."""
+    records = {name: _record("b", device) for device, name in _our_devices().items()}
+    # A device that has no name there is one that udev is not done with.
+    seen = {name: lines for name, lines in records.items() if f"E:DM_NAME={name}" in lines}
+    if not seen and _MAPPER_CONTROL.exists():
+        seen = {_MAPPER_CONTROL.name: _record("c", _MAPPER_CONTROL)}
+    return sorted(name for name, lines in seen.items() if _MARK not in lines)
+
+
+def _our_devices() -> dict[Path, str]:
+    names = {device: _text(device / "dm/name") for device in Path("/sys/block").glob("dm-*")}
+    return {device: name for device, name in names.items() if OUR_DEVICE.fullmatch(name)}
+
+
+def _record(kind: str, device: Path) -> list[str]:
+    number = _text(device / "dev")
+    return _text(_DATABASE / f"{kind}{number}").splitlines()
+
+
+def _text(path: Path) -> str:
+    try:
+        return path.read_text(errors="replace").strip()
+    except OSError:  # The device is being removed, or udev has no record of it.
+        return ""
