@@ -3,7 +3,6 @@
 import json
 import os
 import subprocess
-import time
 from pathlib import Path
 from typing import ClassVar
 
@@ -28,11 +27,8 @@ def dmsetup(*arguments):
 
 def settle():
     """Wait until udev has handled every event so far."""
-    # udevd keeps this file while it has work. It runs before this process does, and so has seen the events.
-    deadline = time.monotonic() + 120
-    while UDEV and Path("/run/udev/queue").exists():
-        assert time.monotonic() < deadline, "udev does not finish"
-        time.sleep(0.02)
+    if UDEV:
+        run("udevadm", "settle")
 
 
 def lvs(*arguments, fields="lv_name"):

@@ -130,6 +130,8 @@ def detach_loops():
 
 def remove_mappings(keep):
     for attempt in range(8):
+        # udev may have a device open, or be activating a group.
+        settle()
         devices = {name: device for name, device in _top_down().items() if name not in keep}
         if not devices:
             break
@@ -138,10 +140,8 @@ def remove_mappings(keep):
                 if not any((device / "holders").iterdir()):
                     _release_frozen_filesystem(device)
         time.sleep(0.1 * attempt)
-        settle()
         _try_dmsetup("remove", *devices)
     assert mapped_devices() <= keep, dmsetup("info", "--columns")
-    settle()
     _remove_stale_nodes()
     # LVM's notes of which disks and groups it has seen since the boot.
     for note in (*Path("/run/lvm").glob("*_online/*"), *Path("/run/lvm").glob("pvs_lookup/*")):
