@@ -20,6 +20,8 @@ def test_the_lab_is_the_node_that_was_asked_for(rig):
     group = rig.group(4)
     run("lvm", "lvcreate", "--yes", "--extents=1", "--name=labelled", group.name)
     volume = Path("/dev", group.name, "labelled")
+    # udev starts to watch the volume for writes only after lvcreate has returned.
+    settle()
     run("mkfs.ext4", "-q", "-L", "seen-by-udev", volume)
     settle()
     found = {
