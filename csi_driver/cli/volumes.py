@@ -7,7 +7,7 @@ from rich.text import Text
 
 from csi_driver.cli import persistent_volumes, show
 from csi_driver.volumes import overview
-from csi_driver.volumes.overview import VolumeRow
+from csi_driver.volumes.overview import DiskRow, VolumeRow
 
 
 def run(config: Path | None, pvs: BinaryIO | None, as_json: bool) -> None:
@@ -23,7 +23,7 @@ def run(config: Path | None, pvs: BinaryIO | None, as_json: bool) -> None:
     table = show.table("ID", "CLAIM", "CLASS", "SIZE", "DISKS", "HEALTH", right=["SIZE"])
     for row in rows:
         claim = f"{row.namespace or ''}/{row.claim}" if row.claim else "-"
-        disks = ", ".join(d.path + (f" ({' '.join(d.serials)})" if d.serials else "") for d in row.disks)
+        disks = ", ".join(map(_disk, row.disks))
         table.add_row(
             row.id,
             show.text(claim),
@@ -33,6 +33,11 @@ def run(config: Path | None, pvs: BinaryIO | None, as_json: bool) -> None:
             _health(row),
         )
     show.console().print(table)
+
+
+def _disk(disk: DiskRow) -> str:
+    notes = [f"was {disk.last_path}"] if disk.last_path else disk.serials
+    return disk.path + (f" ({' '.join(notes)})" if notes else "")
 
 
 def _health(row: VolumeRow) -> Text:

@@ -16,6 +16,7 @@ COPY_CHUNK_BYTES = 4 << 20
 ZERO_CHUNK_BYTES = 16 << 20
 DISCARD_CHUNK_BYTES = 1 << 30
 
+_HEAD_BYTES = 68 << 10
 _BLKDISCARD = 0x1277
 _BLKZEROOUT = 0x127F
 _HOLE = bytes(256 << 10)
@@ -28,6 +29,21 @@ def _opened(device: Path, flags: int) -> Iterator[int]:
         yield descriptor
     finally:
         os.close(descriptor)
+
+
+def head(device: Path) -> bytes:
+    """The first bytes, which hold the superblock of each filesystem."""
+    with _opened(device, os.O_RDONLY) as descriptor, mmap.mmap(-1, _HEAD_BYTES) as buffer:
+        os.preadv(descriptor, [buffer], 0)
+        return buffer[:]
+
+
+def sector_bytes(device: Path) -> int:
+    """Its logical sector size."""
+    number = device.stat().st_rdev
+    entry = Path(f"/sys/dev/block/{os.major(number)}:{os.minor(number)}").resolve()
+    disk = entry.parent if (entry / "partition").exists() else entry
+    return int((disk / "queue/logical_block_size").read_text())
 
 
 def flush(device: Path) -> None:

@@ -1,13 +1,17 @@
 """The filesystems that volumes can hold: one class each."""
 
+import logging
 import os
 import re
+import struct
 from abc import ABC, abstractmethod
 from pathlib import Path
 
 from csi_driver.errors import ProgramFailed, Unavailable
-from csi_driver.host import btrfs
+from csi_driver.host import blocks, btrfs
 from csi_driver.host.programs import run, run_hot
+
+log = logging.getLogger(__name__)
 
 # Each with the first long-term kernel that is trusted with it. xfsprogs ships presets for this purpose,
 # but mkfs.xfs 6.1 cannot parse its own.
@@ -22,11 +26,40 @@ _XFS_FEATURES = (
     ("-m", "metadir", (6, 18)),
 )
 
+# Fields of superblocks: where each lies on the device, and how it is packed.
+_EXT4_LOG_BLOCK_BYTES = (0x418, "<I")
+_EXT4_STATE = (0x43A, "<H")
+_EXT4_INCOMPATIBLE = (0x460, "<I")
+_XFS_SECTOR_BYTES = (102, ">H")
+_XFS_IN_PROGRESS = (126, "B")
+_BTRFS_SECTOR_BYTES = (0x10090, "<I")
+
+_EXT4_CLEAN = 1
+_EXT4_NEEDS_RECOVERY = 4
+_FSCK_DAMAGE_LEFT = 4
+
+
+def _field(device: Path, field: tuple[int, str]) -> int:
+    offset, packing = field
+    return int(struct.unpack_from(packing, blocks.head(device), offset)[0])
+
 
 class Filesystem(ABC):
     name: str
     min_bytes: int
     mount_options: tuple[str, ...] = ()
+    # What a person runs on a damaged one.
+    repair_program: str
+    # Where its superblock begins to say what it is, and with which bytes.
+    magic: tuple[int, bytes]
+
+    def has_magic(self, device: Path) -> bool:
+        offset, magic = self.magic
+        return blocks.head(device).startswith(magic, offset)
+
+    @abstractmethod
+    def sector_bytes(self, device: Path) -> int:
+        """The largest logical sector of a disk on which this filesystem can be mounted."""
 
     @abstractmethod
     def make(self, device: Path, size_bytes: int) -> None:
@@ -39,10 +72,50 @@ class Filesystem(ABC):
     def set_apart(self, device: Path) -> None:  # noqa: B027
         """Make a copy fit to be mounted beside its source."""
 
+    def is_half_made(self, device: Path) -> bool:
+        """Whether it has its signature, though mkfs did not end. Most kinds write the signature last."""
+        return False
+
+    def repair(self, device: Path) -> bool:
+        """Before a mount: mend what is safe to mend, if anything. False if the damage needs a person."""
+        return True
+
+    def error_count(self, device: Path) -> int:
+        """While it is mounted: the errors that it has recorded since it was last checked."""
+        return 0
+
 
 class Ext4(Filesystem):
     name = "ext4"
     min_bytes = 2 << 20
+    repair_program = "e2fsck -f"
+    magic = (0x438, b"\x53\xef")
+
+    def sector_bytes(self, device: Path) -> int:
+        return 1024 << min(_field(device, _EXT4_LOG_BLOCK_BYTES), 6)
+
+    def repair(self, device: Path) -> bool:
+        # The journal may hold an error that has not reached the superblock.
+        replay = _field(device, _EXT4_INCOMPATIBLE) & _EXT4_NEEDS_RECOVERY
+        if _field(device, _EXT4_STATE) == _EXT4_CLEAN and not replay:
+            return True
+        try:
+            # It can take hours, and should not be killed halfway.
+            run("e2fsck", "-p", str(device), bounded=False)
+        except ProgramFailed as error:
+            if error.status < 0:
+                raise
+            if error.status & _FSCK_DAMAGE_LEFT:
+                return False
+            # If e2fsck could not run, as when it is older than the filesystem, the kernel judges.
+            log.warning("checked %s: %s", device, error)
+        return True
+
+    def error_count(self, device: Path) -> int:
+        try:
+            return int(Path("/sys/fs/ext4", device.name, "errors_count").read_text())
+        except FileNotFoundError:  # It has just been unmounted.
+            return 0
 
     def make(self, device: Path, size_bytes: int) -> None:
         # Below 512 MiB mke2fs would choose 1 KiB blocks, and keep them however far the volume grows.
@@ -58,6 +131,15 @@ class Xfs(Filesystem):
     min_bytes = 300 << 20
     # A copy has the UUID of its source, and changing it needs a clean log, which a snapshot lacks.
     mount_options = ("nouuid",)
+    repair_program = "xfs_repair"
+    magic = (0, b"XFSB")
+
+    def sector_bytes(self, device: Path) -> int:
+        return _field(device, _XFS_SECTOR_BYTES)
+
+    def is_half_made(self, device: Path) -> bool:
+        # The kernel mounts none that has this flag, so it has never been used.
+        return _field(device, _XFS_IN_PROGRESS) == 1
 
     def make(self, device: Path, size_bytes: int) -> None:
         try:
@@ -76,6 +158,11 @@ class Btrfs(Filesystem):
     name = "btrfs"
     # mkfs.btrfs makes smaller ones, but the kernel grows none to less than this.
     min_bytes = 256 << 20
+    repair_program = "btrfs check"
+    magic = (0x10040, b"_BHRfS_M")
+
+    def sector_bytes(self, device: Path) -> int:
+        return _field(device, _BTRFS_SECTOR_BYTES)
 
     def make(self, device: Path, size_bytes: int) -> None:
         run_hot("mkfs.btrfs", "-q", "-f", "-K", str(device))
@@ -102,13 +189,17 @@ def xfs_features_off(kernel_release: str, usage: str) -> list[str]:
     ]
 
 
-def probe(device: Path) -> str | None:
-    """The kind of signature on the device. None if there is none, or if it cannot be read."""
+def probe(device: Path, only: str | None = None) -> str | None:
+    """The kind of signature on the device. None if there is none, or if it cannot be read. A file's bytes
+    can look like a second signature, so a caller who knows the kind asks for that one `only`."""
+    kinds = ["--match-types", only, "--no-part-details"] if only else []
     try:
-        output = run_hot("blkid", "--probe", "--output", "export", str(device))
+        output = run_hot("blkid", "--probe", "--output", "export", *kinds, str(device))
     except ProgramFailed as error:
         if error.status == 2 and not error.stderr:
             return None
+        if error.status == 8:
+            return "several signatures"
         raise
     found = dict(line.partition("=")[::2] for line in output.splitlines())
     return found.get("TYPE") or found.get("PTTYPE")

@@ -8,15 +8,21 @@ import struct
 from dataclasses import dataclass
 from pathlib import Path
 
+from csi_driver.errors import Unavailable
 from csi_driver.host.programs import run_hot
 
 # From linux/dm-ioctl.h.
 _REQUEST = struct.Struct("=3I3IiI8xQ128s129s7x")
 _TARGET = struct.Struct("=24x16s")
+_RESUME = 0xC138FD06
 _DEVICE_STATUS = 0xC138FD07
+_TABLE_CLEAR = 0xC138FD0A
+_TABLE_DEPS = 0xC138FD0B
 _TABLE_STATUS = 0xC138FD0C
 _LIST_VERSIONS = 0xC138FD0D
 _VERSION = struct.Struct("=I12x")
+_SUSPENDED = 1 << 1
+_HAS_TABLE = 1 << 5
 _NO_FLUSH = 1 << 11
 _REPLY_BYTES = 4096
 
@@ -30,7 +36,9 @@ class Mapping:
 
     @property
     def path(self) -> Path:
-        return Path("/dev/mapper", self.name)
+        """The kernel's own node, which lasts exactly as long as the device. udev and LVM replace the ones
+        in /dev/mapper when they like."""
+        return Path(f"/dev/dm-{os.minor(self.number)}")
 
 
 def by_number(number: int) -> Mapping | None:
@@ -54,6 +62,51 @@ def by_path(path: Path) -> Mapping | None:
 def by_name(name: str) -> Mapping | None:
     reply = _ask(_DEVICE_STATUS, name)
     return by_number(_REQUEST.unpack_from(reply)[8]) if reply else None
+
+
+def with_node(device: Mapping) -> Mapping:
+    """The device, once its path is known to lead to it."""
+    if not device.path.exists():
+        os.mknod(device.path, stat.S_IFBLK | 0o600, device.number)
+    if by_path(device.path) != device:
+        raise Unavailable(f"{device.path} does not lead to {device.name}; /dev must be the host's own")
+    return device
+
+
+def is_live(name: str) -> bool:
+    """Whether the device exists and has a table. A program that was killed can leave one without."""
+    return bool(_flags(name) & _HAS_TABLE)
+
+
+def is_suspended(name: str) -> bool:
+    return bool(_flags(name) & _SUSPENDED)
+
+
+def _flags(name: str) -> int:
+    reply = _ask(_DEVICE_STATUS, name)
+    return _REQUEST.unpack_from(reply)[7] if reply else 0
+
+
+def numbers_under(name: str, uuid_prefix: str) -> set[int]:
+    """The devices on which this one rests, looking through those whose UUID begins so."""
+    found: set[int] = set()
+    replies = [_ask(_TABLE_DEPS, name)]
+    while replies:
+        for number in _dependencies(replies.pop()):
+            reply = _ask(_TABLE_DEPS, "", number)
+            if reply and _REQUEST.unpack_from(reply)[10].startswith(uuid_prefix.encode()):
+                replies.append(reply)
+            else:
+                found.add(number)
+    return found
+
+
+def _dependencies(reply: bytearray | None) -> tuple[int, ...]:
+    if not reply or not _REQUEST.unpack_from(reply)[7] & _HAS_TABLE:
+        return ()
+    start = _REQUEST.unpack_from(reply)[4]
+    (count,) = struct.unpack_from("=I", reply, start)
+    return struct.unpack_from(f"={count}Q", reply, start + 8)
 
 
 def open_count(name: str) -> int | None:
@@ -84,10 +137,11 @@ def targets() -> set[str]:
     return names
 
 
-def _ask(request: int, name: str) -> bytearray | None:
+def _ask(request: int, name: str, number: int = 0) -> bytearray | None:
     """Without a program, as GetCapacity asks. The node is missing until LVM has used device-mapper."""
     buffer = bytearray(_REPLY_BYTES)
-    _REQUEST.pack_into(buffer, 0, 4, 0, 0, len(buffer), _REQUEST.size, 0, 0, _NO_FLUSH, 0, name.encode(), b"")
+    header = (4, 0, 0, len(buffer), _REQUEST.size, 0, 0, _NO_FLUSH, number)
+    _REQUEST.pack_into(buffer, 0, *header, name.encode(), b"")
     try:
         with Path("/dev/mapper/control").open("rb", buffering=0) as control:
             fcntl.ioctl(control, request, buffer)
@@ -108,9 +162,21 @@ def ensure_read_only_view(device: Mapping, name: str) -> Path:
     elif view.size_bytes != device.size_bytes:
         run_hot("dmsetup", "reload", name, "--readonly", "--table", table)
         run_hot("dmsetup", "resume", name)
-    elif by_path(view.path) != view:
-        run_hot("dmsetup", "mknodes", name)
-    return Path("/dev/mapper", name)
+    if (view := by_name(name)) is None:
+        raise Unavailable(f"the device {name} was removed as soon as it was made")
+    return with_node(view).path
+
+
+def suspend(name: str, freeze: bool) -> None:
+    """Hold up the device's I/O. With `freeze`, first write out and freeze its filesystem."""
+    run_hot("dmsetup", "suspend", "--noudevsync", *["--nolockfs"] * (not freeze), name)
+
+
+def resume(name: str) -> None:
+    """With the table that it had. No program is started, as that could fail and leave users waiting."""
+    if is_suspended(name):
+        _ask(_TABLE_CLEAR, name)
+        _ask(_RESUME, name)
 
 
 def remove(name: str) -> None:

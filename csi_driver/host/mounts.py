@@ -1,12 +1,10 @@
-"""The mount table, and mounting."""
+"""Mounting and unmounting."""
 
-import os
 import re
-from dataclasses import dataclass
 from pathlib import Path
 
 from csi_driver.errors import InvalidRequest, ProgramFailed, WrongState
-from csi_driver.host import mapper
+from csi_driver.host.mount_table import Mount
 from csi_driver.host.programs import run, run_hot
 
 # Options that belong to one mount and not to its filesystem.
@@ -18,20 +16,10 @@ _OPERATION = re.compile(
     r"r?bind|move|remount|nofail|(loop|offset|sizelimit|u?helper)(=.*)?|([xX]-mount|verity)\..*"
 )
 _OPTION = re.compile(r'(?:[^,"]|"[^"]*")+')
-
-
-@dataclass(frozen=True)
-class Mount:
-    point: Path
-    fs_type: str
-    # The device-mapper device whose filesystem, or whose node, is mounted here.
-    device: mapper.Mapping | None
-    is_node: bool
-    options: frozenset[str]
-
-    @property
-    def read_only(self) -> bool:
-        return "ro" in self.options
+_REFUSAL = re.compile(
+    "wrong fs type, bad option, bad superblock|can't read superblock|Structure needs cleaning|Bad message"
+    "|Input/output error|Stale file handle|No space left on device|No data available"
+)
 
 
 def options_of(flags: list[str]) -> tuple[str, ...]:
@@ -47,45 +35,16 @@ def options_of(flags: list[str]) -> tuple[str, ...]:
     return options
 
 
-def _rows() -> list[list[str]]:
-    def unescaped(field: bytes) -> str:
-        return os.fsdecode(re.sub(rb"\\([0-7]{3})", lambda match: bytes([int(match[1], 8)]), field))
-
-    lines = Path("/proc/self/mountinfo").read_bytes().rstrip(b"\n").split(b"\n")
-    return [[unescaped(field) for field in line.split(b" ")] for line in lines]
+class Refused(WrongState):
+    """The kernel would not mount the filesystem. It does not say whether the options were the cause."""
 
 
-def _mount(row: list[str]) -> Mount:
-    number, root, point, options = row[2:6]
-    fs_type, source = row[-3:-1]
-    is_node = fs_type in ("devtmpfs", "tmpfs") and root != "/"
-    if is_node:
-        device = mapper.by_path(Path(point))
-    elif fs_type == "btrfs":  # Its device number is anonymous.
-        device = mapper.by_path(Path(source))
-    else:
-        device = mapper.by_number(os.makedev(*map(int, number.split(":"))))
-    return Mount(Path(point), fs_type, device, is_node and device is not None, frozenset(options.split(",")))
-
-
-def table() -> list[Mount]:
-    return [_mount(row) for row in _rows()]
-
-
-def at(point: Path) -> Mount | None:
-    """The topmost mount at exactly this path."""
-    return next((_mount(row) for row in reversed(_rows()) if row[4] == str(point)), None)
-
-
-def mount(device: Path, point: Path, fs_type: str, options: tuple[str, ...], own: tuple[str, ...]) -> None:
-    """Mount with the caller's options and then our `own`."""
+def mount(device: Path, point: Path, fs_type: str, options: tuple[str, ...]) -> None:
     try:
-        _run_mount("-t", fs_type, "-o", ",".join((*options, *own)), str(device), str(point))
+        _run_mount("-t", fs_type, "-o", ",".join(options), str(device), str(point))
     except ProgramFailed as error:
-        if options and "bad option" in error.stderr:
-            raise InvalidRequest(
-                f"the kernel refused the mount flags, or else the {fs_type} filesystem; its log says which"
-            ) from None
+        if cause := _REFUSAL.search(error.stderr):
+            raise Refused(cause[0]) from None
         raise
 
 
@@ -98,7 +57,9 @@ def bind(source: Mount | Path, point: Path, options: tuple[str, ...] = (), read_
 
 
 def _run_mount(*arguments: str) -> None:
-    run_hot("mount", "--no-mtab", "--no-canonicalize", "--internal-only", *arguments)
+    # Through the kernel's newer interface, mount(8) would quote a refused option, which may be a secret.
+    environment = {"LIBMOUNT_FORCE_MOUNT2": "always"}
+    run_hot("mount", "--no-mtab", "--no-canonicalize", "--internal-only", *arguments, environment=environment)
 
 
 def unmount(point: Path) -> None:

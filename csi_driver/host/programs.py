@@ -33,8 +33,8 @@ _ENVIRONMENT = {
 _killed: dict[tuple[str, ...], threading.Thread] = {}
 
 
-def run(program: str, *arguments: str) -> str:
-    """Return the program's output, or raise if it fails or overruns."""
+def run(program: str, *arguments: str, bounded: bool = True) -> str:
+    """Return the program's output, or raise if it fails or, if it is `bounded`, overruns."""
     command = admitted((locate(program), *arguments))
     running = sh.Command(command[0])(
         *arguments,
@@ -48,7 +48,7 @@ def run(program: str, *arguments: str) -> str:
     # sh's own timeouts either poll or wait for the killed program.
     waiter = threading.Thread(target=running.process.wait, daemon=True)
     waiter.start()
-    waiter.join(deadline_seconds)
+    waiter.join(deadline_seconds if bounded else None)
     if waiter.is_alive():
         raise abandon(command, running.pid, waiter)
     ended = running.process

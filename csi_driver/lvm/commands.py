@@ -2,16 +2,18 @@
 
 import re
 from collections.abc import Iterable, Sequence, Set
+from typing import Literal
 
 from csi_driver.capacity.extents import Run, merged, per_disk
 from csi_driver.capacity.layouts import Layout
 from csi_driver.capacity.placement import Placement
-from csi_driver.errors import ProgramFailed, Unavailable, WrongState
-from csi_driver.host import mapper
 from csi_driver.lvm.runner import change
 from csi_driver.lvm.state import LogicalVolume, Scope, VolumeGroup
 
 SNAPSHOT_CHUNK_BYTES = 64 << 10
+
+# With `partial`, LVM fills what is missing with errors, and does not ask whether enough is left.
+Mode = Literal["degraded", "partial"]
 
 
 def create_thick(
@@ -36,6 +38,13 @@ def extend_thick(group: VolumeGroup, name: str, layout: Layout, steps: Iterable[
         _extend(group, name, step[0].length * layout.data_legs, step)
 
 
+def create_on(group: VolumeGroup, name: str, tags: Set[str], runs: Sequence[Run]) -> None:
+    """An inactive linear volume on exactly these extents, whose contents stay as they are."""
+    flags = ("--type=linear", f"--extents={per_disk(runs).total()}", "--activate=n", "--zero=n")
+    where = ("--alloc=normal", group.name, *_ranges(group, runs))
+    _create(group.scope, name, tags, *flags, "--wipesignatures=n", *where)
+
+
 def create_thin(group: VolumeGroup, name: str, tags: Set[str], layout: Layout, size_bytes: int) -> None:
     _create(
         group.scope,
@@ -53,7 +62,7 @@ def extend_thin(volume: LogicalVolume, size_bytes: int) -> None:
 
 
 def create_thin_pool(group: VolumeGroup, name: str, size_bytes: int, disks: Iterable[str]) -> None:
-    paths = (_escaped(group.disks[disk].path) for disk in disks)
+    paths = (escaped(group.disks[disk].path) for disk in disks)
     extents = -(-size_bytes // group.extent_bytes)
     _create(
         group.scope, name, set(), "--type=thin-pool", f"--extents={extents}", "--zero=y", group.name, *paths
@@ -107,44 +116,22 @@ def retag_group(group: VolumeGroup, old: Set[str], new: Set[str]) -> None:
     change(group.scope, "vgchange", *_tag_flags(old, new), group.name)
 
 
-def activate(volume: LogicalVolume) -> None:
-    """Activate the volume if all of its data is here, be it on fewer legs."""
-    try:
-        change(
-            volume.scope,
-            "lvchange",
-            "--yes",
-            "--activate=y",
-            "--ignoreactivationskip",
-            "--activationmode=degraded",
-            volume.full_name,
-        )
-    except ProgramFailed as error:
-        if volume.is_partial:
-            raise WrongState(
-                f"{volume.full_name} is partial: some of its data is on a missing disk"
-            ) from error
-        raise
+def split_cache(volume: LogicalVolume) -> None:
+    """Write out what the cache holds, and leave it as a volume of its own."""
+    change(volume.scope, "lvconvert", "--yes", "--splitcache", volume.full_name)
 
 
-def refresh(volume: LogicalVolume) -> None:
-    change(volume.scope, "lvchange", "--refresh", volume.full_name)
+def activate(volume: LogicalVolume, mode: Mode = "degraded") -> None:
+    flags = ("--yes", "--activate=y", "--ignoreactivationskip", f"--activationmode={mode}")
+    change(volume.scope, "lvchange", *flags, volume.full_name)
 
 
-def open_device(volume: LogicalVolume) -> mapper.Mapping:
-    """Activate the volume, and return a device whose node is known to lead to it."""
+def deactivate(volume: LogicalVolume) -> None:
+    change(volume.scope, "lvchange", "--activate=n", volume.full_name)
 
-    def find() -> mapper.Mapping | None:
-        device = mapper.by_path(volume.device_path)
-        return device if device and device.uuid == volume.device_uuid else None
 
-    if volume.is_partial or not find():
-        activate(volume)
-    if not find():  # It was active already, and this /dev has no node for it, or a stale one.
-        change(volume.scope, "vgmknodes", volume.full_name)
-    if device := find():
-        return device
-    raise Unavailable(f"LVM activated {volume.full_name}, but {volume.device_path} does not lead to it")
+def refresh(volume: LogicalVolume, mode: Mode = "degraded") -> None:
+    change(volume.scope, "lvchange", "--refresh", f"--activationmode={mode}", volume.full_name)
 
 
 def _create(scope: Scope, name: str, tags: Set[str], *arguments: str) -> None:
@@ -174,10 +161,10 @@ def _ranges(group: VolumeGroup, runs: Iterable[Run]) -> list[str]:
     ranges: dict[str, str] = {}
     for run in runs:
         ranges[run.disk] = (
-            ranges.get(run.disk, _escaped(group.disks[run.disk].path)) + f":{run.start}-{run.end - 1}"
+            ranges.get(run.disk, escaped(group.disks[run.disk].path)) + f":{run.start}-{run.end - 1}"
         )
     return list(ranges.values())
 
 
-def _escaped(path: str) -> str:
+def escaped(path: str) -> str:
     return re.sub("[:@]", r"\\\g<0>", path)

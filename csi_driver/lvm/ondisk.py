@@ -6,6 +6,7 @@ its checksum, so it changes with every commit, whoever makes it.
 
 import mmap
 import os
+import re
 import struct
 import zlib
 from collections.abc import Iterable
@@ -22,6 +23,8 @@ _HEADER = struct.Struct("<4x16s12xQQQII")
 _MAGIC = b" LVM2 x[5A%r0N*>"
 _IGNORED = 1
 _CRC_START = 0xF597A6CF
+_HISTORY_BYTES = 8 << 20
+_DISK_PATH = re.compile(rb'\nid = "([\w-]+)"\ndevice = "(/[^"\n]+)"')
 
 
 class Unreadable(Exception):
@@ -108,6 +111,22 @@ def text_of(commit: Commit) -> bytes:
     if zlib.crc32(text, _CRC_START ^ 0xFFFFFFFF) ^ 0xFFFFFFFF != commit.checksum:
         raise Unreadable
     return text
+
+
+def last_paths(commit: Commit) -> dict[str, str]:
+    """By UUID, the newest path that the area's earlier texts give for each disk. LVM itself forgets a
+    missing disk's path at the next commit."""
+    end = min(commit.area_bytes, max(commit.offset + commit.length, _HISTORY_BYTES))
+    start = max(0, end - _HISTORY_BYTES)
+    descriptor = os.open(commit.path, os.O_RDONLY | os.O_DIRECT | os.O_CLOEXEC)
+    try:
+        history = _read(descriptor, commit.area_start + start, end - start)
+    finally:
+        os.close(descriptor)
+    # In the ring, what lies after the current text is older than what lies before it.
+    cut = commit.offset + commit.length - start
+    found = _DISK_PATH.findall(history[cut:] + history[:cut])
+    return {uuid.decode(): os.fsdecode(path) for uuid, path in found}
 
 
 def _read(descriptor: int, offset: int, length: int) -> bytes:

@@ -9,7 +9,7 @@ from csi_driver.capacity.extents import Leg, Run, merged
 from csi_driver.errors import ProgramFailed
 from csi_driver.lvm import hidden
 from csi_driver.lvm.runner import lvm
-from csi_driver.lvm.state import Disk, LogicalVolume, Scope, VolumeGroup
+from csi_driver.lvm.state import Disk, LogicalVolume, Part, Scope, VolumeGroup
 
 Row = dict[str, str]
 
@@ -109,6 +109,8 @@ class _Report:
 
     def _volume(self, row: Row) -> LogicalVolume:
         segment = self.segments[row["lv_uuid"]][0]
+        # LVM gives the parts of a cached volume in the same fields as a pool and a snapshot's origin.
+        cached = segment["segtype"] in ("cache", "writecache")
         return LogicalVolume(
             scope=self.scope,
             group=self.vg["vg_name"],
@@ -119,8 +121,8 @@ class _Report:
             size_bytes=int(row["lv_size"]),
             segment_type=segment["segtype"],
             legs=self._raid_legs(row["lv_name"]) or self._stripes(row["lv_uuid"]),
-            pool=row["pool_lv"],
-            origin=row["origin"],
+            pool="" if cached else row["pool_lv"],
+            origin="" if cached else row["origin"],
             active={"1": True, "0": False}.get(row["lv_active_locally"]),
             is_open=row["lv_device_open"] == "1",
             is_suspended=row["lv_suspended"] == "1",
@@ -131,7 +133,16 @@ class _Report:
             zeroes_new_blocks=segment["zero"] == "1",
             inner_runs=self._inner_runs(row["lv_name"]),
             writable=row["lv_permissions"] != "read-only",
+            hidden_parts=self._hidden_parts(row["lv_name"]),
         )
+
+    def _hidden_parts(self, name: str) -> tuple[Part, ...]:
+        parts: list[Part] = []
+        for row in () if name in self.raid_parts else self.children.get(name, ()):
+            child, uuid = row["lv_name"], row["lv_uuid"]
+            legs = self._raid_legs(child) or self._stripes(uuid)
+            parts += self._hidden_parts(child) or [Part(child, self.segments[uuid][0]["segtype"], legs)]
+        return tuple(parts)
 
     def _inner_runs(self, name: str) -> tuple[Run, ...]:
         return tuple(

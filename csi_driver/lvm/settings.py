@@ -41,6 +41,7 @@ _PLAIN = f'{SHAPE} log{{report_command_log=0}} report{{output_format="basic"}}'
 _UNSET = dict.fromkeys(("LVM_COMMAND_PROFILE", "LVM_OUT_FD", "LVM_ERR_FD", "LVM_REPORT_FD"))
 _ASKED = (
     "global/activation",
+    "global/thin_check_options",
     "devices/scan_lvs",
     "devices/use_devicesfile",
     "devices/devicesfile",
@@ -117,6 +118,9 @@ def _read(directory: str) -> Settings:
     under_udev = activation and udev.is_running()
     # The default is beside the configuration, and so would move with it.
     ours = f"\n{SHAPE}{_TUNING}backup{{backup_dir={values['backup_dir']}}}\n"
+    if re.findall('"(.+?)"', values["thin_check_options"]) == ["-q"]:
+        # As on Debian. A pool that is marked for a check would stay read-only even after it has passed one.
+        ours += 'global{thin_check_options=["-q","--clear-needs-check-flag"]}\n'
     files = {"lvm.conf": ours.encode()}
     files |= {path.name: _COMMENT.sub(b"", path.read_bytes()) + ours.encode() for path in configurations}
     files |= {f"devices/{path.name}": path.read_bytes() for path in devices}

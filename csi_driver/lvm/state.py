@@ -1,5 +1,6 @@
 """A volume group as one report showed it."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -22,11 +23,41 @@ class Disk:
     extents: int = 0
     # Of the device, with LVM's own label and metadata. Zero while it is missing.
     size_bytes: int = 0
+    # Where an absent disk was, if that is known.
+    last_path: str = ""
+
+    @property
+    def is_here(self) -> bool:
+        """A disk that returns stays `missing` if the group was changed meanwhile, until it is restored."""
+        return self.path.startswith("/")
 
     @property
     def name(self) -> str:
-        """For people. A missing disk has no path."""
-        return self.path if self.path.startswith("/") else self.uuid
+        """For people. An absent disk has no path."""
+        return self.path if self.is_here else self.uuid
+
+    @property
+    def description(self) -> str:
+        if self.is_here:
+            return self.path
+        return f"with UUID {self.uuid}" + (f" (last seen as {self.last_path})" if self.last_path else "")
+
+
+@dataclass(frozen=True)
+class Part:
+    """What has one level of redundancy: a plain or RAID volume, a pool's data or metadata, or a cache."""
+
+    name: str
+    segment_type: str
+    legs: tuple[Leg, ...]
+
+    @property
+    def is_raid(self) -> bool:
+        return self.segment_type.startswith("raid")
+
+    @cached_property
+    def disks(self) -> frozenset[str]:
+        return frozenset(run.disk for leg in self.legs for run in leg)
 
 
 @dataclass(frozen=True)
@@ -56,10 +87,28 @@ class LogicalVolume:
     # The extents of its hidden parts, which is all that a thin pool has.
     inner_runs: tuple[Run, ...] = ()
     writable: bool = True
+    # Those of a thin pool or a cached volume.
+    hidden_parts: tuple[Part, ...] = ()
 
     @property
     def full_name(self) -> str:
         return f"{self.group}/{self.name}"
+
+    @property
+    def device_name(self) -> str:
+        return self.device_path.name
+
+    @cached_property
+    def parts(self) -> tuple[Part, ...]:
+        return self.hidden_parts or (Part(self.name, self.segment_type, self.legs),)
+
+    @property
+    def is_cached(self) -> bool:
+        return self.segment_type in ("cache", "writecache")
+
+    @property
+    def is_classic_snapshot(self) -> bool:
+        return bool(self.origin) and not self.is_thin
 
     @property
     def is_thin(self) -> bool:
@@ -68,11 +117,6 @@ class LogicalVolume:
     @property
     def is_thin_pool(self) -> bool:
         return self.segment_type == "thin-pool"
-
-    @property
-    def is_partial(self) -> bool:
-        """Whether some of it is on a missing disk."""
-        return self.health == "partial"
 
     @property
     def runs(self) -> list[Run]:
@@ -104,7 +148,20 @@ class VolumeGroup:
     def missing_disks(self) -> list[str]:
         return [disk.uuid for disk in self.disks.values() if disk.missing]
 
+    def holder_of(self, lv: LogicalVolume) -> LogicalVolume:
+        """A thin volume may be anywhere in its pool. Any other holds its own data."""
+        return self.volumes.get(lv.pool, lv) if lv.is_thin else lv
+
     def disks_under(self, lv: LogicalVolume) -> frozenset[str]:
-        """A thin volume may be anywhere in its pool."""
-        holder = self.volumes.get(lv.pool, lv) if lv.is_thin else lv
+        holder = self.holder_of(lv)
         return frozenset(run.disk for run in (*holder.runs, *holder.inner_runs))
+
+    def describe(self, disks: Iterable[str]) -> str:
+        """As in `the disk /dev/sdb`."""
+        each = sorted(self.disks[uuid].description for uuid in disks)
+        return f"the disk{'s' * (len(each) > 1)} {' and '.join(each)}"
+
+
+def device_name(group: str, volume: str) -> str:
+    """What LVM calls a volume in device-mapper."""
+    return "-".join(part.replace("-", "--") for part in (group, volume))

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from csi_driver.capacity.extents import Leg, Run, merged, without
 from csi_driver.lvm.report import RAID_PART
-from csi_driver.lvm.state import LogicalVolume, VolumeGroup
+from csi_driver.lvm.state import LogicalVolume, VolumeGroup, device_name
 
 _START = re.compile(rb'\S+ \{\nid = "([\w-]+)"\nseqno = (\d+)\n')
 _DISK = re.compile(r'^(pv\d+) \{\nid = "([\w-]+)"', re.MULTILINE)
@@ -103,7 +103,7 @@ def _plain_volume(
         group=vg.name,
         name=name,
         device_uuid="LVM-" + (vg.uuid + section.split('"')[1]).replace("-", ""),
-        device_path=Path("/dev/mapper", "-".join(part.replace("-", "--") for part in (vg.name, name))),
+        device_path=Path("/dev/mapper", device_name(vg.name, name)),
         tags=_tags(section),
         size_bytes=sum(extents for extents, _ in segments) * vg.extent_bytes,
         segment_type="linear" if len(segments[0][1]) == 1 else "striped",

@@ -9,14 +9,17 @@ import threading
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from queue import Empty, SimpleQueue
+from typing import Any, TypeVar
 
-from csi_driver.host import mapper
+from csi_driver.host import targets
 from csi_driver.lvm import settings, shell, text
-from csi_driver.lvm.ondisk import Commit, Labels, Unreadable, text_of
+from csi_driver.lvm.ondisk import Commit, Labels, Unreadable, last_paths, text_of
 from csi_driver.lvm.reader import Reader
 from csi_driver.lvm.runner import epochs
 from csi_driver.lvm.state import LogicalVolume, VolumeGroup
 from csi_driver.lvm.text import Text
+
+_T = TypeVar("_T")
 
 
 @dataclass(frozen=True)
@@ -54,12 +57,24 @@ class View:
                 return None
             if vg.missing_disks or self._known is None or _paths(vg) != _paths(self._known):
                 shell.forget()
-            self._known = vg
+            self._known = vg = self._with_last_paths(vg)
             if not vg.missing_disks and not vg.scope:
                 self._proof = self._errands.run(lambda: self._prove(vg, now, hang))
         if self._proof:
             self._known = self._proof.vg
         return self._known
+
+    def _with_last_paths(self, vg: VolumeGroup) -> VolumeGroup:
+        absent = [disk for disk in vg.disks.values() if not disk.is_here]
+        if not absent:
+            return vg
+        before = self._known.disks.values() if self._known else ()
+        paths = {disk.uuid: disk.path if disk.is_here else disk.last_path for disk in before}
+        if any(disk.uuid not in paths for disk in absent):
+            present = [disk for disk in vg.disks.values() if not disk.missing]
+            paths = (self._errands.run(lambda: last_paths(self._labels.commits(present)[0])) or {}) | paths
+        named = {disk.uuid: replace(disk, last_path=paths.get(disk.uuid, "")) for disk in absent}
+        return replace(vg, disks=vg.disks | named)
 
     def _prove(self, vg: VolumeGroup, now: settings.Settings, hang: object) -> _Proof:
         commits = self._labels.commits(vg.disks.values())
@@ -91,29 +106,24 @@ def _paths(vg: VolumeGroup) -> dict[str, str]:
 
 def _with_usage(pool: LogicalVolume) -> LogicalVolume:
     """How full a thin pool is, which is not in the metadata. One in any trouble is left to LVM."""
-    name = pool.device_path.name
-    line = mapper.target_status(f"{name}-tpool", "thin-pool") or mapper.target_status(name, "thin-pool")
-    if line is None and pool.data_percent is None:
+    status = targets.thin_pool(pool.device_name)
+    if status is None and pool.data_percent is None and not pool.active:
         return pool
-    words = (line or "").split()
-    if pool.health or pool.data_percent is None or words[4:5] != ["rw"] or "needs_check" in words:
+    if pool.health or pool.data_percent is None or status is None or not status.is_sound:
         raise Unreadable
-    metadata, data = (
-        round(100 * int(used) / int(size), 2) for used, size in (w.split("/") for w in words[1:3])
-    )
-    return replace(pool, data_percent=data, metadata_percent=metadata)
+    return replace(pool, data_percent=status.data_percent, metadata_percent=status.metadata_percent)
 
 
 class _Errands:
     """A thread that reads the disks for its caller, who can then give up on one that hangs."""
 
     def __init__(self) -> None:
-        self._work: SimpleQueue[Callable[[], _Proof]] = SimpleQueue()
-        self._results: SimpleQueue[_Proof | None] = SimpleQueue()
+        self._work: SimpleQueue[Callable[[], object]] = SimpleQueue()
+        self._results: SimpleQueue[Any] = SimpleQueue()
         self._thread: threading.Thread | None = None
         self._overdue = False
 
-    def run(self, work: Callable[[], _Proof]) -> _Proof | None:
+    def run(self, work: Callable[[], _T]) -> _T | None:
         """None if the disks prove nothing, or are late with this or with an earlier errand."""
         if self._thread is None or not self._thread.is_alive():
             self._thread, self._overdue = threading.Thread(target=self._serve, daemon=True), False
@@ -123,7 +133,7 @@ class _Errands:
                 self._results.get_nowait()
             self._work.put(work)
             self._overdue = True
-            result = self._results.get(timeout=shell.LATE_SECONDS)
+            result: _T | None = self._results.get(timeout=shell.LATE_SECONDS)
         except Empty:
             epochs.hang = object()
             return None

@@ -121,8 +121,9 @@ class Controller:
         volumes = self._store.listing(Kind.VOLUME)
         page, token = replies.page(volumes, Kind.VOLUME, request.starting_token, request.max_entries)
         reply = csi.ListVolumesResponse(next_token=token)
+        examiner = health.Examiner(self._store)
         for volume in page:
-            condition = replies.condition(health.condition_of(self._store, volume))
+            condition = replies.condition(examiner.condition_of(volume))
             status = csi.ListVolumesResponse.VolumeStatus(volume_condition=condition)
             reply.entries.add(volume=replies.volume(volume, self._node), status=status)
         return reply

@@ -71,6 +71,7 @@ class _Disks(Collector):
         reads = {group: self._read(group) for group in self._store.groups.values()}
         wait(reads.values(), READ_SECONDS)
         remaining: dict[str, list[float]] = {"wipe": [], "copy": []}
+        examiner = health.Examiner(self._store)
         for group, read in reads.items():
             answers = read.done() and not read.exception()
             inventory = read.result() if answers else group.last
@@ -80,9 +81,7 @@ class _Disks(Collector):
             for volume in group.last.volumes.values() if group.last else ():
                 record = volume.record
                 if record.kind is Kind.VOLUME and volume.visible:
-                    abnormal = (
-                        not (answers and inventory) or health.condition_of(self._store, volume).abnormal
-                    )
+                    abnormal = not (answers and inventory) or examiner.condition_of(volume).abnormal
                     labels = [record.class_name, volume.id, record.namespace, record.claim]
                     gauges["volume_abnormal"].add_metric(labels, abnormal)
                 if (progress := overview.progress_of(volume)) and progress.of in remaining:
@@ -103,10 +102,7 @@ class _Disks(Collector):
 
 def _fill(future: Future[Inventory | None], group: Group) -> None:
     try:
-        inventory = group.read()
-        if inventory and any(map(health.needs_report, inventory.volumes.values())):
-            inventory = group.read(report=True)
-        future.set_result(inventory)
+        future.set_result(group.read())
     except Exception as error:
         future.set_exception(error)
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from csi_driver.errors import InvalidRequest, NotFound
 from csi_driver.rpc import replies, requests
-from csi_driver.volumes import growth, health, publishing, staging
+from csi_driver.volumes import detaching, growth, health, publishing, staging
 from csi_driver.volumes.store import Store
 from csi_proto import csi_pb2 as csi
 
@@ -38,7 +38,7 @@ class Node:
 
     def NodeUnstageVolume(self, request: csi.NodeUnstageVolumeRequest) -> csi.NodeUnstageVolumeResponse:
         id_ = requests.required(request.volume_id, "volume_id")
-        staging.unstage(self._store, id_, requests.path(request.staging_target_path, "staging_target_path"))
+        detaching.unstage(self._store, id_, requests.path(request.staging_target_path, "staging_target_path"))
         return csi.NodeUnstageVolumeResponse()
 
     def NodePublishVolume(self, request: csi.NodePublishVolumeRequest) -> csi.NodePublishVolumeResponse:
@@ -56,7 +56,7 @@ class Node:
 
     def NodeUnpublishVolume(self, request: csi.NodeUnpublishVolumeRequest) -> csi.NodeUnpublishVolumeResponse:
         id_ = requests.required(request.volume_id, "volume_id")
-        publishing.unpublish(self._store, id_, requests.path(request.target_path, "target_path"))
+        detaching.unpublish(self._store, id_, requests.path(request.target_path, "target_path"))
         return csi.NodeUnpublishVolumeResponse()
 
     def NodeGetVolumeStats(self, request: csi.NodeGetVolumeStatsRequest) -> csi.NodeGetVolumeStatsResponse:

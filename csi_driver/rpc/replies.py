@@ -5,7 +5,7 @@ from google.protobuf.timestamp_pb2 import Timestamp
 from csi_driver import TOPOLOGY_KEY
 from csi_driver.errors import Busy, InvalidRequest
 from csi_driver.volumes import ids, info
-from csi_driver.volumes.health import Condition
+from csi_driver.volumes.conditions import Condition
 from csi_driver.volumes.inventory import Volume
 from csi_driver.volumes.records import State
 from csi_proto import csi_pb2 as csi
@@ -41,7 +41,7 @@ def snapshot(of: Volume) -> csi.Snapshot:
 
 
 def condition(of: Condition) -> csi.VolumeCondition:
-    return csi.VolumeCondition(abnormal=of.abnormal, message=of.message)
+    return csi.VolumeCondition(abnormal=of.abnormal, message=str(of))
 
 
 def page(volumes: list[Volume], kind: ids.Kind, token: str, max_entries: int) -> tuple[list[Volume], str]:

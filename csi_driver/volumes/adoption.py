@@ -14,8 +14,8 @@ from csi_driver.config import StorageClass
 from csi_driver.errors import InvalidRequest, NotFound, WrongState
 from csi_driver.host import filesystems
 from csi_driver.host.filesystems import FILESYSTEMS
-from csi_driver.lvm import commands
-from csi_driver.lvm.state import LogicalVolume
+from csi_driver.lvm import activation, commands
+from csi_driver.lvm.state import LogicalVolume, VolumeGroup
 from csi_driver.spelling import suggestion
 from csi_driver.volumes import attachments, ids, matching, naming, records, wiping
 from csi_driver.volumes.books import books_of
@@ -58,8 +58,8 @@ def plan(store: Store, wish: Wish) -> Plan:
         raise NotFound(f"group {vg.name} has no logical volume {name!r}{suggestion(name, vg.volumes)}")
     _refuse_unfit(inventory, lv)
     class_name = matching.class_for(group, vg, lv, wish.class_name)
-    settings, id_ = group.classes[class_name], ids.new_id(ids.Kind.VOLUME, store.node_label)
-    content = _content(lv, wish.kind) if lv.active else wish.kind or ""
+    settings, id_ = group.classes[class_name], ids.new_id(ids.Kind.VOLUME, store.node_label, group.name)
+    content = _content(vg, lv, wish.kind) if lv.active else wish.kind or ""
     record = Record(
         id=id_,
         state=State.READY,
@@ -86,12 +86,12 @@ def plan(store: Store, wish: Wish) -> Plan:
 
 
 def adopt(store: Store, planned: Plan) -> Volume:
-    record, lv, _ = planned.volume
+    record, lv, vg = planned.volume
     if planned.done:
         return planned.volume
     if lv.active is False:
-        commands.activate(lv)
-        content = _content(lv, record.content or None)
+        activation.activate(vg, lv)
+        content = _content(vg, lv, record.content or None)
     else:
         content = record.content or RAW
     record = msgspec.structs.replace(record, content=content, access=content)
@@ -203,9 +203,9 @@ def _refuse_over_limits(after: Inventory, name: str, settings: StorageClass) -> 
         raise WrongState(f"class {name} would hold {sum(sizes)} bytes, above its quota of {settings.quota}")
 
 
-def _content(lv: LogicalVolume, wanted: str | None) -> str:
+def _content(vg: VolumeGroup, lv: LogicalVolume, wanted: str | None) -> str:
     """Never BLANK, so an adopted volume is never formatted."""
-    found = None if wanted == RAW else filesystems.probe(commands.open_device(lv).path)
+    found = None if wanted == RAW else filesystems.probe(activation.open_device(vg, lv).path)
     if wanted not in (None, RAW, found):
         raise WrongState(f"{lv.full_name} holds {found or 'no filesystem that can be found'}, not {wanted}")
     if wanted is None and found not in FILESYSTEMS:

@@ -2,11 +2,12 @@
 
 import errno
 import logging
+from collections.abc import Callable
 from pathlib import Path
 
 from csi_driver.errors import InvalidRequest, WrongState
-from csi_driver.host import mapper, mounts
-from csi_driver.host.mounts import Mount
+from csi_driver.host import mapper, mount_table, mounts
+from csi_driver.host.mount_table import Mount
 from csi_driver.volumes import ids
 
 log = logging.getLogger(__name__)
@@ -25,12 +26,12 @@ def belongs(mount: Mount, id_: str) -> bool:
 
 
 def mounts_of(id_: str) -> list[Mount]:
-    return [mount for mount in mounts.table() if belongs(mount, id_)]
+    return [mount for mount in mount_table.table() if belongs(mount, id_)]
 
 
 def mount_at(path: Path, id_: str) -> Mount | None:
     """The volume's mount at this path, or in it if it is where a raw block volume is staged."""
-    return next((m for p in (path, path / STAGED_NODE) if (m := mounts.at(p)) and belongs(m, id_)), None)
+    return next((m for p in (path, path / STAGED_NODE) if (m := mount_table.at(p)) and belongs(m, id_)), None)
 
 
 def real(path: Path) -> Path:
@@ -63,7 +64,7 @@ def make_point(path: Path, is_file: bool) -> None:
 
 def remove_point(path: Path) -> None:
     """Remove what `make_point` made, unless something has been put into it."""
-    if path.is_symlink() or mounts.at(path):
+    if path.is_symlink() or mount_table.at(path):
         return
     if path.is_file() and path.stat().st_size == 0:
         path.unlink()
@@ -73,14 +74,15 @@ def remove_point(path: Path) -> None:
         log.warning("leaving %r, which is not empty", str(path))
 
 
-def unmount(path: Path, id_: str) -> bool:
-    """Unmount the volume from this path. False if it was not there."""
+def unmount(path: Path, is_it: Callable[[Mount], bool]) -> bool:
+    """Unmount a volume from this path. False if it was not there."""
     found = False
-    while (mount := mounts.at(path)) and belongs(mount, id_):
+    # The node of a removed device is of use to nobody, and no longer tells whose it was.
+    while (mount := mount_table.at(path)) and (mount.is_stale or is_it(mount)):
         mounts.unmount(path)
         found = True
-    if mount and any(other.point == path for other in mounts_of(id_)):
-        raise WrongState(f"something else is mounted over {id_} at {str(path)!r}")
+    if mount and any(other.point == path and is_it(other) for other in mount_table.table()):
+        raise WrongState(f"something else is mounted over the volume at {str(path)!r}")
     return found
 
 

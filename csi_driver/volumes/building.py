@@ -12,7 +12,7 @@ from csi_driver.errors import HeadroomError, ProgramFailed, WrongState
 from csi_driver.host import filesystems
 from csi_driver.lvm import commands, settings
 from csi_driver.lvm.state import VolumeGroup
-from csi_driver.volumes import ids
+from csi_driver.volumes import ids, sectors
 from csi_driver.volumes.books import Books
 from csi_driver.volumes.group import Group
 from csi_driver.volumes.inventory import Volume
@@ -54,7 +54,7 @@ def allocate(group: Group, vg: VolumeGroup, books: Books, record: Record, size_b
     commands.create_thick(vg, name, (record if whole_at_once else building).tags(), layout, placement, clear)
     volume = _checked(group.reread(record.id), size_bytes, placement.legs)
     if clear:
-        filesystems.clear_signatures(commands.open_device(volume.lv).path)
+        filesystems.clear_signatures(volume.open_device().path)
     return group.update(volume, state=record.state)
 
 
@@ -64,6 +64,7 @@ def enlarge(group: Group, books: Books, volume: Volume, size_bytes: int) -> Volu
         commands.extend_thin(volume.lv, size_bytes)
         return group.reread(volume.id)
     placement = books.ledger.extend(volume.held, size_bytes - volume.size_bytes, books.choice)
+    sectors.refuse_growth_onto(volume, {run.disk for leg in placement.legs for run in leg})
     commands.extend_thick(volume.vg, volume.lv.name, books.ledger.layout, placement.steps())
     legs = [old + new for old, new in zip(volume.lv.legs, placement.legs, strict=True)]
     return _checked(group.reread(volume.id), size_bytes, legs)

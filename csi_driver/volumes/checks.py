@@ -2,22 +2,21 @@
 
 from collections.abc import Iterator
 from itertools import starmap
-from typing import Literal
 
 from csi_driver.capacity.layouts import layout_of
 from csi_driver.config import Thin
 from csi_driver.errors import HeadroomError
 from csi_driver.host.filesystems import DEFAULT_FILESYSTEM, FILESYSTEMS
 from csi_driver.lvm import settings
+from csi_driver.lvm.advice import for_missing_disks
 from csi_driver.volumes import health, host_checks
 from csi_driver.volumes.abilities import FEATURES, Abilities
 from csi_driver.volumes.books import rivals_of, volumes_in_metadata
+from csi_driver.volumes.conditions import Condition, Level, combined
 from csi_driver.volumes.group import Group
 from csi_driver.volumes.inventory import Inventory
 from csi_driver.volumes.overview import Row, class_row, pools_to_come
 from csi_driver.volumes.store import Store
-
-Level = Literal["ok", "warning", "error"]
 
 
 class Finding(Row):
@@ -57,7 +56,8 @@ def check(store: Store) -> Iterator[Finding]:
             yield from _hidden(group, "warning") or [finding("warning", subject, message, advice)]
             continue
         present = True
-        if (inventory.vg.missing_disks or not inventory.vg.writable) and (causes := _hidden(group, "error")):
+        absent = not all(disk.is_here for disk in inventory.vg.disks.values())
+        if (absent or not inventory.vg.writable) and (causes := _hidden(group, "error")):
             # The disks are here, so advice on replacing them would mislead.
             yield from causes
             continue
@@ -103,8 +103,8 @@ def _provide(lacks: list[str]) -> str:
 def _group(store: Store, group: Group, inventory: Inventory) -> Iterator[Finding]:
     vg, subject = inventory.vg, f"group {group.name}"
     if vg.missing_disks:
-        message = f"the disk with UUID {', '.join(vg.missing_disks)} is missing"
-        yield finding("error", subject, message, "Bring it back, or replace it as docs/failures.md says.")
+        message = f"{vg.describe(vg.missing_disks)} {'are' if vg.missing_disks[1:] else 'is'} missing"
+        yield finding("error", subject, message, for_missing_disks(vg, vg.missing_disks))
     elif not vg.writable:
         yield finding("error", subject, "it is read-only", "See `vgs -o vg_permissions,vg_systemid`.")
     else:
@@ -123,14 +123,14 @@ def _group(store: Store, group: Group, inventory: Inventory) -> Iterator[Finding
         yield finding(
             "warning", subject, message, "Configure the class again, or move the data and delete them."
         )
+    examiner = health.Examiner(store)
     for volume in inventory.volumes.values():
-        if volume.visible and (condition := health.condition_of(store, volume)).abnormal:
-            advice = (
-                "Extend the pool with `lvextend`."
-                if volume.lv.is_thin
-                else "Repair it as docs/failures.md says."
-            )
-            yield finding("warning", f"volume {volume.id}", condition.message, advice)
+        if volume.visible and (condition := examiner.condition_of(volume)).abnormal:
+            yield _of(f"volume {volume.id}", condition)
+
+
+def _of(subject: str, condition: Condition) -> Finding:
+    return finding(condition.level, subject, condition.message, condition.advice)
 
 
 def _metadata(group: Group, inventory: Inventory) -> Finding:
@@ -157,7 +157,11 @@ def _class(group: Group, inventory: Inventory, name: str, node: Abilities) -> It
         class_row(group, inventory, name),
         f"See `headroom explain {name}`, then change the disks or the class.",
     )
-    if lacks := node.layout_lacks(layout_of(layout).kind):
+    pool = inventory.vg.volumes.get(layout.pool) if isinstance(layout, Thin) else None
+    pool_condition = combined(health.under(inventory.vg, pool, group.classes[name]) if pool else ())
+    if pool_condition.abnormal:
+        yield _of(subject, pool_condition)
+    elif lacks := node.layout_lacks(layout_of(layout).kind):
         yield finding("error", subject, f"this node cannot build its layout, {row.layout}", _provide(lacks))
     elif isinstance(layout, Thin) and layout.pool in pools_to_come(group, inventory):
         yield finding(

@@ -9,13 +9,15 @@ from contextlib import closing, suppress
 from csi_driver.capacity.hints import Hints
 from csi_driver.errors import Exhausted, HeadroomError, NotFound, ProgramFailed, Unavailable
 from csi_driver.host import blocks, mapper
-from csi_driver.lvm import commands
-from csi_driver.volumes import ids, scratch, space, wiping
+from csi_driver.lvm import commands, freezing, redundancy
+from csi_driver.lvm.activation import Incomplete
+from csi_driver.volumes import ids, scratch, sectors, space, wiping
 from csi_driver.volumes.building import allocate, enlarge
 from csi_driver.volumes.group import Group
 from csi_driver.volumes.ids import Kind
 from csi_driver.volumes.inventory import Inventory, Volume
 from csi_driver.volumes.records import Record, State
+from csi_driver.volumes.settling import settled
 from csi_driver.volumes.store import Store
 from csi_driver.volumes.waiting import Pending
 
@@ -44,9 +46,13 @@ def allocate_copy(
     if not (source.lv.is_thin and source.vg.name == group.name and source.record.layout == record.layout):
         if len(inventory.where(State.COPYING)) >= MAX_COPIES_PER_GROUP:
             raise Pending(f"{MAX_COPIES_PER_GROUP} copies into group {group.name} are running")
-        return allocate(group, inventory.vg, books, record, size_bytes)
+        volume = allocate(group, inventory.vg, books, record, size_bytes)
+        if record.kind is Kind.VOLUME:
+            sectors.refuse_copy(source, volume)
+        return volume
     source = _current(inventory, record, size_bytes)
-    commands.snapshot_thin(source.lv, ids.lv_name_of(record.id), record.tags())
+    with freezing.suspendable(source.lv):
+        commands.snapshot_thin(source.lv, ids.lv_name_of(record.id), record.tags())
     volume = group.reread(record.id)
     if volume.size_bytes < size_bytes:
         volume = enlarge(group, books, volume, size_bytes)
@@ -62,7 +68,7 @@ def begin(store: Store, volume: Volume) -> Volume:
         raise NotFound(f"{volume.record.source} is no longer on this node")
     # Staging writes a volume's tags under this lock too, so they match the contents that are fixed.
     with store.group_of(source).locked():
-        inventory = store.group_of(source).require()
+        inventory = settled(store, store.group_of(source)) or store.group_of(source).require()
         source = _current(inventory, volume.record, volume.size_bytes)
         if source.record.kind is Kind.VOLUME:
             scratch.create(store, inventory, source, serves=volume.id)
@@ -93,16 +99,17 @@ def finish(store: Store, group: Group, id_: str, stop: threading.Event) -> bool:
     volume = group.reread(id_)
     if volume.record.state not in (State.COPYING, State.COPIED):
         return True
-    outcome: dict[str, object] = {"state": State.READY}
     source = store.find(volume.record.source)
     scratches = store.group_of(source).require().scratch() if source else []
     frozen = next((each for each in scratches if each.record.serves == id_), None)
     if volume.record.state is State.COPYING:
         try:
             _copy(store, volume, source if source and source.record.kind is Kind.SNAPSHOT else frozen, stop)
-        except _Lost as error:
-            log.error("the copy of %s to %s failed: %s", volume.record.source, id_, error)
-            outcome = {"state": State.FAILED, "failure": str(error)}
+        except (_Lost, Incomplete) as error:
+            reason = _reason(store, volume, frozen, error)
+            log.error("the copy of %s to %s failed: %s", volume.record.source, id_, reason)
+            # At once. After a reboot, a snapshot that missed writes while its disk was away looks valid.
+            _advance(group, id_, state=State.FAILED, failure=reason)
         else:
             if frozen and not stop.is_set():
                 _advance(group, id_, state=State.COPIED)
@@ -110,8 +117,24 @@ def finish(store: Store, group: Group, id_: str, stop: threading.Event) -> bool:
         wiping.wipe(store, store.group_of(frozen), frozen.id, stop)
     if stop.is_set():
         return False
-    _advance(group, id_, **outcome)
+    _advance(group, id_, state=State.READY)
     return True
+
+
+def _reason(store: Store, volume: Volume, frozen: Volume | None, error: HeadroomError) -> str:
+    """The kernel gives up a classic snapshot in the same way whether it is full or its disk has failed."""
+    for each, what in ((frozen, "its temporary snapshot"), (volume, "the copy")):
+        with suppress(HeadroomError):
+            now = store.group_of(each).reread(each.id) if each else None
+            state = redundancy.examine(now.vg, now.lv) if now else None
+            if now and state and not state.readable and state.missing_disks:
+                return f"{what} is on {now.vg.describe(state.missing_disks)}, which went missing"
+    if frozen and str(error) == OVERFLOW:
+        origin = frozen.vg.volumes[frozen.lv.origin]
+        cannot_fill = frozen.size_bytes >= commands.snapshot_bytes_for(origin.size_bytes)
+        if cannot_fill or redundancy.examine(frozen.vg, origin).needs_refresh:
+            return "a disk under its temporary snapshot failed"
+    return str(error)
 
 
 def _advance(group: Group, id_: str, **changes: object) -> None:
@@ -124,13 +147,9 @@ def _advance(group: Group, id_: str, **changes: object) -> None:
 
 def _copy(store: Store, volume: Volume, source: Volume | None, stop: threading.Event) -> None:
     """Read from a snapshot, which never changes, or from a scratch volume."""
-    if source is None or source.record.state is State.WIPING:
-        raise _Lost("what it was reading is gone")
-    is_classic = source.record.kind is Kind.SCRATCH and not source.lv.is_thin
-    if is_classic and not source.lv.origin:  # Split off, it holds saved chunks and no longer the source.
-        raise _Lost("its working space is gone")
-    reader, writer = commands.open_device(source.lv), commands.open_device(volume.lv)
-    watch = _Watch(store.group_of(source), source, reader) if is_classic else None
+    source = _intact(source)
+    reader, writer = source.open_device(), volume.open_device()
+    watch = _Watch(store.group_of(source), source, reader) if source.lv.is_classic_snapshot else None
     sparse = volume.lv.is_thin and volume.vg.volumes[volume.lv.pool].zeroes_new_blocks
     noted = time.monotonic()
     try:
@@ -149,6 +168,17 @@ def _copy(store: Store, volume: Volume, source: Volume | None, stop: threading.E
         if error.errno in (errno.EIO, errno.ENOSPC, errno.ENODATA):
             raise _Lost(str(error)) from error
         raise
+    # Its wipe may have begun while this copy's group was away.
+    _intact(store.group_of(source).require().get(source.id))
+
+
+def _intact(source: Volume | None) -> Volume:
+    if source is None or source.record.state is State.WIPING:
+        raise _Lost("what it was reading is gone")
+    # Split off, a classic snapshot holds saved chunks and no longer the source.
+    if source.record.kind is Kind.SCRATCH and not (source.lv.is_thin or source.lv.origin):
+        raise _Lost("its working space is gone")
+    return source
 
 
 def _note(group: Group, id_: str, copied_bytes: int) -> None:

@@ -54,7 +54,7 @@ def _attempt(store: Store, order: Order) -> Volume:
     source = _source(store, order) if order.source else None
     kinds = order.kinds(source.record if source else None)
     record = Record(
-        id=ids.new_id(Kind.VOLUME, store.node_label),
+        id=ids.new_id(Kind.VOLUME, store.node_label, group.name),
         state=State.BUILDING if source else State.READY,
         class_name=order.class_name,
         layout=layout_of(settings.layout).name,

@@ -40,6 +40,8 @@ class Group:
         # The newest inventory, kept when the group goes missing. It tells which group to ask for a name
         # or an ID. No answer comes from it unchecked while the group answers.
         self.last: Inventory | None = None
+        # Whether the last look found none of its disks.
+        self.is_gone = False
         # The figures last given for each class.
         self.reported: dict[str, Figures] = {}
         # Thin pools that did not fit: the free extents that were not enough.
@@ -87,6 +89,7 @@ class Group:
 
     def _look(self, report: bool) -> Inventory | None:
         vg, last = self._view.read(report), self.last
+        self.is_gone = vg is None
         if vg is None:
             return None
         if self._exclusive and (last is None or last.vg.uuid != vg.uuid):

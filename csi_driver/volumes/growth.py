@@ -3,11 +3,10 @@
 from pathlib import Path
 
 from csi_driver.capacity.figures import SizeRange
-from csi_driver.errors import NotFound, OutOfRange, WrongState
-from csi_driver.host import mapper
+from csi_driver.errors import NotFound, OutOfRange, ProgramFailed, WrongState
+from csi_driver.host import mapper, mount_table
 from csi_driver.host.filesystems import FILESYSTEMS, Filesystem
-from csi_driver.lvm import commands
-from csi_driver.volumes import attachments, info, space
+from csi_driver.volumes import attachments, filesystem_health, info, space
 from csi_driver.volumes.books import Books, books_of
 from csi_driver.volumes.building import enlarge
 from csi_driver.volumes.group import Group
@@ -32,7 +31,7 @@ def expand(store: Store, id_: str, path: Path, sizes: SizeRange) -> Volume:
             fill(group, volume, FILESYSTEMS[mount.fs_type], writable.point)
             info.keep_file(volume, writable.point)
         elif mapper.by_name(attachments.view_name(id_)):
-            mapper.ensure_read_only_view(commands.open_device(volume.lv), attachments.view_name(id_))
+            mapper.ensure_read_only_view(volume.open_device(), attachments.view_name(id_))
         return volume
 
 
@@ -61,7 +60,7 @@ def _grow(store: Store, group: Group, id_: str, sizes: SizeRange) -> Volume:
         books = space.require(
             group, inventory, name, fits, f"{more} more bytes", OutOfRange, volume.hints, volume
         )
-        if not volume.lv.is_thin and any(each.lv.origin == volume.lv.name for each in inventory.scratch()):
+        if inventory.classic_snapshots_of(volume):
             raise Pending(f"{id_} is being copied, and can grow once that ends")
         return enlarge(group, books, volume, size)
 
@@ -69,5 +68,11 @@ def _grow(store: Store, group: Group, id_: str, sizes: SizeRange) -> Volume:
 def fill(group: Group, volume: Volume, filesystem: Filesystem, mount_point: Path) -> None:
     """Grow the mounted filesystem to the volume's size, if that has not been done."""
     if volume.record.filled_bytes < volume.size_bytes:
-        filesystem.grow(commands.open_device(volume.lv).path, mount_point)
+        try:
+            filesystem.grow(volume.open_device().path, mount_point)
+        except ProgramFailed as error:
+            mount = mount_table.at(mount_point)
+            if mount and (cause := filesystem_health.of_mount(mount).condition(volume)):
+                raise WrongState(f"the filesystem of {volume.id} cannot grow: {cause}") from error
+            raise
         group.update(volume, filled_bytes=volume.size_bytes)

@@ -1,21 +1,22 @@
 """How a volume is: its condition, and how full."""
 
 import os
+from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
-from csi_driver.config import Thin
+from csi_driver.config import StorageClass, Thin
 from csi_driver.errors import NotFound
-from csi_driver.volumes import attachments
+from csi_driver.host import mapper, mount_table
+from csi_driver.host.mount_table import Mount
+from csi_driver.lvm.state import LogicalVolume, VolumeGroup
+from csi_driver.volumes import attachments, device_health, filesystem_health
+from csi_driver.volumes.conditions import Condition, combined
 from csi_driver.volumes.ids import Kind
 from csi_driver.volumes.inventory import Volume
 from csi_driver.volumes.store import Gone, Store
-
-
-@dataclass(frozen=True)
-class Condition:
-    abnormal: bool
-    message: str
 
 
 @dataclass(frozen=True)
@@ -26,42 +27,50 @@ class Usage:
     condition: Condition
 
 
-def needs_report(volume: Volume) -> bool:
-    """Whether the kernel knows more of its health than the metadata does."""
-    return volume.lv.segment_type not in ("linear", "striped")
+class Examiner:
+    """For one call or listing: it reads the mount table once."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+
+    def condition_of(self, volume: Volume) -> Condition:
+        return combined(self._findings(volume))
+
+    def _findings(self, volume: Volume) -> Iterator[Condition]:
+        yield from under(volume.vg, volume.lv, self._store.class_of(volume))
+        # A read-only mount does not show that errors have made its filesystem read-only.
+        mount = min(self._mounts.get(volume.lv.device_uuid, ()), key=lambda m: m.read_only, default=None)
+        if mount and (condition := filesystem_health.of_mount(mount).condition(volume)):
+            yield condition
+        if mapper.is_suspended(volume.lv.device_name):
+            yield Condition("ok", "suspended: its users wait until LVM, or whoever suspended it, resumes it")
+
+    @cached_property
+    def _mounts(self) -> dict[str, list[Mount]]:
+        """By the UUID of their device, those that no other covers."""
+        by_device = defaultdict(list)
+        for mount in {mount.point: mount for mount in mount_table.table()}.values():
+            if mount.device:
+                by_device[mount.device.uuid].append(mount)
+        return by_device
+
+
+def under(vg: VolumeGroup, lv: LogicalVolume, settings: StorageClass | None) -> Iterator[Condition]:
+    """What is wrong below the filesystem of a volume of this class, or with its thin pool."""
+    yield from device_health.of_disks(vg, lv)
+    if (pool := vg.holder_of(lv)).is_thin_pool:
+        thin = settings.layout if settings and isinstance(settings.layout, Thin) else Thin(pool.name)
+        yield from device_health.of_pool(pool, thin.threshold)
 
 
 def examine(store: Store, id_: str) -> tuple[Volume, Condition]:
     try:
         volume = store.get(id_, Kind.VOLUME)
-        if needs_report(volume):
-            inventory = store.group_of(volume).read(report=True)
-            volume = (inventory and inventory.get(id_)) or store.get(id_, Kind.VOLUME)
     except Gone as gone:
-        if not gone.volume.visible:
+        if gone.volume is None or not gone.volume.visible:
             raise
-        return gone.volume, Condition(True, str(gone))
-    return volume, condition_of(store, volume)
-
-
-def condition_of(store: Store, volume: Volume) -> Condition:
-    lv, missing = volume.lv, set(volume.vg.missing_disks)
-    lost = sum(any(run.disk in missing for run in leg) for leg in lv.legs)
-    if lv.is_partial and lv.segment_type.startswith("raid") and lost < len(lv.legs):
-        return Condition(True, f"degraded: {lost} of {len(lv.legs)} legs are on a missing disk")
-    if lv.is_partial:
-        return Condition(True, "partial: a device is gone, with some of the data")
-    if lv.health:
-        return Condition(True, f"degraded: LVM reports '{lv.health}'")
-    if pool := volume.vg.volumes.get(lv.pool):
-        settings = store.class_of(volume)
-        thin = settings.layout if settings and isinstance(settings.layout, Thin) else Thin(lv.pool)
-        for part, percent in (("data", pool.data_percent), ("metadata", pool.metadata_percent)):
-            if percent is not None and percent >= thin.threshold:
-                return Condition(True, f"thin pool {pool.name} is nearly full: its {part} is at {percent:g}%")
-    if lv.sync_percent is not None and lv.sync_percent < 100:
-        return Condition(False, f"syncing: {lv.sync_percent:g}% done")
-    return Condition(False, "healthy")
+        return gone.volume, Condition("error", str(gone), "Bring its disks back.")
+    return volume, Examiner(store).condition_of(volume)
 
 
 def usage(store: Store, id_: str, path: Path) -> Usage:
@@ -69,12 +78,7 @@ def usage(store: Store, id_: str, path: Path) -> Usage:
     mount = attachments.mount_at(attachments.real(path), id_)
     if mount is None:
         raise NotFound(f"{id_} is not mounted at {str(path)!r}")
-    if mount.is_node:
-        return Usage(volume.size_bytes, None, condition)
-    try:
-        mount.point.stat()
-        return Usage(volume.size_bytes, os.statvfs(mount.point), condition)
-    except OSError as error:
-        return Usage(
-            volume.size_bytes, None, Condition(True, f"the filesystem does not answer: {error.strerror}")
-        )
+    answers = filesystem_health.of_mount(mount) is not filesystem_health.FilesystemState.SHUT_DOWN
+    return Usage(
+        volume.size_bytes, os.statvfs(mount.point) if answers and not mount.is_node else None, condition
+    )

@@ -1,6 +1,7 @@
 """IDs: the logical volume's name, a dot, and the label of the node that made it.
 
-The name is random, so a late retry of a delete cannot hit a newer volume of the same CSI name.
+The name is random, so a late retry of a delete cannot hit a newer volume of the same CSI name. Its last
+digits are a digest of the others and the group's name, which tells where it belongs while that group is away.
 """
 
 import hashlib
@@ -33,8 +34,19 @@ def node_label(node_id: str) -> str:
     return f"{readable or 'node'}-{hashlib.sha256(node_id.encode()).hexdigest()[:16]}"
 
 
-def new_id(kind: Kind, node: str) -> str:
-    return f"{kind}_{secrets.token_hex(12)}.{node}"
+def new_id(kind: Kind, node: str, group: str) -> str:
+    random = secrets.token_hex(8)
+    return f"{kind}_{random}{_digest(random, group)}.{node}"
+
+
+def names_group(id_: str, group: str) -> bool:
+    """Whether the ID was made for this group. One whose digits are all random names none."""
+    digits = lv_name_of(id_).partition("_")[2]
+    return kind_of(id_) is not None and digits[16:] == _digest(digits[:16], group)
+
+
+def _digest(random: str, group: str) -> str:
+    return hashlib.sha256(f"{random}/{group}".encode()).hexdigest()[:8]
 
 
 def kind_of(id_: str) -> Kind | None:

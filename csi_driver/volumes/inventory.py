@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 from csi_driver.capacity.extents import Held
 from csi_driver.capacity.hints import Hints
 from csi_driver.errors import WrongState
+from csi_driver.host import mapper
+from csi_driver.lvm import activation
 from csi_driver.lvm.state import LogicalVolume, VolumeGroup
 from csi_driver.volumes import ids
 from csi_driver.volumes.records import Record, State, read_record
@@ -29,6 +31,9 @@ class Volume(NamedTuple):
     @property
     def held(self) -> Held:
         return self.lv.held
+
+    def open_device(self) -> mapper.Mapping:
+        return activation.open_device(self.vg, self.lv)
 
     @property
     def hints(self) -> Hints:
@@ -88,6 +93,10 @@ class Inventory:
 
     def scratch(self) -> list[Volume]:
         return [volume for volume in self.volumes.values() if volume.record.serves]
+
+    def classic_snapshots_of(self, volume: Volume) -> list[Volume]:
+        """Our own, which copies read from."""
+        return [v for v in self.scratch() if v.lv.is_classic_snapshot and v.lv.origin == volume.lv.name]
 
     def foreign(self) -> list[LogicalVolume]:
         return [lv for lv in self.vg.volumes.values() if lv.name not in self._by_lv]

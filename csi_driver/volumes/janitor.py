@@ -6,14 +6,14 @@ from concurrent.futures import Future, wait
 from functools import partial
 
 from csi_driver.errors import HeadroomError
-from csi_driver.lvm import commands
+from csi_driver.lvm import activation
 from csi_driver.volumes import copying, space, wiping
 from csi_driver.volumes.group import Group, OtherDriver
 from csi_driver.volumes.ids import Kind
-from csi_driver.volumes.inventory import Volume
+from csi_driver.volumes.inventory import Inventory, Volume
 from csi_driver.volumes.records import State
 from csi_driver.volumes.settling import read_settled
-from csi_driver.volumes.store import Store
+from csi_driver.volumes.store import Gone, Store
 
 log = logging.getLogger(__name__)
 
@@ -45,10 +45,16 @@ def _tend(store: Store, group: Group, first_read: Future[None], started: threadi
     started.wait()
     _resume(group)
     complaint, pause = "", BUSY_SECONDS
+    disks_seen: object = None
     while not store.jobs.stopping:
         announced = store.jobs.watch()
         try:
-            pause = BUSY_SECONDS if _sweep(store, group) else IDLE_SECONDS
+            inventory = read_settled(store, group)
+            disks = inventory and inventory.vg.missing_disks
+            if disks != disks_seen:
+                disks_seen = disks
+                store.jobs.retry_now()
+            pause = BUSY_SECONDS if _sweep(store, group, inventory) else IDLE_SECONDS
             complaint = ""
         except Exception as error:
             if str(error) != complaint:
@@ -66,14 +72,13 @@ def _resume(group: Group) -> None:
         if volume.lv.is_suspended:
             log.warning("resuming %s, which was left suspended", volume.id)
             try:
-                commands.refresh(volume.lv)
+                activation.refresh(volume.vg, volume.lv)
             except HeadroomError as error:
                 log.error("cannot resume %s: %s", volume.id, error)
 
 
-def _sweep(store: Store, group: Group) -> bool:
+def _sweep(store: Store, group: Group, inventory: Inventory | None) -> bool:
     """Start what can be started. True if something is left waiting, with no job whose end would say so."""
-    inventory = read_settled(store, group)
     for name in group.classes:
         space.figures_in(group, inventory, name)
     if inventory is None:
@@ -100,5 +105,10 @@ def _is_abandoned(store: Store, scratch: Volume) -> bool:
     serves = scratch.record.serves
     if serves in store.building or serves in store.jobs:
         return False
-    copy = store.find(serves)
+    try:
+        copy = store.find(serves)
+    except Gone:  # The source must not wait for another group. Should that return, its copy fails.
+        return True
+    except HeadroomError:  # Another group does not answer. That is no reason to stop this one's work.
+        return False
     return copy is None or copy.record.state not in (State.COPYING, State.COPIED)

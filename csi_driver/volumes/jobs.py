@@ -61,6 +61,10 @@ class Jobs:
             del self._running[id_]
             self.announce()
 
+    def retry_now(self) -> None:
+        """End the pauses after failures, as their cause may have gone."""
+        self._pauses.clear()
+
     def cancel(self, id_: str) -> None:
         if stop := self._running.get(id_):
             stop.set()

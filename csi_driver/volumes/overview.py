@@ -36,6 +36,8 @@ class DiskRow(Row):
     path: str
     uuid: str
     serials: list[str]
+    # Where an absent disk was, if that is known.
+    last_path: str | None = None
 
 
 class Progress(Row):
@@ -111,10 +113,15 @@ def class_rows(store: Store) -> list[ClassRow]:
 
 def volume_rows(store: Store) -> list[VolumeRow]:
     """Volumes and snapshots in every state. The working space of a copy is left out."""
-    rows = []
+    rows, examiner = [], health.Examiner(store)
     for inventory in filter(None, (group.read(report=True) for group in store.groups.values())):
         disks = {
-            uuid: DiskRow(path=disk.name, uuid=uuid, serials=serials.of_device(disk.path))
+            uuid: DiskRow(
+                path=disk.name,
+                uuid=uuid,
+                serials=serials.of_device(disk.path),
+                last_path=disk.last_path or None,
+            )
             for uuid, disk in inventory.vg.disks.items()
         }
         for volume in inventory.volumes.values():
@@ -122,14 +129,14 @@ def volume_rows(store: Store) -> list[VolumeRow]:
                 under = sorted(
                     (disks[uuid] for uuid in volume.vg.disks_under(volume.lv)), key=lambda d: d.path
                 )
-                rows.append(_volume_row(store, volume, kind, under))
+                rows.append(_volume_row(examiner, volume, kind, under))
     return sorted(
         rows, key=lambda row: (row.class_name, row.namespace or "", row.claim or "", row.name, row.id)
     )
 
 
-def _volume_row(store: Store, volume: Volume, kind: Kind, disks: list[DiskRow]) -> VolumeRow:
-    record, condition = volume.record, health.condition_of(store, volume)
+def _volume_row(examiner: health.Examiner, volume: Volume, kind: Kind, disks: list[DiskRow]) -> VolumeRow:
+    record, condition = volume.record, examiner.condition_of(volume)
     failed = record.state is State.FAILED
     return VolumeRow(
         id=volume.id,

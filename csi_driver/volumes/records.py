@@ -1,5 +1,6 @@
 """What is stored in LVM tags. docs/format.md describes it, and every later version must read it."""
 
+import re
 from collections.abc import Set
 from enum import StrEnum
 from urllib.parse import quote, unquote
@@ -7,6 +8,7 @@ from urllib.parse import quote, unquote
 import msgspec
 
 from csi_driver.capacity import hints
+from csi_driver.capacity.extents import Run
 from csi_driver.capacity.sharing import Sharing
 from csi_driver.config import Wipe
 from csi_driver.errors import InvalidRequest, WrongState
@@ -23,6 +25,9 @@ MAX_RECORD_BYTES = 2816 + 3 * hints.MAX_BYTES
 BLANK = "blank"
 FORMATTING = "formatting"
 RAW = "block"
+
+_UNWIPED = f"{PREFIX}unwiped:"
+_UNWIPED_TAG = re.compile(rf"{re.escape(_UNWIPED)}([^:]+):([1-9][0-9]*|0):([1-9][0-9]*)=(.+)")
 
 _KINDS = {kind.value: kind for kind in ids.Kind}
 
@@ -125,6 +130,17 @@ def id_tag(id_: str) -> str:
 
 def adopted_tag(former_name: str) -> str:
     return f"{PREFIX}adopted={_escaped(former_name)}"
+
+
+def unwiped_tag(run: Run, class_name: str) -> str:
+    """The extents are in the key, since a volume's keys must all differ."""
+    return f"{_UNWIPED}{run.disk}:{run.start}:{run.length}={class_name}"
+
+
+def read_unwiped(tags: Set[str]) -> dict[Run, str]:
+    """Extents that are yet to be wiped, with the class that had them."""
+    matches = (_UNWIPED_TAG.fullmatch(tag) for tag in tags if tag.startswith(_UNWIPED))
+    return {Run(match[1], int(match[2]), int(match[3])): match[4] for match in matches if match}
 
 
 def sharing_tags(class_name: str, group_tags: Set[str]) -> set[str]:

@@ -1,5 +1,7 @@
 """Deleting volumes and snapshots."""
 
+import time
+
 from csi_driver.errors import Busy, WrongState
 from csi_driver.host import mapper
 from csi_driver.lvm import commands
@@ -7,6 +9,9 @@ from csi_driver.volumes import attachments, ids, wiping
 from csi_driver.volumes.inventory import Volume
 from csi_driver.volumes.records import State
 from csi_driver.volumes.store import Store
+
+# udev may open a device for a moment after each change to it.
+UDEV_SECONDS = 1.0
 
 
 def delete(store: Store, id_: str, kind: ids.Kind) -> None:
@@ -24,14 +29,17 @@ def delete(store: Store, id_: str, kind: ids.Kind) -> None:
 
 
 def refuse_in_use(volume: Volume) -> None:
-    device = volume.lv.device_path.name
+    device = volume.lv.device_name
     if volume.lv.active is None or mapper.open_count(device) is None:
         return
     if held := attachments.mounts_of(volume.id):
         raise WrongState(f"{volume.id} is in use: it is mounted at {str(held[0].point)!r}")
     attachments.drop_view(volume.id)
-    if mapper.open_count(device):
-        raise WrongState(f"{volume.id} is in use: its device is open")
+    deadline = time.monotonic() + UDEV_SECONDS
+    while mapper.open_count(device):
+        if time.monotonic() > deadline:
+            raise WrongState(f"{volume.id} is in use: its device is open")
+        time.sleep(0.05)
 
 
 def discard(store: Store, volume: Volume) -> None:
@@ -44,7 +52,7 @@ def discard(store: Store, volume: Volume) -> None:
             return
         wiping.refuse_foreign_snapshots(inventory, current)
         idle = current.record.state is State.READY and not wiping.is_read(store, current.id)
-        if idle and wiping.method(store, current) == "none":
+        if idle and wiping.method(store, current) == "none" and wiping.is_removable(current):
             commands.remove(current.lv)
         else:
             group.update(current, state=State.DELETED)

@@ -4,7 +4,7 @@ import logging
 
 from csi_driver.capacity.extents import Run, per_disk
 from csi_driver.errors import Exhausted
-from csi_driver.lvm import commands
+from csi_driver.lvm import commands, freezing
 from csi_driver.volumes import ids, space
 from csi_driver.volumes.books import Books, books_of
 from csi_driver.volumes.group import Group
@@ -28,7 +28,7 @@ def create(store: Store, inventory: Inventory, source: Volume, serves: str) -> N
     group, class_name = store.group_of(source), source.record.class_name
     settings = store.class_of(source)
     record = Record(
-        id=ids.new_id(ids.Kind.SCRATCH, store.node_label),
+        id=ids.new_id(ids.Kind.SCRATCH, store.node_label, group.name),
         state=State.READY,
         class_name=class_name,
         layout=source.record.layout,
@@ -38,7 +38,8 @@ def create(store: Store, inventory: Inventory, source: Volume, serves: str) -> N
     )
     name = ids.lv_name_of(record.id)
     if source.lv.is_thin:
-        commands.snapshot_thin(source.lv, name, record.tags())
+        with freezing.suspendable(source.lv):
+            commands.snapshot_thin(source.lv, name, record.tags())
         return
     if settings is None:
         raise Exhausted(f"class {class_name} is no longer configured, so a copy has no working space")
@@ -48,8 +49,9 @@ def create(store: Store, inventory: Inventory, source: Volume, serves: str) -> N
         return per_disk(_borrow(books, wanted)).total() * source.vg.extent_bytes >= min(wanted, MIN_BYTES)
 
     books = space.require(group, inventory, class_name, fits, "the working space of a copy", Exhausted)
-    commands.open_device(source.lv)
-    commands.snapshot_thick(inventory.vg, source.lv, name, record.tags(), _borrow(books, wanted))
+    source.open_device()
+    with freezing.suspendable(source.lv):
+        commands.snapshot_thick(inventory.vg, source.lv, name, record.tags(), _borrow(books, wanted))
 
 
 def grow(group: Group, id_: str) -> bool:

@@ -6,9 +6,9 @@ from functools import partial
 
 from csi_driver.config import Thin
 from csi_driver.errors import ProgramFailed, WrongState
-from csi_driver.lvm import commands
-from csi_driver.lvm.state import LogicalVolume
-from csi_driver.volumes import pool_creation, records
+from csi_driver.lvm import activation, commands
+from csi_driver.lvm.state import LogicalVolume, VolumeGroup
+from csi_driver.volumes import pool_creation, records, unwiped
 from csi_driver.volumes.books import books_of
 from csi_driver.volumes.group import Group
 from csi_driver.volumes.inventory import Inventory
@@ -41,7 +41,7 @@ def settled(store: Store, group: Group) -> Inventory | None:
 
 
 def _debris(store: Store, group: Group, inventory: Inventory) -> Chores:
-    if inventory.vg.writable and not inventory.vg.missing_disks:
+    if inventory.vg.writable:
         for volume in inventory.where(State.BUILDING):
             if volume.id not in store.building:
                 yield partial(_remove_debris, volume.lv)
@@ -50,6 +50,11 @@ def _debris(store: Store, group: Group, inventory: Inventory) -> Chores:
 def _remove_debris(lv: LogicalVolume) -> None:
     log.info("removing %s, which was left half built", lv.full_name)
     commands.remove(lv)
+
+
+def _unwiped_extents(store: Store, group: Group, inventory: Inventory) -> Chores:
+    for bearer, listed in unwiped.due(inventory):
+        yield partial(unwiped.reserve, store, group, bearer, listed)
 
 
 def _new_pools(store: Store, group: Group, inventory: Inventory) -> Chores:
@@ -61,13 +66,13 @@ def _inactive_pools(store: Store, group: Group, inventory: Inventory) -> Chores:
     for name in dict.fromkeys(layout.pool for layout in layouts if isinstance(layout, Thin)):
         pool = inventory.vg.volumes.get(name)
         if pool and pool.is_thin_pool and pool.active is False and pool.data_percent is None:
-            yield partial(_activate_pool, pool)
+            yield partial(_activate_pool, inventory.vg, pool)
 
 
-def _activate_pool(pool: LogicalVolume) -> None:
+def _activate_pool(vg: VolumeGroup, pool: LogicalVolume) -> None:
     """Only an active pool tells how full it is."""
     try:
-        commands.activate(pool)
+        activation.activate(vg, pool)
     except (ProgramFailed, WrongState) as error:
         log.warning("cannot activate thin pool %s: %s", pool.full_name, error)
 
@@ -80,4 +85,4 @@ def _sharings(store: Store, group: Group, inventory: Inventory) -> Chores:
 
 
 # In this order: a new pool is a foreign volume to the thick classes, and so bears on their sharing-out.
-_STAGES = (_debris, _new_pools, _inactive_pools, _sharings)
+_STAGES = (_debris, _unwiped_extents, _new_pools, _inactive_pools, _sharings)

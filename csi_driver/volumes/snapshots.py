@@ -1,6 +1,8 @@
 """Taking snapshots. A snapshot is a volume of its source's class that is never attached."""
 
-from csi_driver.errors import Conflict, Exhausted
+from contextlib import suppress
+
+from csi_driver.errors import Conflict, Exhausted, WrongState
 from csi_driver.volumes import copying, ids
 from csi_driver.volumes.building import under_construction
 from csi_driver.volumes.creation import get_source
@@ -25,7 +27,7 @@ def _attempt(store: Store, name: str, source_id: str) -> Volume:
     if settings is None:
         raise Exhausted(f"class {source.record.class_name} is no longer configured on group {group.name}")
     record = Record(
-        id=ids.new_id(Kind.SNAPSHOT, store.node_label),
+        id=ids.new_id(Kind.SNAPSHOT, store.node_label, group.name),
         state=State.BUILDING,
         class_name=source.record.class_name,
         layout=source.record.layout,
@@ -50,6 +52,8 @@ def _again(store: Store, snapshot: Volume, source_id: str) -> Volume:
         with store.claims.hold(snapshot.id), store.building.hold(snapshot.id):
             snapshot = store.get(snapshot.id, Kind.SNAPSHOT)
             if store.get(source_id, Kind.VOLUME).size_bytes == snapshot.size_bytes:
-                copying.begin(store, snapshot)
+                # What keeps it from starting again, such as a missing disk, must not hide why it failed.
+                with suppress(Exhausted, WrongState):
+                    copying.begin(store, snapshot)
         raise copying.failure_of(snapshot)
     return snapshot

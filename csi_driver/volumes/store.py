@@ -12,10 +12,10 @@ from csi_driver.volumes.waiting import Claims
 
 
 class Gone(Unavailable):
-    """The volume's group was here, and none of its disks is now."""
+    """None of the disks of the volume's group is here. `volume` is as it was last seen, if it was."""
 
-    def __init__(self, volume: Volume) -> None:
-        super().__init__(f"the device is gone: volume group {volume.vg.name} is no longer on this node")
+    def __init__(self, group: str, volume: Volume | None) -> None:
+        super().__init__(f"the device is gone: volume group {group} is no longer on this node")
         self.volume = volume
 
 
@@ -47,9 +47,9 @@ class Store:
         return self.group_of(volume).classes.get(volume.record.class_name)
 
     def known(self) -> Iterator[Volume]:
-        """Every volume as it was last seen."""
+        """Every volume as it was last seen, but for those of groups that have gone since."""
         for group in self.groups.values():
-            if group.last:
+            if group.last and not group.is_gone:
                 yield from group.last.volumes.values()
 
     def get(self, id_: str, kind: ids.Kind) -> Volume:
@@ -63,6 +63,7 @@ class Store:
         likely = [group for group in self.groups.values() if group.last and id_ in group.last.volumes]
         if len(likely) > 1:
             raise WrongState(f"{id_} is in both {likely[0].name} and {likely[1].name}")
+        made_in = [group for group in self.groups.values() if self._was_made_in(group, id_)]
         trouble: HeadroomError | None = None
         for group in dict.fromkeys([*likely, *self.groups.values()]):
             try:
@@ -74,11 +75,16 @@ class Store:
                 continue
             if inventory and (volume := inventory.get(id_)):
                 return volume
-            if inventory is None and group.last and id_ in group.last.volumes:
-                trouble = Gone(group.last.volumes[id_])
+            if inventory is None and group in likely and group.last:
+                trouble = Gone(group.name, group.last.volumes.get(id_))
+            elif inventory is None and group.last is None and group in made_in:
+                trouble = Gone(group.name, None)
         if trouble:
             raise trouble
         return None
+
+    def _was_made_in(self, group: Group, id_: str) -> bool:
+        return ids.node_of(id_) == self.node_label and ids.names_group(id_, group.name)
 
     def named(self, kind: ids.Kind, name: str) -> Volume | None:
         """It asks only the groups where the name was seen, so that one that hangs stops no other."""
@@ -87,15 +93,14 @@ class Store:
             if seen := next((v for v in known if v.record.name == name and v.record.kind is kind), None):
                 inventory = group.read()
                 if inventory is None:
-                    raise Gone(seen)
+                    raise Gone(group.name, seen)
                 if volume := inventory.named(kind, name):
                     return volume
         return None
 
     def listing(self, kind: ids.Kind) -> list[Volume]:
-        """What callers can see, by ID. The health of volumes is fresh, and that of snapshots need not be."""
-        report = kind is ids.Kind.VOLUME
-        inventories = filter(None, (group.read(report) for group in self.groups.values()))
+        """What callers can see, by ID."""
+        inventories = filter(None, (group.read() for group in self.groups.values()))
         volumes = (volume for inventory in inventories for volume in inventory.volumes.values())
         return sorted(
             (v for v in volumes if v.record.kind is kind and v.visible), key=lambda volume: volume.id

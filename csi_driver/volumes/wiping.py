@@ -2,12 +2,14 @@
 
 import threading
 import time
-from contextlib import closing
+from contextlib import closing, nullcontext
 
 from csi_driver.config import Wipe
 from csi_driver.errors import WrongState
 from csi_driver.host import blocks
-from csi_driver.lvm import commands
+from csi_driver.lvm import commands, freezing, redundancy
+from csi_driver.lvm.activation import Incomplete
+from csi_driver.volumes import records, unwiped
 from csi_driver.volumes.group import Group
 from csi_driver.volumes.ids import Kind
 from csi_driver.volumes.inventory import Inventory, Volume
@@ -17,6 +19,8 @@ from csi_driver.volumes.store import Store
 CHECKPOINT_SECONDS = 10.0
 # A long wipe steps aside so often, so that a small one is not kept waiting for hours.
 TURN_SECONDS = 300.0
+# A wipe waits so long for a leg that is being rebuilt, and then lets others go first.
+REBUILD_SECONDS = 10.0
 
 
 def method(store: Store, volume: Volume) -> Wipe:
@@ -41,6 +45,11 @@ def refuse_foreign_snapshots(inventory: Inventory, volume: Volume) -> None:
             raise WrongState(f"{volume.id} is in use: {lv.full_name}, which is not ours, is a snapshot of it")
 
 
+def is_removable(volume: Volume) -> bool:
+    """Whether one `lvremove` takes only what is ours, and forgets nothing."""
+    return not volume.lv.is_cached and not records.read_unwiped(volume.lv.tags)
+
+
 def wipe(store: Store, group: Group, id_: str, stop: threading.Event) -> bool:
     """Wipe and remove a deleted volume, or a scratch volume that no copy needs."""
     with group.locked():
@@ -50,23 +59,73 @@ def wipe(store: Store, group: Group, id_: str, stop: threading.Event) -> bool:
             return True
         refuse_foreign_snapshots(inventory, volume)
         how = method(store, volume)
+        if how != "none" and (unwiped.is_in_the_way(volume) or _is_dead_array(volume)):
+            unwiped.note(inventory, volume)
+            how = "none"
         if how != "none":
-            if volume.lv.is_partial:
-                raise WrongState("a part of it is on a missing disk, which could come back unwiped")
+            _refuse_missing(volume)
             if volume.lv.origin:
-                commands.split_snapshot(volume.lv)
+                with freezing.suspendable(volume.vg.volumes[volume.lv.origin]):
+                    commands.split_snapshot(volume.lv)
                 volume = group.reread(id_)
             volume = group.update(volume, state=State.WIPING)
     if how != "none" and not _erase(group, volume, how, stop):
         return False
     with group.locked():
-        commands.remove(volume.lv)
+        volume = group.reread(id_)
+        if volume.lv.is_cached:
+            # The zeros went through the cache. It is its maker's, and LVM would remove it with the volume.
+            commands.split_cache(volume.lv)
+            volume = group.reread(id_)
+        if how != "none":
+            _require_every_leg(volume)
+        if not is_removable(volume):
+            raise WrongState("its tags list other extents that are yet to be wiped")
+        origin = volume.vg.volumes.get(volume.lv.origin) if volume.lv.is_classic_snapshot else None
+        with freezing.suspendable(origin) if origin else nullcontext():
+            commands.remove(volume.lv)
         group.read()
     return True
 
 
+def _is_dead_array(volume: Volume) -> bool:
+    """Whether it once lost more legs than it survives. It then takes no writes, even with all its disks."""
+    if volume.vg.missing_disks or not volume.lv.segment_type.startswith("raid"):
+        return False
+    try:
+        volume.open_device()
+    except Incomplete:
+        return True
+    return False
+
+
+def _refuse_missing(volume: Volume) -> None:
+    if missing := redundancy.examine(volume.vg, volume.lv).missing_disks:
+        raise WrongState(f"a part of it is on {volume.vg.describe(missing)}, which could come back unwiped")
+
+
+def _require_every_leg(volume: Volume) -> None:
+    """A write to a RAID volume succeeds even if it misses a leg. But the kernel then drops that leg, and
+    does not take it back by itself. So every leg has what was flushed before this check."""
+    _refuse_missing(volume)
+    state = redundancy.examine(volume.vg, volume.lv)
+    if not state.active or state.needs_refresh or state.rebuilding:
+        raise WrongState("a disk dropped out, so a leg may have missed the wipe")
+
+
+def _await_rebuild(volume: Volume, stop: threading.Event) -> None:
+    deadline = time.monotonic() + REBUILD_SECONDS
+    while redundancy.examine(volume.vg, volume.lv).rebuilding and not stop.wait(0.2):
+        if time.monotonic() > deadline:
+            raise WrongState("a leg is being rebuilt")
+
+
 def _erase(group: Group, volume: Volume, how: Wipe, stop: threading.Event) -> bool:
-    device = commands.open_device(volume.lv).path
+    device = volume.open_device().path
+    _await_rebuild(volume, stop)
+    if stop.is_set():
+        return False
+    _require_every_leg(volume)
     # A caller is waiting for working space to come back. Other wipes leave the disks half of the time.
     paced = volume.record.kind is not Kind.SCRATCH
     started = saved = resumed = time.monotonic()
@@ -75,6 +134,7 @@ def _erase(group: Group, volume: Volume, how: Wipe, stop: threading.Event) -> bo
             now = time.monotonic()
             if now - saved > CHECKPOINT_SECONDS:
                 blocks.flush(device)
+                _require_every_leg(volume)
                 volume, saved = group.update(volume, wiped_bytes=offset), now
                 if paced and now - started > TURN_SECONDS:
                     return False

@@ -62,7 +62,7 @@ class TaggingShell(Shell):
     """With the tags that Headroom gives a volume, which LVM reads and writes at every change."""
 
     def _tags(self, name):
-        id_ = ids.new_id(ids.Kind.VOLUME, "node-1")
+        id_ = ids.new_id(ids.Kind.VOLUME, "node-1", "bench")
         record = Record(id_, State.READY, "main", "linear", "none", name, "ext4", BLANK)
         return " ".join(f"--addtag={tag}" for tag in record.tags())
 

@@ -10,7 +10,7 @@ from csi_driver.errors import WrongState
 from csi_driver.volumes import ids, records
 from csi_driver.volumes.records import Record, State
 
-ID = ids.new_id(ids.Kind.VOLUME, "n" * 63)
+ID = ids.new_id(ids.Kind.VOLUME, "n" * 63, "data")
 LV = ids.lv_name_of(ID)
 PLAIN = Record(ID, State.READY, "class", "raid1:2", "zero")
 
@@ -54,7 +54,7 @@ def test_each_class_has_its_own_sharing_tag():
 @given(st.text(min_size=1, max_size=256))
 def test_any_node_gives_a_label_and_a_valid_id(node):
     label = ids.node_label(node)
-    id_ = ids.new_id(ids.Kind.SNAPSHOT, label)
+    id_ = ids.new_id(ids.Kind.SNAPSHOT, label, "data")
     assert len(label) <= 63
     assert len(id_.encode()) <= 128
     assert (ids.kind_of(id_), ids.node_of(id_)) == (ids.Kind.SNAPSHOT, label)

@@ -1,0 +1,76 @@
+"""The status that device-mapper gives for RAID arrays and thin pools. No program is run."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+from csi_driver.host import mapper
+
+
+@dataclass(frozen=True)
+class Raid:
+    # A letter for each leg: `A` is in sync, `a` is not yet, and `D` has been dropped.
+    legs: str
+    sync_percent: float
+    action: str
+    mismatches: int
+
+    @property
+    def dropped(self) -> frozenset[int]:
+        """The legs that get no writes, even if their disks are back."""
+        return frozenset(leg for leg, letter in enumerate(self.legs) if letter not in "Aa")
+
+    @property
+    def syncing(self) -> bool:
+        return "a" in self.legs
+
+    @property
+    def rebuilding(self) -> frozenset[int]:
+        """The legs that lack data which the others have. While an array is new or has grown, all its legs
+        are `a`, but each has everything that was written."""
+        if "A" not in self.legs and self.action != "recover":
+            return frozenset()
+        return frozenset(leg for leg, letter in enumerate(self.legs) if letter == "a")
+
+
+class PoolMode(StrEnum):
+    WRITABLE = "rw"
+    READ_ONLY = "ro"
+    OUT_OF_SPACE = "out_of_data_space"
+    FAILED = "failed"
+
+
+@dataclass(frozen=True)
+class ThinPool:
+    mode: PoolMode
+    needs_check: bool = False
+    data_percent: float = 0
+    metadata_percent: float = 0
+
+    @property
+    def is_sound(self) -> bool:
+        return self.mode is PoolMode.WRITABLE and not self.needs_check
+
+
+def raid(name: str) -> Raid | None:
+    """None unless it is active. While a volume has a classic snapshot, its array is one layer down."""
+    line = mapper.target_status(name, "raid") or mapper.target_status(f"{name}-real", "raid")
+    if line is None:
+        return None
+    _, _, legs, progress, action, mismatches, *_ = line.split()
+    return Raid(legs, _percent(progress), action, int(mismatches))
+
+
+def thin_pool(name: str) -> ThinPool | None:
+    """None unless it is active."""
+    line = mapper.target_status(f"{name}-tpool", "thin-pool") or mapper.target_status(name, "thin-pool")
+    if line is None:
+        return None
+    words = line.split()
+    if words[0] in ("Fail", "Error"):
+        return ThinPool(PoolMode.FAILED)
+    return ThinPool(PoolMode(words[4]), "needs_check" in words, _percent(words[2]), _percent(words[1]))
+
+
+def _percent(fraction: str) -> float:
+    part, whole = map(int, fraction.split("/"))
+    return round(100 * part / max(whole, 1), 2)

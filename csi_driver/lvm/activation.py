@@ -1,0 +1,93 @@
+"""Getting a working device for a volume, whatever has happened to its disks."""
+
+import logging
+import re
+
+from csi_driver.errors import ProgramFailed, Unavailable, WrongState
+from csi_driver.host import mapper
+from csi_driver.lvm import advice, commands, redundancy
+from csi_driver.lvm.redundancy import Redundancy
+from csi_driver.lvm.state import LogicalVolume, VolumeGroup
+
+log = logging.getLogger(__name__)
+
+_ARRAY_REFUSED = re.compile("reload ioctl on .* failed: Input/output error")
+_TOO_MANY_DROPPED = "more legs have dropped out than it survives"
+
+
+class Incomplete(WrongState):
+    """Some of the volume's data cannot be had from the disks that are here."""
+
+
+def open_device(vg: VolumeGroup, lv: LogicalVolume) -> mapper.Mapping:
+    """Activate the volume, or refresh it if one of its disks has come back."""
+    state = _readable(vg, lv)
+    if lv.is_classic_snapshot:
+        # LVM activates the two together, and only by way of the origin if that is degraded.
+        open_device(vg, vg.volumes[lv.origin])
+    if _device(lv) is None:
+        activate(vg, lv)
+        # A thin volume's pool may have been active before.
+        state = redundancy.examine(vg, lv)
+    if state.needs_refresh:
+        try:
+            refresh(vg, lv)
+        except ProgramFailed as error:
+            if not state.readable or not all(part.array for part in state.parts):
+                raise
+            log.warning("%s stays degraded, as it cannot be refreshed: %s", lv.full_name, error)
+        if not redundancy.examine(vg, lv).readable:
+            raise Incomplete(f"{lv.full_name} is partial: {_TOO_MANY_DROPPED}. {advice.FOR_DEAD_ARRAY}")
+    if device := _device(lv):
+        return mapper.with_node(device)
+    raise Unavailable(f"LVM activated {lv.full_name}, but the kernel has no such device")
+
+
+def activate(vg: VolumeGroup, lv: LogicalVolume) -> None:
+    """Activate the volume if all of its data is here, be it on fewer legs."""
+    state = _readable(vg, lv)
+    # LVM does not work out whether a thin pool on RAID has enough legs, and refuses it as `degraded`.
+    in_pool = bool(state.missing_disks) and vg.holder_of(lv).is_thin_pool
+    try:
+        commands.activate(lv, "partial" if in_pool else "degraded")
+    except ProgramFailed as error:
+        parity = any(part.part.segment_type.startswith(("raid4", "raid5", "raid6")) for part in state.parts)
+        refused = parity and _ARRAY_REFUSED.search(error.stderr)
+        if refused and not state.missing_disks:
+            raise Incomplete(
+                f"the kernel does not start {lv.full_name}, as when {_TOO_MANY_DROPPED}. "
+                + advice.FOR_DEAD_ARRAY
+            ) from error
+        if refused:
+            raise Incomplete(
+                f"{lv.full_name} was not in sync, as in its first sync or after a power cut, and the kernel "
+                f"will not start it without {vg.describe(state.missing_disks)}. Bring that back, or accept "
+                "that the last writes may be damaged: "
+                "`echo 1 >/sys/module/md_mod/parameters/start_dirty_degraded`"
+            ) from error
+        raise
+
+
+def refresh(vg: VolumeGroup, lv: LogicalVolume) -> None:
+    """Point an active volume at its disks as they are now, and take back the legs that were dropped.
+    A pool's legs are refreshed along with any of its thin volumes."""
+    # With too few legs left, the kernel would start again from a dropped leg, and so from old data.
+    state = _readable(vg, lv)
+    log.info("refreshing %s", lv.full_name)
+    commands.refresh(lv, "partial" if state.missing_disks else "degraded")
+
+
+def _readable(vg: VolumeGroup, lv: LogicalVolume) -> Redundancy:
+    state = redundancy.examine(vg, lv)
+    if state.missing_disks and not state.readable:
+        disks = vg.describe(state.missing_disks)
+        way_out = advice.for_missing_disks(vg, state.missing_disks)
+        raise Incomplete(
+            f"{lv.full_name} is partial: some of its data is on {disks}, which is missing. {way_out}"
+        )
+    return state
+
+
+def _device(lv: LogicalVolume) -> mapper.Mapping | None:
+    device = mapper.by_name(lv.device_name)
+    return device if device and device.uuid == lv.device_uuid and device.size_bytes else None

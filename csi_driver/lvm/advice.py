@@ -1,0 +1,27 @@
+"""What an administrator can do about lost disks and legs. None of it removes a volume."""
+
+from collections.abc import Iterable
+
+from csi_driver.lvm.state import LogicalVolume, VolumeGroup
+
+FOR_DEAD_ARRAY = "The kernel's log has the details. LVM cannot mend that: restore from a backup."
+
+
+def for_missing_disks(vg: VolumeGroup, disks: Iterable[str]) -> str:
+    if back := sorted(vg.disks[uuid].path for uuid in disks if vg.disks[uuid].is_here):
+        return f"The disk is back: run `vgextend --restoremissing {vg.name} {' '.join(back)}`."
+    return "Bring the disk back, or replace it as docs/failures.md says."
+
+
+def for_refresh(lv: LogicalVolume) -> str:
+    # LVM does not refresh an idle pool's legs, but does so with any volume in it.
+    what = f"{lv.group}/VOLUME` on a volume in the pool" if lv.is_thin_pool else f"{lv.full_name}`"
+    return f"If the disk is sound, run `lvchange --refresh {what}. Staging the volume does so too."
+
+
+def for_shared_disk(vg: VolumeGroup, part: str, leg: int, disk: str) -> str:
+    moves = (
+        f"`pvmove --alloc anywhere -n {part}_{kind}_{leg} {vg.disks[disk].name} OTHER`"
+        for kind in ("rimage", "rmeta")
+    )
+    return f"Move a leg to a disk that has none: {', then '.join(moves)}."

@@ -1,0 +1,113 @@
+"""Which legs of a volume are lost, and whether enough are left. The kernel is asked anew each time.
+
+A leg is lost if it touches a missing disk, if the kernel has dropped it, or while it is being rebuilt.
+LVM's own health field cannot tell these apart, and calls a volume partial however many legs it has left.
+"""
+
+import os
+from collections.abc import Set
+from dataclasses import dataclass
+
+from csi_driver.host import mapper, targets
+from csi_driver.lvm.state import LogicalVolume, Part, VolumeGroup, device_name
+
+
+def survives(segment_type: str, legs: int, lost: Set[int]) -> bool:
+    """Whether all data can be read without the legs of these numbers."""
+    match segment_type.partition("_")[0]:
+        case "raid1":
+            return len(lost) < legs
+        case "raid4" | "raid5":
+            return len(lost) <= 1
+        case "raid6":
+            return len(lost) <= 2
+        case "raid10":
+            return not any({leg, leg + 1} <= lost for leg in range(0, legs, 2))
+    return not lost
+
+
+@dataclass(frozen=True)
+class PartState:
+    part: Part
+    # The legs that touch a missing disk.
+    missing: frozenset[int]
+    # None unless it is an active RAID array.
+    array: targets.Raid | None
+
+    @property
+    def dropped(self) -> frozenset[int]:
+        """The legs that the kernel has dropped, though their disks are here."""
+        return self.array.dropped - self.missing if self.array else frozenset()
+
+    @property
+    def rebuilding(self) -> frozenset[int]:
+        return self.array.rebuilding - self.missing if self.array else frozenset()
+
+    @property
+    def lost(self) -> frozenset[int]:
+        return self.missing | self.dropped | self.rebuilding
+
+    @property
+    def readable(self) -> bool:
+        return survives(self.part.segment_type, len(self.part.legs), self.lost)
+
+    @property
+    def shared_disks(self) -> list[str]:
+        """The disks that hold more than one leg of a RAID array."""
+        legs = self.part.legs if self.part.is_raid else ()
+        disks = [disk for leg in legs for disk in {run.disk for run in leg}]
+        return sorted({disk for disk in disks if disks.count(disk) > 1})
+
+
+@dataclass(frozen=True)
+class Redundancy:
+    parts: tuple[PartState, ...]
+    active: bool
+    # The missing disks that it touches.
+    missing_disks: frozenset[str]
+    # The disks that are here, but that its active device does not use: they have come back under another
+    # device number, or were away when it was activated.
+    unused_disks: frozenset[str]
+
+    @property
+    def readable(self) -> bool:
+        return all(part.readable for part in self.parts)
+
+    @property
+    def needs_refresh(self) -> bool:
+        return bool(self.unused_disks) or any(part.dropped for part in self.parts)
+
+    @property
+    def rebuilding(self) -> bool:
+        return any(part.rebuilding for part in self.parts)
+
+
+def examine(vg: VolumeGroup, lv: LogicalVolume) -> Redundancy:
+    """For a thin volume, that of its pool. For a classic snapshot, that of its own extents."""
+    holder, missing = vg.holder_of(lv), frozenset(vg.missing_disks)
+    parts = tuple(
+        PartState(
+            part,
+            frozenset(n for n, leg in enumerate(part.legs) if any(run.disk in missing for run in leg)),
+            targets.raid(device_name(vg.name, part.name)) if part.is_raid else None,
+        )
+        for part in holder.parts
+    )
+    disks = frozenset().union(*(part.disks for part in holder.parts))
+    # A pool can be active under its volumes without a device of its own name.
+    names = (f"{holder.device_name}-tpool",) * holder.is_thin_pool + (holder.device_name,)
+    name = next(filter(mapper.is_live, names), None)
+    unused = _not_under(name, vg, disks - missing) if name else frozenset()
+    return Redundancy(parts, name is not None, disks & missing, unused)
+
+
+def _not_under(name: str, vg: VolumeGroup, disks: Set[str]) -> frozenset[str]:
+    used = mapper.numbers_under(name, "LVM-" + vg.uuid.replace("-", ""))
+
+    def is_unused(uuid: str) -> bool:
+        try:
+            return os.stat(vg.disks[uuid].path).st_rdev not in used  # noqa: PTH116
+        except FileNotFoundError:  # It has gone since the group was read.
+            return True
+
+    return frozenset(filter(is_unused, disks))

@@ -1,0 +1,78 @@
+"""What is wrong under a volume: with its disks, its legs or its thin pool."""
+
+from collections.abc import Iterator
+
+from csi_driver.host import targets
+from csi_driver.host.targets import PoolMode
+from csi_driver.lvm import advice, redundancy
+from csi_driver.lvm.redundancy import PartState, Redundancy
+from csi_driver.lvm.state import LogicalVolume, VolumeGroup
+from csi_driver.volumes.conditions import Condition
+
+# The kernel keeps up to a tenth of a pool's metadata for itself.
+_METADATA_RESERVE_PERCENT = 90
+
+
+def of_disks(vg: VolumeGroup, lv: LogicalVolume) -> Iterator[Condition]:
+    state = redundancy.examine(vg, lv)
+    in_use = frozenset().union(*(each.part.disks for each in state.parts if not each.array))
+    if moved := state.unused_disks & in_use:
+        message = f"partial: {vg.describe(moved)} came back as another device, and the volume has the old one"
+        yield Condition("error", message, advice.for_refresh(lv))
+    for each in state.parts:
+        yield from _of_part(vg, lv, state, each)
+    if not state.active and any(each.part.is_raid for each in state.parts):
+        yield Condition("ok", "inactive: whether its legs are in sync shows once it is staged")
+
+
+def _of_part(vg: VolumeGroup, lv: LogicalVolume, state: Redundancy, each: PartState) -> Iterator[Condition]:
+    part, array = each.part, each.array
+    legs = f"of {len(part.legs)} legs" + ("" if part.name == lv.name else f" of {part.name}")
+    if missing := part.disks & state.missing_disks:
+        disks, way_out = vg.describe(missing), advice.for_missing_disks(vg, missing)
+        if each.readable:
+            message = f"degraded: {len(each.missing)} {legs} are on a missing disk, {disks}"
+            yield Condition("warning", message, way_out)
+        else:
+            yield Condition("error", f"partial: some of its data is on a missing disk, {disks}", way_out)
+    unused = {n for n, leg in enumerate(part.legs) if any(run.disk in state.unused_disks for run in leg)}
+    if array and (dropped := (each.dropped | unused) - each.missing):
+        readable = redundancy.survives(part.segment_type, len(part.legs), each.lost | dropped)
+        message = f"{'degraded' if readable else 'partial'}: {len(dropped)} {legs} dropped out with a disk"
+        way_out = advice.for_refresh(lv) if each.readable or missing else advice.FOR_DEAD_ARRAY
+        yield Condition("warning" if readable else "error", message, way_out)
+    for disk in each.shared_disks:
+        leg = max(n for n, runs in enumerate(part.legs) if any(run.disk == disk for run in runs))
+        message = f"degraded: several {legs} are on one disk, {vg.disks[disk].name}"
+        yield Condition("warning", message, advice.for_shared_disk(vg, part.name, leg, disk))
+    if array and array.mismatches and array.action == "idle":
+        way_out = f"Check the data, then run `lvchange --syncaction repair {vg.name}/{part.name}`."
+        yield Condition("warning", "degraded: a scrub found that its legs differ", way_out)
+    if array and array.syncing:
+        yield Condition("ok", f"syncing: {array.sync_percent:g}% done")
+
+
+def of_pool(pool: LogicalVolume, threshold: float) -> Iterator[Condition]:
+    status, name = targets.thin_pool(pool.device_name), f"thin pool {pool.name}"
+    grow = {
+        "data": f"Run `lvextend --size +SIZE {pool.full_name}`.",
+        "metadata": f"Run `lvextend --poolmetadatasize +SIZE {pool.full_name}`.",
+    }
+    check = 'Stop the users of its volumes, and follow "A thin pool that has failed" in docs/failures.md.'
+    if status is None:
+        yield Condition("ok", f"inactive: the state of {name} shows once it is activated")
+    elif status.mode is PoolMode.FAILED:
+        yield Condition("error", f"{name} has failed", check)
+    elif status.needs_check:
+        yield Condition("error", f"{name} is read-only: its metadata needs a check", check)
+    elif status.mode is PoolMode.READ_ONLY:
+        full = status.metadata_percent >= _METADATA_RESERVE_PERCENT
+        cause = ": its metadata is full" if full else ""
+        yield Condition("error", f"{name} is read-only{cause}", grow["metadata"] if full else check)
+    elif status.mode is PoolMode.OUT_OF_SPACE:
+        yield Condition("error", f"{name} is out of space", grow["data"])
+    else:
+        for part, percent in (("data", status.data_percent), ("metadata", status.metadata_percent)):
+            if percent >= threshold:
+                message = f"{name} is nearly full: its {part} is at {percent:g}%"
+                yield Condition("warning", message, grow[part])
