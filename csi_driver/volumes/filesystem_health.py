@@ -1,5 +1,7 @@
 """What the kernel says of a mounted filesystem."""
 
+import errno
+import os
 from enum import Enum
 
 from csi_driver.host import mount_table
@@ -47,5 +49,14 @@ def of_mount(mount: Mount) -> FilesystemState:
         return FilesystemState.READ_ONLY
     filesystem = FILESYSTEMS.get(mount.fs_type)
     if filesystem and filesystem.error_count(mount.device.path):
-        return FilesystemState.HAS_ERRORS
+        return FilesystemState.READ_ONLY if _refuses_attributes(mount) else FilesystemState.HAS_ERRORS
     return FilesystemState.SOUND
+
+
+def _refuses_attributes(mount: Mount) -> bool:
+    """Some kernels stop ext4 and show it in no option. It then fails even this read."""
+    try:
+        os.getxattr(mount.point, "user.headroom")
+    except OSError as error:
+        return error.errno == errno.EIO
+    return False

@@ -41,7 +41,7 @@ def eventually(check, seconds=120):
 @contextlib.contextmanager
 def refused(code, *words):
     with pytest.raises(grpc.RpcError) as caught:
-        yield
+        yield caught
     assert caught.value.code() == code, caught.value.details()
     for word in words:
         assert str(word) in caught.value.details()

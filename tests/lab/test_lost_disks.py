@@ -4,16 +4,9 @@ import pytest
 
 from tests.lab.disks import lvs, run
 from tests.lab.driver import Code, eventually, refused
+from tests.lab.mishaps import with_data
 from tests.lab.rig import class_on, lv_of, noise, write
 from tests.pools import EXTENT, MIB, MIRROR, layout_id, striped
-
-
-def with_data(driver, name, size, of=None):
-    id_ = driver.create(name, size, of=of).volume_id
-    write(driver.attach(id_) / "file", noise(MIB))
-    driver.detach(id_)
-    eventually(lambda: driver.condition(id_).message == "healthy")
-    return id_
 
 
 @pytest.mark.parametrize(
