@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from csi_driver.errors import Unavailable
+from csi_driver.host import udev
 from csi_driver.host.programs import run_hot
 
 # From linux/dm-ioctl.h.
@@ -158,10 +159,10 @@ def ensure_read_only_view(device: Mapping, name: str) -> Path:
     view = by_name(name)
     if view is None:
         # By this UUID LVM takes it for a logical volume, and does not scan it for a tenant's own groups.
-        run_hot("dmsetup", "create", name, "--uuid", f"LVM-{name}", "--readonly", "--table", table)
+        _dmsetup("create", name, "--uuid", f"LVM-{name}", "--readonly", "--table", table)
     elif view.size_bytes != device.size_bytes:
-        run_hot("dmsetup", "reload", name, "--readonly", "--table", table)
-        run_hot("dmsetup", "resume", name)
+        _dmsetup("reload", name, "--readonly", "--table", table)
+        _dmsetup("resume", name)
     if (view := by_name(name)) is None:
         raise Unavailable(f"the device {name} was removed as soon as it was made")
     return with_node(view).path
@@ -169,7 +170,7 @@ def ensure_read_only_view(device: Mapping, name: str) -> Path:
 
 def suspend(name: str, freeze: bool) -> None:
     """Hold up the device's I/O. With `freeze`, first write out and freeze its filesystem."""
-    run_hot("dmsetup", "suspend", "--noudevsync", *["--nolockfs"] * (not freeze), name)
+    _dmsetup("suspend", *["--nolockfs"] * (not freeze), name)
 
 
 def resume(name: str) -> None:
@@ -180,10 +181,16 @@ def resume(name: str) -> None:
 
 
 def remove(name: str) -> None:
-    run_hot("dmsetup", "remove", "--retry", name)
+    _dmsetup("remove", "--retry", name)
 
 
 def snapshot_fill(device: Mapping) -> float | None:
     """How full a classic snapshot is, from 0 to 1. None once it has overflowed or failed."""
-    used, slash, size = run_hot("dmsetup", "status", device.name).split()[3].partition("/")
+    used, slash, size = _dmsetup("status", device.name).split()[3].partition("/")
     return int(used) / int(size) if slash else None
+
+
+def _dmsetup(*arguments: str) -> str:
+    """It never waits for udev, and makes a node in /dev/mapper only where there is no udev to do so."""
+    environment = {"DM_DISABLE_UDEV": None} if udev.is_running() else {}
+    return run_hot("dmsetup", *arguments, "--noudevsync", environment=environment)

@@ -6,8 +6,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from csi_driver.errors import NoExtents, ProgramFailed, Unavailable
+from csi_driver.host import udev
 from csi_driver.host.programs import run_hot
-from csi_driver.lvm import settings, shell
+from csi_driver.lvm import nodes, settings, shell
 from csi_driver.lvm.state import Scope
 
 _NO_EXTENTS = re.compile("[Ii]nsufficient .*(space|extents)|Not enough PVs with free space")
@@ -30,10 +31,12 @@ def change(scope: Scope, command: str, *arguments: str) -> None:
     """Run a command for its effect: in a shell, unless a disk hangs or the shell cannot take it."""
     try:
         with _explained(command):
-            if scope or not shell.try_run(settings.current(), [command, *arguments]):
+            if scope or not shell.try_run(_prepared(), [command, *arguments]):
                 _run(scope, command, arguments)
     finally:
         epochs.change = object()
+        if udev.is_running():
+            nodes.remove_stale()
 
 
 def lvm(scope: Scope, command: str, *arguments: str, overrides: str = "") -> str:
@@ -46,8 +49,15 @@ def lvm(scope: Scope, command: str, *arguments: str, overrides: str = "") -> str
 def _run(scope: Scope, command: str, arguments: Sequence[str], overrides: str = "") -> str:
     devices = [f"--devices={path}" for path in scope]
     config = f"{settings.SHAPE} log{{report_command_log=0}} {overrides}".rstrip()
-    environment = settings.current().environment
+    environment = _prepared().environment
     return run_hot("lvm", command, *arguments, *devices, "--config", config, environment=environment)
+
+
+def _prepared() -> settings.Settings:
+    now = settings.current()
+    if now.under_udev:
+        nodes.prepare()
+    return now
 
 
 @contextmanager

@@ -18,6 +18,7 @@ from pathlib import Path
 
 from csi_driver.host import locks, udev
 from csi_driver.host.programs import Environment, run_hot
+from csi_driver.lvm import nodes
 
 # The host's lvm.conf applies, filters and locking above all. These are the settings with which it could
 # change the shape of a report, or regroup the extents that a command names.
@@ -60,6 +61,7 @@ class Settings:
     # False where LVM is set to work without device-mapper.
     activation: bool
     scans_volumes: bool
+    # Whether /dev/mapper is left to udev. See `nodes`.
     under_udev: bool
     # None if backups are off.
     backup_directory: Path | None
@@ -121,12 +123,14 @@ def _read(directory: str) -> Settings:
     if re.findall('"(.+?)"', values["thin_check_options"]) == ["-q"]:
         # As on Debian. A pool that is marked for a check would stay read-only even after it has passed one.
         ours += 'global{thin_check_options=["-q","--clear-needs-check-flag"]}\n'
+    if under_udev:
+        ours += _for_udev(written.get("preferred_names", ""))
     files = {"lvm.conf": ours.encode()}
     files |= {path.name: _COMMENT.sub(b"", path.read_bytes()) + ours.encode() for path in configurations}
     files |= {f"devices/{path.name}": path.read_bytes() for path in devices}
     environment = {**_UNSET, "LVM_SYSTEM_DIR": str(_directory_of(files, host / "profile"))}
     return Settings(
-        environment=environment,
+        environment=environment | ({"DM_DISABLE_UDEV": None} if under_udev else {}),
         activation=activation,
         scans_volumes=values["scan_lvs"] != "0",
         under_udev=under_udev,
@@ -141,6 +145,16 @@ def _read(directory: str) -> Settings:
 def _ask(*arguments: str) -> dict[str, str]:
     answer = run_hot("lvm", "lvmconfig", *arguments, "--config", _PLAIN, environment=_UNSET)
     return dict(line.strip().partition("=")[::2] for line in answer.splitlines())
+
+
+def _for_udev(preferred_names: str) -> str:
+    """udev makes the host's links, LVM makes its own nodes, and neither waits for the other."""
+    # With another directory, LVM would call a disk /dev/dm-3 rather than by its name in /dev/mapper.
+    names = ",".join(filter(None, (preferred_names.strip("[]"), '"^/dev/mapper/"')))
+    return (
+        "activation{udev_rules=1 udev_sync=0 verify_udev_operations=1}\n"
+        f'devices{{dir="{nodes.DIRECTORY}" preferred_names=[{names}]}}\n'
+    )
 
 
 def _directory_of(files: dict[str, bytes], profiles: Path) -> Path:

@@ -22,6 +22,7 @@ def test_install(tmp_path, source):
     run(sys.executable, "-m", "venv", "venv", cwd=tmp_path)
     run("venv/bin/pip", "install", "--quiet", requirement, cwd=tmp_path)
     assert run("venv/bin/headroom", "--version", cwd=tmp_path) == f"headroom, version {VERSION}\n"
+    assert "HEADROOM_RULE" in run("venv/bin/headroom", "udev-rule", cwd=tmp_path)
 
     serve = (
         "from tests.lab.rig import Rig, class_on; rig = Rig(); "

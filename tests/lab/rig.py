@@ -75,6 +75,7 @@ def lv_of(group, id_):
 
 def device_of(group, id_):
     run("lvm", "lvchange", "-ay", "-K", lv_of(group, id_))
+    disks.settle()  # The driver does not wait for udev to make this link.
     return Path("/dev", lv_of(group, id_))
 
 

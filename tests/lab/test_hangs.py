@@ -7,7 +7,7 @@ from csi_driver.volumes.group import MAX_WAITERS
 from csi_proto import csi_pb2 as csi
 from tests.lab.disks import lvs, run
 from tests.lab.driver import Code, capability, eventually, refused
-from tests.lab.rig import class_on, lv_of, write
+from tests.lab.rig import class_on, device_of, lv_of, write
 from tests.lab.shims import Gate, shim
 from tests.pools import EXTENT
 
@@ -93,7 +93,7 @@ def test_a_volume_that_a_killed_lvm_left_suspended(rig):
     id_ = driver.create("v", EXTENT).volume_id
     target = driver.attach(id_)
     driver.stop()
-    run("dmsetup", "suspend", f"/dev/{lv_of(group, id_)}")
+    run("dmsetup", "suspend", device_of(group, id_))
     driver.start()
     eventually(lambda: not lvs(lv_of(group, id_), fields="lv_suspended")[0]["lv_suspended"])
     write(target / "file", b"goes on")

@@ -88,6 +88,7 @@ def test_the_devices_file_is_never_rewritten(rig, etc, used):
     assert files_in(file.parent) == before
 
 
+@pytest.mark.everywhere
 def test_check_names_what_hides_a_disk(rig, etc):
     group = rig.group(10, 10)
     disk, file = group.disks[1], etc / "devices/system.devices"
@@ -105,6 +106,9 @@ def test_check_names_what_hides_a_disk(rig, etc):
     said = problems(driver, 1)
     assert f"lists its disk {disk.path} by an ID of type new_kind" in said
     assert "vgcreate" not in said
+    for command in re.findall("`(lvmdevices --adddev.*?)`", said):
+        run("lvm", *command.split(), "--yes")
+    assert not problems(driver)
 
     file.unlink()
     disk.fail()

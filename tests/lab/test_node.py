@@ -1,7 +1,6 @@
 """Filesystems, raw block devices and mounts."""
 
 import os
-import shutil
 from pathlib import Path
 
 import pytest
@@ -172,7 +171,7 @@ def test_mount_flags_are_applied_exactly_and_never_logged(rig):
 @pytest.mark.everywhere
 @pytest.mark.skipif(UDEV, reason="it needs the bare profile")
 def test_no_udev_and_stock_lvm_settings(rig):
-    """LVM is left to its defaults, by which it waits for udev, and /dev has lost the volume's nodes."""
+    """LVM is left to its defaults, by which it waits for udev. A udev seems to run, and makes no link."""
     group = rig.group(10, 10)
     (rig.directory / "udev").mkdir()
     Path("/run/udev").symlink_to(rig.directory / "udev")
@@ -182,8 +181,7 @@ def test_no_udev_and_stock_lvm_settings(rig):
         environment = {"LVM_SYSTEM_DIR": str(rig.directory)}
         driver = rig.driver({"main": class_on(group, MIRROR)}, environment=environment)
         id_ = driver.create("v", EXTENT).volume_id
-        device_of(group, id_).resolve().unlink()
-        shutil.rmtree(f"/dev/{group.name}")
+        assert not Path("/dev", group.name).exists()
         (driver.attach(id_) / "file").touch()
         driver.detach(id_)
         driver.delete(id_)

@@ -1,22 +1,36 @@
 """A host that runs udev: its nodes in /dev, and what it reads of tenants' data."""
 
+import os
 import secrets
+import stat
 from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
 
 from csi_driver.cli.main import main
-from csi_driver.host import udev
+from csi_driver.host import mapper, udev
+from csi_driver.lvm.runner import lvm
 from tests.lab.commands import as_json
-from tests.lab.disks import dmsetup, mapped_devices, run, settle
-from tests.lab.rig import lv_of
+from tests.lab.disks import Disk, dmsetup, mapped_devices, run, settle
+from tests.lab.rig import checksum, class_on, lv_of, noise, write
 from tests.lab.setting import UDEV
-from tests.pools import EXTENT, MIRROR
+from tests.pools import EXTENT, MIB, MIRROR, THIN
 
 pytestmark = pytest.mark.skipif(not UDEV, reason="this profile has no udev")
 
 RULES = Path("/etc/udev/rules.d")
+
+
+def node_of(group, id_):
+    return Path("/dev/mapper", lv_of(group, id_).replace("-", "--").replace("/", "-"))
+
+
+def foreign_nodes():
+    """What is in /dev/mapper, and is not udev's link to the device of that name."""
+    settle()
+    nodes = (node for node in Path("/dev/mapper").iterdir() if node.name != "control")
+    return [node for node in nodes if not node.is_symlink() or mapper.by_path(node).name != node.name]
 
 
 def properties(name):
@@ -36,6 +50,78 @@ def without_the_rule():
     run("udevadm", "trigger", "--settle", "/sys/class/misc/device-mapper")
 
 
+def test_no_node_goes_stale(rig):
+    group, driver = rig.serve(10, wipe="none")
+    first = driver.create("first", EXTENT, "block").volume_id
+    write(driver.attach(first, "block"), noise(EXTENT))
+    contents = checksum(driver.target(first))
+    driver.detach(first)
+    run("lvm", "lvchange", "-an", lv_of(group, first))
+    second = driver.create("second", EXTENT, "block").volume_id
+    run("lvm", "lvchange", "-ay", lv_of(group, first))
+    assert not foreign_nodes()
+    assert checksum(node_of(group, first)) == checksum(f"/dev/{lv_of(group, first)}") == contents
+    driver.stage(first, "block")
+    assert driver.expand(first, 2 * EXTENT) == 2 * EXTENT
+    driver.delete(second)
+    driver.await_available(8 * EXTENT)
+    assert not foreign_nodes()
+    assert os.listdir(f"/dev/{group.name}") == [first.partition(".")[0]]  # noqa: PTH208
+
+
+@pytest.mark.everywhere
+def test_nothing_waits_for_udev(rig):
+    """A pod cannot hear its answer. These are the commands for which LVM needs a node of its own."""
+    group = rig.group(20, 20)
+    classes = {"mirror": class_on(group, MIRROR), "thin": class_on(rig.group(9), THIN | {"size": "20Mi"})}
+    driver = rig.driver(classes, start=False)
+    run("udevadm", "control", "--stop-exec-queue")
+    try:
+        driver.start()
+        for name in classes:
+            id_ = driver.create(name, EXTENT, of=name).volume_id
+            write(driver.attach(id_) / "file", b"data")
+            clone = driver.create(f"clone of {name}", 0, of=name, source=id_).volume_id
+            assert (driver.attach(clone) / "file").read_bytes() == b"data"
+            assert driver.expand(id_, 2 * EXTENT) == 2 * EXTENT
+        raw = driver.create("raw", EXTENT, "block").volume_id
+        driver.stage(raw, "block")
+        driver.publish(raw, "block", readonly=True)
+    finally:
+        run("udevadm", "control", "--start-exec-queue")
+    assert not foreign_nodes()
+
+
+def test_nodes_that_an_earlier_version_made(rig):
+    group, driver = rig.serve(10, wipe="none")
+    ids = [driver.create(name, EXTENT).volume_id for name in ("kept", "deleted", "inactive")]
+    driver.stop()
+    run("lvm", "vgchange", "-an", group.name)
+    run("lvm", "vgchange", "-ay", group.name, env=os.environ | {"DM_DISABLE_UDEV": "1"})
+    kept, deleted, inactive = ids
+    run("lvm", "lvchange", "-an", lv_of(group, inactive))
+    theirs = Path("/dev/mapper/theirs")
+    os.mknod(theirs, stat.S_IFBLK, node_of(group, deleted).stat().st_rdev)
+    driver.start().delete(deleted)
+    driver.await_available(8 * EXTENT)
+    theirs.unlink()
+    assert foreign_nodes() == [node_of(group, kept)]
+    assert [link.name for link in Path("/dev", group.name).iterdir()] == [kept.partition(".")[0]]
+
+
+def test_lvm_still_knows_its_disks_names_and_holders(rig):
+    group, driver = rig.serve(2)
+    driver.create("v", EXTENT)
+    assert as_json(driver, "volumes")[0]["disks"][0]["path"] == group.disks[0].path
+    twin = Disk(group.disks[0].size_bytes)
+    with Path(group.disks[0].path).open("rb") as disk:
+        write(twin.path, disk.read(MIB))
+    log = rig.directory / "lvm.log"
+    lvm((), "pvs", overrides=f'log{{file="{log}" level=4}}')
+    assert f"prefers device {group.disks[0].path} because device is used by LV" in log.read_text()
+
+
+@pytest.mark.everywhere
 def test_the_host_does_not_read_tenants_data(rig, without_the_rule):
     def level():
         return [each["level"] for each in as_json(driver, "check") if each["subject"] == "udev"]
@@ -58,6 +144,7 @@ def test_the_host_does_not_read_tenants_data(rig, without_the_rule):
 
     assert CliRunner().invoke(main, ["udev-rule", "--install", str(RULES)]).exit_code == 0
     assert CliRunner().invoke(main, ["udev-rule"]).stdout == (RULES / udev.RULE_NAME).read_text()
+    assert (labels(), level()) == (set(), ["ok"])
     late = labelled("late")
     assert (labels(), level()) == (set(), ["ok"])
     run("lvm", "lvchange", "--refresh", lv_of(group, late))
