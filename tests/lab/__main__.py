@@ -12,13 +12,18 @@ from tests.lab.setting import EXCHANGE
 from tests.pools import MIB
 
 
+def say(line):
+    """In one write, so that the shards' lines do not mix."""
+    print(line + "\n", end="", flush=True)
+
+
 def run(machine, command, prefix, seconds):
     for line in machine.run(command, seconds):
-        print(prefix + line, flush=True)
+        say(prefix + line)
     if machine.status is None:
-        print(f"{prefix}the lab's kernel stopped, or ran out of time, before the command ended", flush=True)
+        say(f"{prefix}the lab's kernel stopped, or ran out of time, before the command ended")
     if "pytest" in command:
-        print(f"{prefix}the lab's disk took at most {machine.disk.peak_bytes // MIB} MiB", file=sys.stderr)
+        say(f"{prefix}the lab's disk took at most {machine.disk.peak_bytes // MIB} MiB")
     return 1 if machine.status is None else machine.status
 
 

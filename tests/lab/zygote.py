@@ -11,6 +11,10 @@ import sys
 import csi_driver.cli.serve  # noqa: F401
 from csi_driver.cli.main import main
 
+# Each thread that waits for the interpreter's lock wakes this often. System calls are so slow in the lab
+# that, at the driver's own interval, fifty such threads leave no time for the one that holds the lock.
+sys.setswitchinterval(0.05)
+sys.setswitchinterval = lambda seconds: None
 signal.signal(signal.SIGCHLD, signal.SIG_IGN)
 for line in sys.stdin:
     arguments, environment, log = json.loads(line)
