@@ -1,6 +1,7 @@
-"""`make demo`: the two figures, why they are what they are, and a volume's life, on real LVM."""
+"""`make demo`: the two figures, why they are what they are, a volume's life and a bad day, on real LVM."""
 
 from csi_driver.cli.main import main as command
+from tests.lab.mishaps import await_healthy
 from tests.lab.rig import Rig, class_on, write
 from tests.pools import EXTENT, GIB, MIB, MIRROR
 
@@ -22,6 +23,22 @@ def show(driver):
 def serve(rig):
     group = rig.group(*(size * GIB // EXTENT for size in DISKS_GIB), name="data")
     return group, rig.driver({"safe": class_on(group, MIRROR, maxVolumes=8)})
+
+
+def bad_day(rig, group, driver):
+    id_ = driver.create("database", 16 * MIB).volume_id
+    write(driver.attach(id_) / "ledger", b"synced before the disk failed")
+    await_healthy(driver, id_)
+    print(f"Now a bad day. A new mirror holds a file, and is {driver.condition(id_).message}.")
+    group.disks[0].fail()
+    rig.reboot(driver)
+    print(f"The disk {group.disks[0].path} failed, and the node rebooted.")
+    text = (driver.attach(id_) / "ledger").read_text()
+    assert text == "synced before the disk failed"
+    print(f"Mounted the mirror on its other leg, and read the file back: {text!r}")
+    condition = driver.stats(id_).volume_condition
+    assert condition.abnormal
+    print(f"Its condition, as the kubelet gets it:\n\n    {condition.message}\n")
 
 
 def main():
@@ -48,6 +65,7 @@ def main():
         print("Unmounted, deleted and wiped:")
         assert show(driver) == (total, available)
         assert not group.volumes()
+        bad_day(rig, group, driver)
     print("The lab's disks are gone. None of this machine's was touched.")
 
 

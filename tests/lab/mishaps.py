@@ -1,5 +1,7 @@
 """Steps that the tests of faults share."""
 
+import os
+import re
 import time
 from pathlib import Path
 
@@ -7,6 +9,7 @@ from tests.lab.disks import dmsetup, run
 from tests.lab.driver import eventually
 from tests.lab.rig import lv_of, noise, write
 from tests.lab.shims import Gate, shim
+from tests.manual import ROOT
 from tests.pools import MIB
 
 SECRET = b"a tenant's data."
@@ -88,3 +91,10 @@ def raid_legs():
     """By device, the kernel's letter for each leg."""
     lines = (line.split() for line in dmsetup("status", "--noflush", "--target", "raid").splitlines())
     return {words[0].rstrip(":"): words[6] for words in lines if len(words) > 6}
+
+
+def recipe(heading, **variables):
+    """Run the script under this heading of the manual, as it is written."""
+    section = (ROOT / "docs/failures.md").read_text().partition(f"\n### {heading}\n")[2]
+    script = re.search("```sh\n(.*?)```", section, re.DOTALL)[1]
+    run("sh", "-e", "-c", script, env=os.environ | variables)

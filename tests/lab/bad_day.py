@@ -1,0 +1,404 @@
+"""A node on a bad day: steps that a user or a fault takes, and what must hold after each.
+
+Every step can be taken in every state. One that does not apply does nothing, and returns False. Volumes and
+disks are chosen by any number, which is taken modulo how many there are.
+"""
+
+import itertools
+import os
+import re
+import time
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import grpc
+
+from tests.lab.disks import disk_names, mapped_devices, run
+from tests.lab.driver import Code, eventually
+from tests.lab.mishaps import make_mirrored_pool, raid_legs, recipe
+from tests.lab.rig import class_on, write
+from tests.pools import MIB, MIRROR, THIN, striped
+
+# With as many disks as legs, every volume has a leg on every disk.
+LAYOUTS = {
+    "raid1": (MIRROR, 2),
+    "raid5": (striped("raid5", 2), 3),
+    "raid10": (striped("raid10", 2), 4),
+    "thin": (THIN | {"overprovision": 8}, 2),
+}
+MAX_VOLUMES, MAX_SNAPSHOTS = 3, 1
+FIRST_BYTES, MAX_BYTES, PIECE, PAGE = 2 * MIB, 6 * MIB, 64 << 10, 4096
+POOL_MIB = 32
+_MARK = re.compile(rb"<<(\d{6}):\d{5}>>")
+_DIRTY_DEGRADED = Path("/sys/module/md_mod/parameters/start_dirty_degraded")
+_NO_SPACE_SECONDS = Path("/sys/module/dm_thin_pool/parameters/no_space_timeout")
+
+
+@dataclass
+class Volume:
+    """What a volume or snapshot must hold: by offset on a raw one, and by file name on ext4."""
+
+    id: str
+    kind: str
+    size: int
+    # Its own number, and those of the volumes that it was copied from.
+    owners: tuple
+    pieces: dict = field(default_factory=dict)
+    staged: bool = False
+    faults_before: int = 0
+
+
+def read(path):
+    with Path(path).open("rb", buffering=0) as file:
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+        return file.readall()
+
+
+class BadDay:
+    def __init__(self, rig, layout):
+        settings, legs = LAYOUTS[layout]
+        self.rig, self.thin = rig, layout == "thin"
+        self.group = rig.group(*[12] * legs, options=["--physicalextentsize=1m"])
+        if self.thin:
+            make_mirrored_pool(self.group, POOL_MIB)
+            run(
+                "lvm",
+                "lvcreate",
+                "-an",
+                "-V",
+                f"{POOL_MIB}m",
+                "-n",
+                "hog",
+                f"--thinpool={self.group.name}/pool",
+            )
+            # A minute by default.
+            _NO_SPACE_SECONDS.write_text("1")
+        self.driver = rig.driver({"main": class_on(self.group, settings, maxVolumes=10)})
+        self.total = self.driver.figures()[0]
+        self.volumes, self.snapshots, self.serial = [], [], itertools.count(1)
+        # The disk that has failed since the last repair, and whether it is away now.
+        self.suspect, self.away = None, False
+        self.pool_is_full, self.faults = False, 0
+
+    def close(self):
+        _DIRTY_DEGRADED.write_text("0")
+        _NO_SPACE_SECONDS.write_text("60")
+
+    # What users do. `fault` strikes so many seconds into the call, which is then repeated.
+
+    def create(self, kind, fault=None):
+        return self._create(kind, FIRST_BYTES, None, fault)
+
+    def clone(self, which, fault=None):
+        source = _pick(self.volumes + self.snapshots, which)
+        return bool(source) and self._create(source.kind, source.size, source, fault)
+
+    def _create(self, kind, size, source, fault):
+        if len(self.volumes) >= MAX_VOLUMES:
+            return False
+        number = next(self.serial)
+        origin = source and source.id
+        made = self._call(lambda: self.driver.create(str(number), size, kind, source=origin), fault, source)
+        if made:
+            owners, pieces = (source.owners, dict(source.pieces)) if source else ((), {})
+            self.volumes.append(Volume(made.volume_id, kind, size, (*owners, number), pieces))
+            self._stage(self.volumes[-1])
+            self.write(len(self.volumes) - 1, number)
+        return True
+
+    def write(self, which, where):
+        volume = _pick([each for each in self.volumes if each.staged], which)
+        if not volume:
+            return False
+        mark = b"<<%06d:%05d>>" % (volume.owners[-1], next(self.serial))
+        data = mark * (PIECE // len(mark))
+        if volume.kind == "block":
+            self._write_raw(volume, where % (volume.size // PIECE) * PIECE, data)
+        else:
+            self._write_file(volume, str(where % 6), data)
+        return True
+
+    def _write_raw(self, volume, offset, data):
+        try:
+            write(self._node(volume), data, offset)
+        except OSError:
+            assert self.pool_is_full
+            old, now = (
+                volume.pieces.get(offset, bytes(PIECE)),
+                read(self._node(volume))[offset : offset + PIECE],
+            )
+            pages = (slice(at, at + PAGE) for at in range(0, PIECE, PAGE))
+            assert all(now[page] in (old[page], data[page]) for page in pages)
+            data = now
+        volume.pieces[offset] = data
+
+    def _write_file(self, volume, name, data):
+        volume.pieces.pop(name, None)
+        try:
+            write(self.driver.staging(volume.id) / name, data)
+            directory = os.open(self.driver.staging(volume.id), os.O_RDONLY)
+            try:
+                os.fsync(directory)
+            finally:
+                os.close(directory)
+        except OSError:
+            assert self.pool_is_full
+        else:
+            volume.pieces[name] = data
+
+    def snapshot(self, which, fault=None):
+        source = _pick(self.volumes, which)
+        if not source or len(self.snapshots) >= MAX_SNAPSHOTS:
+            return False
+        name, faults = str(next(self.serial)), self.faults
+        self._call(lambda: self.driver.snapshot(name, source.id, wait=False), fault)
+        # A call that ends in an error may still leave one, which has failed or holds this same moment.
+        for id_ in self.driver.snapshots():
+            pieces = dict(source.pieces)
+            self.snapshots.append(Volume(id_, source.kind, source.size, source.owners, pieces, False, faults))
+        return True
+
+    def grow(self, which, fault=None):
+        volume = _pick([each for each in self.volumes if each.staged and each.size < MAX_BYTES], which)
+        if not volume:
+            return False
+
+        def call():
+            self._stage(volume)
+            return volume.staged and self.driver.expand(volume.id, volume.size + FIRST_BYTES)
+
+        self._call(call, fault)
+        size = self.driver.volumes()[volume.id].capacity_bytes
+        assert size in (volume.size, volume.size + FIRST_BYTES)
+        volume.size = size
+        return True
+
+    def toggle_staging(self, which):
+        if not (volume := _pick(self.volumes, which)):
+            return False
+        if volume.staged:
+            self._unstage(volume)
+        else:
+            self._stage(volume)
+        return True
+
+    def delete(self, which, fault=None):
+        if not (volume := _pick(self.volumes + self.snapshots, which)):
+            return False
+        if volume.staged:
+            self._unstage(volume)
+        (self.volumes if volume in self.volumes else self.snapshots).remove(volume)
+        self._call(lambda: self.driver.delete(volume.id), fault, must_succeed=True)
+        return True
+
+    # Faults.
+
+    def fail_disk(self, which):
+        """Another disk fails only once the first one's legs are whole again: no more is promised."""
+        if self.away:
+            return False
+        if self.suspect is None:
+            self.suspect = _pick(self.group.disks, which)
+        self.suspect.fail()
+        self.away, self.faults = True, self.faults + 1
+        return True
+
+    def return_disk(self, replugged):
+        if not self.away:
+            return False
+        if replugged:
+            self.suspect.replug()
+        else:
+            self.suspect.recover()
+        self.away = False
+        return True
+
+    def blip(self, which, replugged):
+        """A disk is away for just one write."""
+        if not self.fail_disk(which):
+            return False
+        self.write(which, which)
+        return self.return_disk(replugged)
+
+    def kill(self):
+        self.driver.restart()
+        return True
+
+    def reboot(self, without_disks=False):
+        working = [disk for disk in self.group.disks if not (self.away and disk is self.suspect)]
+        self.rig.reboot(self.driver, lambda: [disk.fail() for disk in working if without_disks])
+        if without_disks:
+            for volume in self.volumes:
+                assert _code_of(lambda volume=volume: self.driver.delete(volume.id)) == Code.UNAVAILABLE
+            # With the driver stopped, as a disk that comes late is a fault of its own.
+            self.driver.stop()
+            for disk in working:
+                disk.recover()
+            self.driver.start()
+        for volume in self.volumes:
+            if volume.staged:
+                self._stage(volume)
+        return True
+
+    def fill_pool(self):
+        if not self.thin or self.pool_is_full:
+            return False
+        self.pool_is_full = True
+        hog = f"of={self._hog()}"
+        run("sh", "-c", f"dd if=/dev/zero {hog} bs=1M count={POOL_MIB} oflag=direct || true")
+        return True
+
+    # What an administrator does.
+
+    def repair(self):
+        if not (self.suspect or self.pool_is_full):
+            return False
+        self.return_disk(replugged=False)
+        if self.suspect:
+            recipe("A disk that came back", group=self.group.name, disk=self.suspect.path)
+            eventually(lambda: all(set(legs) == {"A"} for legs in raid_legs().values()), 60)
+            self.suspect = None
+        if self.pool_is_full:
+            run("blkdiscard", "--force", self._hog())
+            eventually(lambda: " rw " in run("dmsetup", "status", "--target", "thin-pool"), 60)
+            self.pool_is_full = False
+            for volume in self.volumes:
+                if volume.staged and volume.kind != "block":
+                    self._unstage(volume)
+                    self._stage(volume)
+        return True
+
+    # What must hold.
+
+    def check(self):
+        entries = self.driver.call("ListVolumes").entries
+        conditions = {each.volume.volume_id: each.status.volume_condition for each in entries}
+        assert conditions.keys() == {volume.id for volume in self.volumes}
+        arrays = raid_legs()
+        for volume in self.volumes:
+            condition = conditions[volume.id]
+            assert condition.abnormal or not self.away, condition
+            assert "partial" not in condition.message, condition
+            if condition.message == "healthy":
+                name = "pool_t" if self.thin else volume.id.partition(".")[0]
+                assert {letter for array in arrays if name in array for letter in arrays[array]} == {"A"}, (
+                    arrays
+                )
+            if volume.staged:
+                self._check_contents(volume, condition)
+        total, available = self.driver.figures()
+        assert total == self.total
+        assert available <= (0 if self.away else self._unused())
+
+    def _check_contents(self, volume, condition):
+        if volume.kind == "block":
+            contents, expected = read(self._node(volume)), bytearray(volume.size)
+            for offset, data in volume.pieces.items():
+                expected[offset : offset + PIECE] = data
+            whole = contents == expected
+        else:
+            contents = read(f"/dev/dm-{os.minor(self.driver.staging(volume.id).stat().st_dev)}")
+            # A filesystem that a full pool has stopped can be read again once there is space.
+            excused = self.pool_is_full and "filesystem" in condition.message
+            files = volume.pieces.items()
+            whole = excused or all(
+                read(self.driver.staging(volume.id) / name) == data for name, data in files
+            )
+        strangers = {int(owner) for owner in set(_MARK.findall(contents))} - set(volume.owners)
+        assert not strangers, f"{volume.id} holds what volumes {strangers} wrote"
+        assert whole, f"{volume.id} has lost data that was synced"
+
+    def finish(self):
+        """The faults end. Everything must then be whole, and deleting it must leave nothing."""
+        self.repair()
+        self.driver.await_available(self._unused())
+        for volume in self.volumes:
+            self._stage(volume)
+        ids = [volume.id for volume in self.volumes]
+        eventually(lambda: all(self.driver.condition(id_).message == "healthy" for id_ in ids), 60)
+        self.check()
+        while self.volumes:
+            self.delete(0)
+        if self.snapshots:
+            self.clone(0)
+            self.check()
+        while self.delete(0):
+            pass
+        eventually(lambda: self.group.volumes() <= {"pool", "hog"})
+        self.driver.await_available(self.total)
+        assert not [name for name in mapped_devices() - disk_names() if not re.search("-(pool|hog)", name)]
+        assert not self.rig.mounts()
+        assert self.thin or not any(_MARK.search(read(disk.path)) for disk in self.group.disks)
+
+    def _unused(self):
+        return self.total - sum(each.size for each in self.volumes + self.snapshots)
+
+    def _call(self, call, fault, source=None, must_succeed=False):
+        """The answer, or None for a refusal that a fault explains."""
+        faults_before = source.faults_before if source in self.snapshots else self.faults
+        if fault:
+            what, seconds, *arguments = fault
+            with ThreadPoolExecutor(1) as pool:
+                first = pool.submit(_code_of, call)
+                time.sleep(seconds)
+                if what == "reboot":
+                    self.driver.stop()
+                    first.result()
+                getattr(self, what)(*arguments)
+                first.result()
+        for last in (False, True):
+            try:
+                return call()
+            except grpc.RpcError as error:
+                # A failed clone is reported once, and the next call starts anew.
+                failed_copy = "the copy of" in error.details() and self.faults > faults_before
+                if not last and (failed_copy or error.code() == Code.ABORTED):
+                    continue
+                if must_succeed or not (failed_copy or self._explains(error.details())):
+                    raise
+                break
+        return None
+
+    def _explains(self, refusal):
+        return bool(self.suspect and "missing the disk" in refusal) or (
+            self.pool_is_full and "pool" in refusal
+        )
+
+    def _stage(self, volume):
+        volume.staged = False
+        try:
+            self.driver.stage(volume.id, volume.kind)
+        except grpc.RpcError as error:
+            if self.suspect and str(_DIRTY_DEGRADED) in error.details():
+                _DIRTY_DEGRADED.write_text("1")
+                self.driver.stage(volume.id, volume.kind)
+                _DIRTY_DEGRADED.write_text("0")
+            elif self.pool_is_full and "thin pool pool is out of space" in error.details():
+                return
+            else:
+                raise
+        volume.staged = True
+
+    def _unstage(self, volume):
+        self.driver.unstage(volume.id)
+        volume.staged = False
+
+    def _node(self, volume):
+        return self.driver.staging(volume.id) / "headroom-device"
+
+    def _hog(self):
+        run("lvm", "lvchange", "-ay", "--activationmode=partial", f"{self.group.name}/hog")
+        return f"/dev/{self.group.name}/hog"
+
+
+def _pick(among, which):
+    return among[which % len(among)] if among else None
+
+
+def _code_of(call):
+    try:
+        call()
+    except grpc.RpcError as error:
+        return error.code()
+    return Code.OK

@@ -1,0 +1,149 @@
+"""Ordinary calls and faults in any order, and on top of each other. tests/lab/bad_day.py has the steps.
+
+Hypothesis draws short runs of steps, each with its own choice of rules. They all act on one node, since
+making a node takes as long as many steps. Nothing is shrunk: a failure prints every step that was taken, in
+the form that HEADROOM_REPLAY reads.
+"""
+
+import ast
+import contextlib
+import itertools
+import os
+from collections import Counter
+from pathlib import Path
+
+import pytest
+from hypothesis import Phase, seed, settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, rule, run_state_machine_as_test
+
+from tests.lab.bad_day import LAYOUTS, BadDay
+from tests.lab.disks import run
+
+THOROUGH = bool(os.environ.get("HEADROOM_THOROUGH"))
+FIRST_SEED = int(os.environ.get("HEADROOM_SEED", "0"))
+DAYS, STEPS = (10, 100) if THOROUGH else (1, 25)
+
+which = st.integers(0, 11)
+seconds = st.sampled_from([0.05, 0.15, 0.3, 0.5, 0.8, 1.2, 2.0])
+fault = st.one_of(
+    st.none(),
+    st.tuples(st.sampled_from(["kill", "kill", "reboot"]), seconds),
+    st.tuples(st.just("fail_disk"), seconds, which),
+)
+
+
+class Run:
+    """The steps that had an effect, up to a limit or the first failure."""
+
+    def __init__(self, day, limit):
+        self.day, self.limit, self.steps, self.failure = day, limit, [], None
+
+    @property
+    def over(self):
+        return self.failure is not None or len(self.steps) >= self.limit
+
+    def take(self, *step):
+        if self.over:
+            return
+        self.steps.append(step)
+        try:
+            if getattr(self.day, step[0])(*step[1:]):
+                self.day.check()
+            else:
+                self.steps.pop()
+        # Hypothesis would repeat the steps to confirm it, on a node that is no longer the same.
+        except Exception as error:
+            self.failure = error
+
+
+def machine_for(take):
+    class Machine(RuleBasedStateMachine):
+        @rule(kind=st.sampled_from(["block", "ext4"]), fault=fault)
+        def create(self, kind, fault):
+            take("create", kind, fault)
+
+        @rule(which=which, where=st.integers(0, 95))
+        def write(self, which, where):
+            take("write", which, where)
+
+        @rule(which=which, where=st.integers(0, 95))
+        def write_twice(self, which, where):
+            take("write", which, where)
+            take("write", which + 1, where + 1)
+
+        @rule(what=st.sampled_from(["snapshot", "clone", "grow"]), which=which, fault=fault)
+        def copy_or_grow(self, what, which, fault):
+            take(what, which, fault)
+
+        @rule(which=which, fault=fault)
+        def snapshot(self, which, fault):
+            take("snapshot", which, fault)
+
+        @rule(which=which)
+        def toggle_staging(self, which):
+            take("toggle_staging", which)
+
+        @rule(which=which, fault=fault)
+        def delete(self, which, fault):
+            take("delete", which, fault)
+
+        @rule(which=which, replugged=st.booleans(), briefly=st.booleans())
+        def disk(self, which, replugged, briefly):
+            take("return_disk", replugged)
+            take(*(("blip", which, replugged) if briefly else ("fail_disk", which)))
+
+        @rule(replugged=st.booleans())
+        def return_disk(self, replugged):
+            take("return_disk", replugged)
+
+        @rule(step=st.sampled_from([("kill",), ("reboot", False), ("fill_pool",), ("reboot", True)]))
+        def node(self, step):
+            take(*step)
+
+        @rule()
+        def repair(self):
+            take("repair")
+
+    return Machine
+
+
+@contextlib.contextmanager
+def a_day(rig, layout, limit):
+    with contextlib.closing(BadDay(rig, layout)) as day:
+        steps = Run(day, limit)
+        try:
+            yield steps
+            if steps.failure:
+                raise steps.failure
+            day.finish()
+        except BaseException:
+            print(run("dmsetup", "status", "--noflush"), run("lvm", "lvs", "-o", "lv_name,lv_attr,lv_tags"))
+            print("To replay, save these lines and name their file in HEADROOM_REPLAY:")
+            print(*map(repr, [layout, *steps.steps]), sep="\n")
+            raise
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("number", range(FIRST_SEED, FIRST_SEED + DAYS))
+def test_a_bad_day(rig, number, layout, record_count):
+    short_runs = settings(max_examples=12, stateful_step_count=12, phases=[Phase.generate])
+    with a_day(rig, layout, STEPS) as steps:
+        steps.take("create", "block", None)
+        for round_ in itertools.takewhile(lambda _: not steps.over, itertools.count()):
+            machine = seed(f"{layout} {number} {round_}")(machine_for(steps.take))
+            run_state_machine_as_test(machine, settings=short_runs)
+    record_count(f"steps on {layout}", len(steps.steps))
+    for name, count in Counter(step[0] for step in steps.steps).items():
+        record_count(f"steps, {name}", count)
+    record_count("faults during a call", sum(isinstance(step[-1], tuple) for step in steps.steps))
+
+
+if replay := os.environ.get("HEADROOM_REPLAY"):
+
+    def test_replay(rig):
+        layout, *lines = map(ast.literal_eval, Path(replay).read_text().splitlines())
+        with a_day(rig, layout, len(lines)) as steps:
+            for line in lines:
+                steps.take(*line)
