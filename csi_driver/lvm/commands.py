@@ -116,18 +116,9 @@ def retag_group(group: VolumeGroup, old: Set[str], new: Set[str]) -> None:
     change(group.scope, "vgchange", *_tag_flags(old, new), group.name)
 
 
-def split_cache(volume: LogicalVolume) -> None:
-    """Write out what the cache holds, and leave it as a volume of its own."""
-    change(volume.scope, "lvconvert", "--yes", "--splitcache", volume.full_name)
-
-
 def activate(volume: LogicalVolume, mode: Mode = "degraded") -> None:
     flags = ("--yes", "--activate=y", "--ignoreactivationskip", f"--activationmode={mode}")
     change(volume.scope, "lvchange", *flags, volume.full_name)
-
-
-def deactivate(volume: LogicalVolume) -> None:
-    change(volume.scope, "lvchange", "--activate=n", volume.full_name)
 
 
 def refresh(volume: LogicalVolume, mode: Mode = "degraded") -> None:

@@ -9,7 +9,7 @@ import os
 import re
 import struct
 import zlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from itertools import takewhile
 from typing import NamedTuple
 
@@ -50,7 +50,10 @@ class Commit(NamedTuple):
 class Labels:
     """For one thread at a time. No disk is kept open, which would stop its removal."""
 
-    def __init__(self) -> None:
+    def __init__(self, on_new_device: Callable[[], None]) -> None:
+        """`on_new_device` is called when a disk has a device number that it did not have before."""
+        self._on_new_device = on_new_device
+        self._numbers: dict[str, int] = {}
         # Direct I/O needs an aligned buffer, which a mapping is.
         self._start = mmap.mmap(-1, 2 * _BLOCK)
 
@@ -67,6 +70,10 @@ class Labels:
     def _commits_on(self, disk: Disk) -> list[Commit]:
         descriptor = os.open(disk.path, os.O_RDONLY | os.O_DIRECT | os.O_CLOEXEC)
         try:
+            number = os.fstat(descriptor).st_rdev
+            if self._numbers.get(disk.uuid) != number:
+                self._numbers[disk.uuid] = number
+                self._on_new_device()
             if os.preadv(descriptor, [self._start], 0) != len(self._start):
                 raise Unreadable
             commits = []

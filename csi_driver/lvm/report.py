@@ -9,7 +9,7 @@ from csi_driver.capacity.extents import Leg, Run, merged
 from csi_driver.errors import ProgramFailed
 from csi_driver.lvm import hidden
 from csi_driver.lvm.runner import lvm
-from csi_driver.lvm.state import Disk, LogicalVolume, Part, Scope, VolumeGroup
+from csi_driver.lvm.state import CACHES, Disk, LogicalVolume, Part, Scope, VolumeGroup
 
 Row = dict[str, str]
 
@@ -66,10 +66,17 @@ class _Report:
             self.segments[row["lv_uuid"]].append(row)
         self.raid_parts: defaultdict[str, list[tuple[int, bool, str]]] = defaultdict(list)
         self.children: defaultdict[str, list[Row]] = defaultdict(list)
+        # LVM gives the parts of a cached volume no parent, but names them as its origin and its pool.
+        cached = [row for row in sections["lv"] if self._is_cached(row)]
+        parents = {row[field]: row["lv_name"] for row in cached for field in ("origin", "pool_lv")}
         for row in sections["lv"]:
+            row["lv_parent"] = parents.get(row["lv_name"], row["lv_parent"])
             self.children[row["lv_parent"]].append(row)
             if part := RAID_PART.fullmatch(row["lv_name"]):
                 self.raid_parts[part[1]].append((int(part[3]), part[2] == "image", row["lv_uuid"]))
+
+    def _is_cached(self, row: Row) -> bool:
+        return any(segment["segtype"] in CACHES for segment in self.segments[row["lv_uuid"]])
 
     def group(self) -> VolumeGroup:
         vg = self.vg
@@ -109,8 +116,7 @@ class _Report:
 
     def _volume(self, row: Row) -> LogicalVolume:
         segment = self.segments[row["lv_uuid"]][0]
-        # LVM gives the parts of a cached volume in the same fields as a pool and a snapshot's origin.
-        cached = segment["segtype"] in ("cache", "writecache")
+        cached = self._is_cached(row)
         return LogicalVolume(
             scope=self.scope,
             group=self.vg["vg_name"],

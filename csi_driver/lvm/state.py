@@ -9,6 +9,8 @@ from csi_driver.capacity.extents import Held, Leg, Run
 
 # The paths of the only disks that LVM is to read. Empty, as it is unless some disk hangs, for all.
 Scope = tuple[str, ...]
+# The segment types of a volume with a cache.
+CACHES = ("cache", "writecache")
 
 
 @dataclass(frozen=True)
@@ -104,7 +106,7 @@ class LogicalVolume:
 
     @property
     def is_cached(self) -> bool:
-        return self.segment_type in ("cache", "writecache")
+        return self.segment_type in CACHES
 
     @property
     def is_classic_snapshot(self) -> bool:

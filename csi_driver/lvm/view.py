@@ -39,7 +39,7 @@ class View:
 
     def __init__(self, name: str) -> None:
         self._reader = Reader(name)
-        self._labels = Labels()
+        self._labels = Labels(on_new_device=shell.forget)
         self._errands = _Errands()
         self._known: VolumeGroup | None = None
         self._proof: _Proof | None = None

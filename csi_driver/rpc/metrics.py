@@ -102,7 +102,7 @@ class _Disks(Collector):
 
 def _fill(future: Future[Inventory | None], group: Group) -> None:
     try:
-        future.set_result(group.read())
+        future.set_result(group.read(fresh=True))
     except Exception as error:
         future.set_exception(error)
 

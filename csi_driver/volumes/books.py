@@ -151,7 +151,9 @@ def _obstacle(inventory: Inventory, layout: Layout) -> str | None:
     """Why LVM could allocate nothing in this group, whatever is free."""
     vg = inventory.vg
     if vg.missing_disks:
-        return f"group {vg.name} is missing {vg.describe(vg.missing_disks)}"
+        back = any(vg.disks[uuid].is_here for uuid in vg.missing_disks)
+        restore = ", which is back and needs `vgextend --restoremissing`" * back
+        return f"group {vg.name} is missing {vg.describe(vg.missing_disks)}{restore}"
     if not vg.writable:
         return f"group {vg.name} is read-only"
     if vg.metadata_free_bytes < metadata_reserve_bytes(inventory, layout):

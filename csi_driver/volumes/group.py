@@ -58,14 +58,16 @@ class Group:
         # What the lock's holder last read, and the last change that any command had made by then.
         self._vouched: tuple[Inventory, object] | None = None
 
-    def read(self, report: bool = False) -> Inventory | None:
+    def read(self, report: bool = False, fresh: bool = False) -> Inventory | None:
         """The group as it is, or None if it is not on this node. It needs no lock, and does not wait for
-        one of our own changes: meanwhile it is what the lock's holder read. See `View.read` for `report`."""
-        if not report and (inventory := self._as_vouched()):
+        one of our own changes: meanwhile it is what the lock's holder read. With `fresh` the disks are
+        checked even then, so that one that has just failed shows. See `View.read` for `report`."""
+        fresh = fresh or report
+        if not fresh and (inventory := self._as_vouched()):
             return inventory
         asked = self._begun
         with self._waiters.hold(f"a report of group {self.name}", MAX_WAITERS), self._reading:
-            if not report and (inventory := self._as_vouched()):
+            if not fresh and (inventory := self._as_vouched()):
                 return inventory
             change = epochs.change
             if self._outcome.number <= asked or report > self._outcome.reported:

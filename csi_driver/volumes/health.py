@@ -65,7 +65,7 @@ def under(vg: VolumeGroup, lv: LogicalVolume, settings: StorageClass | None) -> 
 
 def examine(store: Store, id_: str) -> tuple[Volume, Condition]:
     try:
-        volume = store.get(id_, Kind.VOLUME)
+        volume = store.get(id_, Kind.VOLUME, fresh=True)
     except Gone as gone:
         if gone.volume is None or not gone.volume.visible:
             raise

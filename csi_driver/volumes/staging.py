@@ -42,7 +42,7 @@ def stage(store: Store, id_: str, path: Path, access: Access) -> None:
 
 def _activatable(store: Store, id_: str) -> Volume:
     """LVM activates no volume whose snapshot is on a missing disk. That copy fails, and gives it up."""
-    volume = store.get(id_, Kind.VOLUME)
+    volume = store.get(id_, Kind.VOLUME, fresh=True)
     missing = set(volume.vg.missing_disks)
     if missing and not mapper.is_live(volume.lv.device_name):
         for snapshot in store.group_of(volume).require().classic_snapshots_of(volume):

@@ -52,13 +52,13 @@ class Store:
             if group.last and not group.is_gone:
                 yield from group.last.volumes.values()
 
-    def get(self, id_: str, kind: ids.Kind) -> Volume:
-        volume = self.find(id_) if ids.kind_of(id_) is kind else None
+    def get(self, id_: str, kind: ids.Kind, fresh: bool = False) -> Volume:
+        volume = self.find(id_, fresh) if ids.kind_of(id_) is kind else None
         if volume is None or not volume.visible:
             raise NotFound(f"there is no {kind.noun} {id_!r} on this node")
         return volume
 
-    def find(self, id_: str) -> Volume | None:
+    def find(self, id_: str, fresh: bool = False) -> Volume | None:
         """The volume as it is now, in any state. None only if every group says that it has not got it."""
         likely = [group for group in self.groups.values() if group.last and id_ in group.last.volumes]
         if len(likely) > 1:
@@ -67,7 +67,7 @@ class Store:
         trouble: HeadroomError | None = None
         for group in dict.fromkeys([*likely, *self.groups.values()]):
             try:
-                inventory = group.read()
+                inventory = group.read(fresh=fresh)
             except HeadroomError as error:
                 if group in likely:
                     raise
@@ -100,7 +100,7 @@ class Store:
 
     def listing(self, kind: ids.Kind) -> list[Volume]:
         """What callers can see, by ID."""
-        inventories = filter(None, (group.read() for group in self.groups.values()))
+        inventories = filter(None, (group.read(fresh=True) for group in self.groups.values()))
         volumes = (volume for inventory in inventories for volume in inventory.volumes.values())
         return sorted(
             (v for v in volumes if v.record.kind is kind and v.visible), key=lambda volume: volume.id

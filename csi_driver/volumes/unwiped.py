@@ -1,9 +1,13 @@
 """Extents that are free in LVM and still hold a tenant's data.
 
-Two things have to be removed before they can be wiped: a temporary snapshot in a group that lacks a disk,
-which LVM will not split off and which stands in the way of its source, and a RAID array that the kernel no
-longer starts. Their extents are first listed in tags. Once the group is whole, and before anything else is
-allocated, a new temporary volume takes those extents and is wiped like any other.
+Three things have to be removed before they can be wiped:
+
+- a temporary snapshot in a group that lacks a disk, which blocks its source and cannot be split off;
+- a RAID array that the kernel no longer starts;
+- a volume with a cache, since a write through the cache does not reach all its copies of a block.
+
+Their extents are first listed in tags. Once the group is whole, and before anything else is allocated, a new
+temporary volume takes those extents and is wiped like any other.
 """
 
 import logging
@@ -33,16 +37,19 @@ def is_in_the_way(volume: Volume) -> bool:
 def note(inventory: Inventory, volume: Volume) -> None:
     """With the group locked, before the volume is removed."""
     vg = inventory.vg
-    tags = {records.unwiped_tag(run, volume.record.class_name) for run in merged(volume.lv.runs)}
+    runs = merged({*volume.lv.runs, *volume.lv.inner_runs})
+    tags = {records.unwiped_tag(run, volume.record.class_name) for run in runs}
     if not vg.missing_disks:
         if not tags <= vg.tags:
             commands.retag_group(vg, set(), tags)
         return
     # The group's own tags cannot be changed now, but those of a volume can.
-    others = (other for other in inventory.where(*_LASTING) if not other.record.serves)
+    others = (
+        other for other in inventory.where(*_LASTING) if not other.record.serves and other.id != volume.id
+    )
     bearer = inventory.volumes.get(volume.record.source) or next(others, None)
     if bearer is None:
-        raise WrongState("a part of it is on a missing disk, which could come back unwiped")
+        raise WrongState("it can be wiped only once its group has all its disks")
     commands.retag(bearer.lv, tags & bearer.lv.tags, tags)
 
 

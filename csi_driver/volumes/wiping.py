@@ -46,8 +46,8 @@ def refuse_foreign_snapshots(inventory: Inventory, volume: Volume) -> None:
 
 
 def is_removable(volume: Volume) -> bool:
-    """Whether one `lvremove` takes only what is ours, and forgets nothing."""
-    return not volume.lv.is_cached and not records.read_unwiped(volume.lv.tags)
+    """False while its tags list other extents that are yet to be wiped."""
+    return not records.read_unwiped(volume.lv.tags)
 
 
 def wipe(store: Store, group: Group, id_: str, stop: threading.Event) -> bool:
@@ -59,7 +59,7 @@ def wipe(store: Store, group: Group, id_: str, stop: threading.Event) -> bool:
             return True
         refuse_foreign_snapshots(inventory, volume)
         how = method(store, volume)
-        if how != "none" and (unwiped.is_in_the_way(volume) or _is_dead_array(volume)):
+        if how != "none" and (volume.lv.is_cached or unwiped.is_in_the_way(volume) or _is_dead_array(volume)):
             unwiped.note(inventory, volume)
             how = "none"
         if how != "none":
@@ -73,10 +73,6 @@ def wipe(store: Store, group: Group, id_: str, stop: threading.Event) -> bool:
         return False
     with group.locked():
         volume = group.reread(id_)
-        if volume.lv.is_cached:
-            # The zeros went through the cache. It is its maker's, and LVM would remove it with the volume.
-            commands.split_cache(volume.lv)
-            volume = group.reread(id_)
         if how != "none":
             _require_every_leg(volume)
         if not is_removable(volume):

@@ -289,7 +289,10 @@ class BadDay:
                 self._check_contents(volume, condition)
         total, available = self.driver.figures()
         assert total == self.total
-        assert available <= (0 if self.away else self._unused())
+        assert available <= self._unused()
+        if self.away and available:
+            # While one of the driver's own changes runs, the figures are those from before it.
+            self.driver.await_available(0)
 
     def _check_contents(self, volume, condition):
         if volume.kind == "block":

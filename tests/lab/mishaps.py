@@ -77,11 +77,10 @@ def ext4_error(group, id_):
         time.sleep(0.05)
 
 
-def make_mirrored_pool(group, extents, *disks):
+def make_mirrored_pool(group, extents):
     """As the manual has it."""
-    paths = [disk.path for disk in disks]
-    for name, count in (("pool", extents), ("meta", 1)):
-        run("lvm", "lvcreate", "-y", "--type=raid1", "-m1", "-l", count, "-n", name, group.name, *paths)
+    for name, size in (("pool", f"--extents={extents}"), ("meta", "--size=4m")):
+        run("lvm", "lvcreate", "-y", "--type=raid1", "-m1", size, "-n", name, group.name)
     parts = ("--poolmetadata", f"{group.name}/meta", f"{group.name}/pool")
     run("lvm", "lvconvert", "-y", "--type=thin-pool", "--zero=y", *parts)
     eventually(lambda: not any("a" in legs for legs in raid_legs().values()))

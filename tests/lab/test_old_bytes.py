@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.lab.disks import lvs, run
+from tests.lab.disks import run
 from tests.lab.driver import Code, eventually, refused
 from tests.lab.mishaps import SECRET, copy_gate, disks_of, raid_legs, temporary_snapshot, with_secret
 from tests.lab.rig import class_on, device_of, lv_of, write
@@ -102,15 +102,12 @@ def test_a_temporary_snapshot_that_had_to_go_with_its_disk_away(rig):
 
 @pytest.mark.parametrize("kind", ["cache", "writecache"])
 def test_a_volume_that_was_given_a_cache(rig, kind):
-    run("modprobe", "-d", "/run/kernel", "dm-writecache")
+    run("modprobe", "-d", "/run/kernel", "-a", "dm-writecache", "dm-cache", "dm-cache-smq")
     group, driver = rig.serve(10)
     id_ = driver.create("v", 2 * EXTENT, "block").volume_id
     run("lvm", "lvcreate", "-y", "-an", "-l4", "-n", "fast", group.name)
     run("lvm", "lvconvert", "-y", f"--type={kind}", "--cachevol=fast", lv_of(group, id_))
     assert with_secret(driver, "v", 2 * EXTENT) == id_
     driver.delete(id_)
-    driver.await_available(6 * EXTENT)
-    eventually(lambda: lvs(group.name) == [{"lv_name": "fast"}])
-    run("lvm", "lvchange", "-ay", f"{group.name}/fast")
-    assert driver.figures() == (6 * EXTENT, 6 * EXTENT)
-    assert not group.disks[0].holds(SECRET)
+    eventually(lambda: not group.volumes())
+    assert_wiped(group, driver, 10 * EXTENT)
