@@ -205,5 +205,10 @@ def probe(device: Path, only: str | None = None) -> str | None:
     return found.get("TYPE") or found.get("PTTYPE")
 
 
+def signatures(device: Path) -> list[str]:
+    """The kinds of all that it has. Where there are several, some versions of the probe find none."""
+    return run_hot("wipefs", "--no-act", "--noheadings", "--output=TYPE", str(device)).split()
+
+
 def clear_signatures(device: Path) -> None:
     run_hot("wipefs", "--all", "--force", "--quiet", str(device))

@@ -36,12 +36,12 @@ def ensure(group: Group, volume: Volume, device: Path, filesystem: Filesystem) -
 
 
 def _on_unused(device: Path, content: str) -> str | None:
-    """What a volume holds that should hold nothing. The probe alone would overlook a filesystem whose
+    """What a volume holds that should hold nothing. Signatures alone would overlook a filesystem whose
     superblock is damaged or cannot be read."""
     for each in FILESYSTEMS.values():
         if each.has_magic(device):
             return None if content == FORMATTING and each.is_half_made(device) else each.name
-    return filesystems.probe(device)
+    return " and ".join(dict.fromkeys(filesystems.signatures(device))) or None
 
 
 def repair_advice(volume: Volume, filesystem: Filesystem) -> str:

@@ -14,11 +14,14 @@ from tests.lab.rig import class_on, device_of, lv_of, noise, write
 from tests.pools import EXTENT, LINEAR, MIB, MIRROR, THIN, striped
 
 
-def serve(rig, *extents, layout=LINEAR):
+def driver_on(rig, group, layout):
     run("ip", "link", "set", "lo", "up")
+    return rig.driver({"main": class_on(group, layout)}, options=["--metrics-address", "127.0.0.1:9808"])
+
+
+def serve(rig, *extents, layout=LINEAR):
     group = rig.group(*extents)
-    options = ["--metrics-address", "127.0.0.1:9808"]
-    return group, rig.driver({"main": class_on(group, layout)}, options=options)
+    return group, driver_on(rig, group, layout)
 
 
 def agreed(driver, id_, level, status=None):
@@ -72,10 +75,9 @@ def test_a_filesystem_stops_when_its_disk_fails_for_a_moment(rig, kind):
     group, driver = serve(rig, 80)
     id_ = with_data(driver, "v", 1, kind=kind)
     target = driver.attach(id_, kind)
+    target.chmod(0o700)
     group.disks[0].fail()
-    with pytest.raises(OSError, match=r"Input/output|Read-only"):
-        write(target / "later", b"")
-    subprocess.run(["sync", "--file-system", target], capture_output=True)
+    assert subprocess.run(["sync", target], capture_output=True).returncode
     group.disks[0].recover()
     assert re.search("shut down|read-only", agreed(driver, id_, "error")["message"])
     with refused(Code.FAILED_PRECONDITION, "unstaged"):
@@ -103,22 +105,19 @@ def test_a_pool_runs_out_of_space(rig):
 
 
 def test_a_pool_runs_out_of_metadata(rig):
-    group = rig.group(4000, options=["-s", "1m"])
-    sizes = ("-L", "15g", "--poolmetadatasize", "2m", "--chunksize", "64k")
-    run("lvm", "lvcreate", "--type=thin-pool", "-n", "pool", "-Zn", *sizes, group.name)
-    run("ip", "link", "set", "lo", "up")
-    settings = class_on(group, THIN, wipe="none")
-    driver = rig.driver({"main": settings}, options=["--metrics-address", "127.0.0.1:9808"])
-    id_ = driver.create("v", 15 << 30, "block").volume_id
+    group = rig.group(30, options=["--physicalextentsize=1m"])
+    run("lvm", "lvcreate", "--type=thin-pool", "-n", "pool", "-L8m", "--poolmetadatasize=2m", group.name)
+    driver = driver_on(rig, group, THIN)
+    id_ = driver.create("v", EXTENT, "block").volume_id
     device = driver.attach(id_, "block")
-    with device.open("r+b", buffering=0) as file:
-        for offset in range(0, 4 << 30, 64 << 10):
-            file.seek(offset)
-            file.write(bytes(4096))
+    # Each thin device takes a block of the metadata, and this is far quicker than filling it with writes.
+    pool = f"{group.name.replace('-', '--')}-pool-tpool"
+    script = f"n=100; while dmsetup message {pool} 0 create_thin $n; do n=$((n + 1)); done"
+    run("sh", "-c", script)
     finding = agreed(driver, id_, "error")
     assert finding["message"] == "thin pool pool is read-only: its metadata is full"
     follow(finding, SIZE="8m")
-    write(device, noise(MIB), 14 << 30)
+    write(device, noise(MIB))
     assert driver.condition(id_).message == "healthy"
 
 

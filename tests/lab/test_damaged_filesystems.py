@@ -74,7 +74,8 @@ def test_bytes_that_look_like_a_second_signature(rig):
         file.seek(64 << 10)
         # Into blocks that ext4 keeps for later growth, and does not read when it mounts.
         write(device, file.read(4096), 64 << 10)
-    assert subprocess.run(["blkid", "--probe", device], capture_output=True).returncode == 8
+    assert {"ext4", "btrfs"} <= set(run("wipefs", "--no-act", device).split())
+    assert subprocess.run(["blkid", "--probe", device], capture_output=True).returncode
     assert has_data(driver, id_)
 
 

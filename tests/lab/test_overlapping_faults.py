@@ -90,8 +90,7 @@ def test_a_raid5_loses_a_disk_in_its_first_sync_and_the_node_reboots(rig):
         id_ = driver.create("v", 50 * EXTENT).volume_id
         write(driver.stage(id_) / "file", noise(MIB))
         assert driver.condition(id_).message.startswith("syncing")
-        group.disks[0].fail()
-        rig.reboot(driver)
+        rig.reboot(driver, group.disks[0].fail)
         with refused(Code.FAILED_PRECONDITION, "first sync", group.disks[0].path, f"echo 1 >{switch}"):
             driver.stage(id_)
         switch.write_text("1")
@@ -164,6 +163,7 @@ def test_a_lost_group_holds_a_clone_from_a_healthy_one(rig):
         driver.delete(id_)
     driver.await_available(12 * EXTENT)
     lost.disks[0].recover()
+    driver.restart()
     with refused(Code.UNAVAILABLE, "failed"):
         driver.create("clone", 0, of="lost", source=source)
     driver.await_available(12 * EXTENT, of="lost")
