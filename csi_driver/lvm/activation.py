@@ -77,6 +77,18 @@ def refresh(vg: VolumeGroup, lv: LogicalVolume) -> None:
     commands.refresh(lv, "partial" if state.missing_disks else "degraded")
 
 
+def remove_placeholders(lv: LogicalVolume) -> None:
+    """LVM fills in for a missing leg with error devices, and forgets them once the disk is back."""
+    for number, leg in enumerate(lv.legs if lv.segment_type.startswith("raid") else ()):
+        segments = [
+            f"rmeta_{number}-missing_0",
+            *(f"rimage_{number}-missing_{n}" for n in range(len(leg) - 1)),
+        ]
+        for name in (f"{lv.device_name}_{segment}_0" for segment in segments):
+            if mapper.open_count(name) == 0:
+                mapper.remove(name)
+
+
 def _readable(vg: VolumeGroup, lv: LogicalVolume) -> Redundancy:
     state = redundancy.examine(vg, lv)
     if state.missing_disks and not state.readable:

@@ -7,7 +7,7 @@ from contextlib import closing, nullcontext
 from csi_driver.config import Wipe
 from csi_driver.errors import WrongState
 from csi_driver.host import blocks
-from csi_driver.lvm import commands, freezing, redundancy
+from csi_driver.lvm import activation, commands, freezing, redundancy
 from csi_driver.lvm.activation import Incomplete
 from csi_driver.volumes import records, unwiped
 from csi_driver.volumes.group import Group
@@ -77,11 +77,17 @@ def wipe(store: Store, group: Group, id_: str, stop: threading.Event) -> bool:
             _require_every_leg(volume)
         if not is_removable(volume):
             raise WrongState("its tags list other extents that are yet to be wiped")
-        origin = volume.vg.volumes.get(volume.lv.origin) if volume.lv.is_classic_snapshot else None
-        with freezing.suspendable(origin) if origin else nullcontext():
-            commands.remove(volume.lv)
+        remove(volume)
         group.read()
     return True
+
+
+def remove(volume: Volume) -> None:
+    """With the group locked: give the extents back as they are."""
+    activation.remove_placeholders(volume.lv)
+    origin = volume.vg.volumes.get(volume.lv.origin) if volume.lv.is_classic_snapshot else None
+    with freezing.suspendable(origin) if origin else nullcontext():
+        commands.remove(volume.lv)
 
 
 def _is_dead_array(volume: Volume) -> bool:
