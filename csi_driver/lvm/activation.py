@@ -2,9 +2,10 @@
 
 import logging
 import re
+import threading
 
 from csi_driver.errors import ProgramFailed, Unavailable, WrongState
-from csi_driver.host import mapper
+from csi_driver.host import mapper, mount_table
 from csi_driver.lvm import advice, commands, redundancy
 from csi_driver.lvm.redundancy import Redundancy
 from csi_driver.lvm.state import LogicalVolume, VolumeGroup
@@ -13,6 +14,7 @@ log = logging.getLogger(__name__)
 
 _ARRAY_REFUSED = re.compile("reload ioctl on .* failed: Input/output error")
 _TOO_MANY_DROPPED = "more legs have dropped out than it survives"
+_restarting = threading.Lock()
 
 
 class Incomplete(WrongState):
@@ -25,6 +27,9 @@ def open_device(vg: VolumeGroup, lv: LogicalVolume) -> mapper.Mapping:
     if lv.is_classic_snapshot:
         # LVM activates the two together, and only by way of the origin if that is degraded.
         open_device(vg, vg.volumes[lv.origin])
+    if state.dead_disks and vg.holder_of(lv).is_thin_pool:
+        _restart_pool(vg, vg.holder_of(lv))
+        state = redundancy.examine(vg, lv)
     if _device(lv) is None:
         activate(vg, lv)
         # A thin volume's pool may have been active before.
@@ -75,6 +80,27 @@ def refresh(vg: VolumeGroup, lv: LogicalVolume) -> None:
     state = _readable(vg, lv)
     log.info("refreshing %s", lv.full_name)
     commands.refresh(lv, "partial" if state.missing_disks else "degraded")
+
+
+def _restart_pool(vg: VolumeGroup, pool: LogicalVolume) -> None:
+    """A refresh would make the pool commit to its dead device, fail, and stay suspended."""
+    with _restarting:
+        state = redundancy.examine(vg, pool)
+        if not state.dead_disks:  # Another call was first.
+            return
+        active = [lv for lv in vg.volumes.values() if lv.pool == pool.name and _device(lv)]
+        # A raw volume's node is mounted without being opened.
+        mounted = {mount.device.uuid for mount in mount_table.table() if mount.device}
+        if any(mapper.open_count(lv.device_name) or lv.device_uuid in mounted for lv in active):
+            raise Incomplete(
+                f"{vg.describe(state.dead_disks)} came back as another device, and thin pool {pool.name} "
+                f"has the old one. {advice.FOR_DEAD_POOL}"
+            )
+        log.info("starting thin pool %s anew", pool.full_name)
+        for lv in (*active, pool):
+            commands.deactivate(lv)
+        for lv in (pool, *active):
+            activate(vg, lv)
 
 
 def remove_placeholders(lv: LogicalVolume) -> None:

@@ -121,6 +121,10 @@ def activate(volume: LogicalVolume, mode: Mode = "degraded") -> None:
     change(volume.scope, "lvchange", *flags, volume.full_name)
 
 
+def deactivate(volume: LogicalVolume) -> None:
+    change(volume.scope, "lvchange", "--activate=n", volume.full_name)
+
+
 def refresh(volume: LogicalVolume, mode: Mode = "degraded") -> None:
     change(volume.scope, "lvchange", "--refresh", f"--activationmode={mode}", volume.full_name)
 

@@ -74,6 +74,12 @@ class Redundancy:
         return all(part.readable for part in self.parts)
 
     @property
+    def dead_disks(self) -> frozenset[str]:
+        """The unused disks for which no other leg stands in."""
+        plain = (each.part.disks for each in self.parts if not each.array)
+        return self.unused_disks & frozenset().union(*plain)
+
+    @property
     def needs_refresh(self) -> bool:
         return bool(self.unused_disks) or any(part.dropped for part in self.parts)
 

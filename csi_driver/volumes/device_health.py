@@ -15,10 +15,10 @@ _METADATA_RESERVE_PERCENT = 90
 
 def of_disks(vg: VolumeGroup, lv: LogicalVolume) -> Iterator[Condition]:
     state = redundancy.examine(vg, lv)
-    in_use = frozenset().union(*(each.part.disks for each in state.parts if not each.array))
-    if moved := state.unused_disks & in_use:
-        message = f"partial: {vg.describe(moved)} came back as another device, and the volume has the old one"
-        yield Condition("error", message, advice.for_refresh(lv))
+    if dead := state.dead_disks:
+        message = f"partial: {vg.describe(dead)} came back as another device, and the volume has the old one"
+        in_pool = vg.holder_of(lv).is_thin_pool
+        yield Condition("error", message, advice.FOR_DEAD_POOL if in_pool else advice.for_refresh(lv))
     for each in state.parts:
         yield from _of_part(vg, lv, state, each)
     if not state.active and any(each.part.is_raid for each in state.parts):

@@ -261,7 +261,8 @@ class BadDay:
             self.suspect = None
         if self.pool_is_full:
             run("blkdiscard", "--force", self._hog())
-            eventually(lambda: " rw " in run("dmsetup", "status", "--target", "thin-pool"), 60)
+            pool = f"{self.group.name.replace('-', '--')}-pool-tpool"
+            eventually(lambda: " rw " in run("dmsetup", "status", pool), 60)
             self.pool_is_full = False
             for volume in self.volumes:
                 if volume.staged and volume.kind != "block":

@@ -2,6 +2,7 @@
 
 import os
 import re
+import subprocess
 import time
 from pathlib import Path
 
@@ -88,7 +89,11 @@ def make_mirrored_pool(group, extents):
 
 def raid_legs():
     """By device, the kernel's letter for each leg."""
-    lines = (line.split() for line in dmsetup("status", "--noflush", "--target", "raid").splitlines())
+    # It ends with an error if a device is removed meanwhile.
+    status = subprocess.run(
+        ["dmsetup", "status", "--noflush", "--target=raid"], capture_output=True, text=True
+    )
+    lines = map(str.split, status.stdout.splitlines())
     return {words[0].rstrip(":"): words[6] for words in lines if len(words) > 6}
 
 

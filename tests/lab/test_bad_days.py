@@ -9,6 +9,7 @@ import ast
 import contextlib
 import itertools
 import os
+import subprocess
 from collections import Counter
 from pathlib import Path
 
@@ -18,7 +19,6 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, rule, run_state_machine_as_test
 
 from tests.lab.bad_day import LAYOUTS, BadDay
-from tests.lab.disks import run
 
 THOROUGH = bool(os.environ.get("HEADROOM_THOROUGH"))
 FIRST_SEED = int(os.environ.get("HEADROOM_SEED", "0"))
@@ -118,7 +118,7 @@ def a_day(rig, layout, limit):
                 raise steps.failure
             day.finish()
         except BaseException:
-            print(run("dmsetup", "status", "--noflush"), run("lvm", "lvs", "-o", "lv_name,lv_attr,lv_tags"))
+            print(subprocess.getoutput("dmsetup status --noflush; lvs -o lv_name,lv_attr,lv_tags"))
             print("To replay, save these lines and name their file in HEADROOM_REPLAY:")
             print(*map(repr, [layout, *steps.steps]), sep="\n")
             raise

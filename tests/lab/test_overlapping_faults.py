@@ -111,9 +111,21 @@ def test_a_disk_returns_under_another_number(rig, layout):
     group.disks[0].replug()
     condition = driver.condition(id_)
     assert condition.abnormal
-    assert f"lvchange --refresh {lv_of(group, id_)}" in condition.message
+    assert "Staging" in condition.message
     assert has_data(driver, id_)
     await_healthy(driver, id_)
+
+
+def test_a_pool_is_not_started_anew_under_a_volume_that_is_staged(rig):
+    group, driver = rig.serve(8, layout=THIN | {"size": "16Mi"})
+    id_, raw = with_data(driver, "v", 2 * EXTENT), driver.create("raw", EXTENT, "block").volume_id
+    driver.stage(raw, "block")
+    group.disks[0].replug()
+    with refused(Code.FAILED_PRECONDITION, "Stop all users"):
+        driver.stage(id_)
+    driver.unstage(raw)
+    assert has_data(driver, id_)
+    await_healthy(driver, id_, raw)
 
 
 def test_a_mirror_is_not_restarted_from_a_leg_that_it_had_dropped(rig):
