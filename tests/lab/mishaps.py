@@ -101,4 +101,4 @@ def recipe(heading, **variables):
     """Run the script under this heading of the manual, as it is written."""
     section = (ROOT / "docs/failures.md").read_text().partition(f"\n### {heading}\n")[2]
     script = re.search("```sh\n(.*?)```", section, re.DOTALL)[1]
-    run("sh", "-e", "-c", script, env=os.environ | variables)
+    run("timeout", "100", "sh", "-e", "-c", script, env=os.environ | variables)

@@ -9,9 +9,10 @@ import pytest
 from tests.lab.commands import headroom
 from tests.lab.disks import VolumeGroup, lvs, run
 from tests.lab.driver import Code, eventually, refused
-from tests.lab.rig import class_on, device_of, lv_of
+from tests.lab.mishaps import SECRET
+from tests.lab.rig import class_on, device_of, lv_of, write
 from tests.lab.write_fixture import BROKER, DISKS, classes
-from tests.pools import EXTENT
+from tests.pools import EXTENT, MIB, MIRROR
 
 FIXTURES = Path(__file__).with_name("fixtures")
 
@@ -64,3 +65,18 @@ def test_format_1_with_hints_and_an_adopted_volume(rig):
     run("lvm", "lvchange", "-an", lv_of(group, adopted.volume_id))
     headroom(driver, "adopt", "--undo", adopted.volume_id, "--apply")
     assert lvs("fixture/pvc-old", fields="lv_tags") == [{"lv_tags": "theirs"}]
+
+
+def test_format_1_with_unwiped_extents(rig):
+    file = FIXTURES / "format-1-unwiped.vg"
+    group = restore(file)
+    uuid, start = re.search(r"headroom\.unwiped:([\w-]+):(\d+):", file.read_text()).groups()
+    path = run("lvm", "pvs", "--noheadings", "-o", "pv_name", "--select", f"pv_uuid={uuid}").strip()
+    (disk,) = (each for each in group.disks if each.path == path)
+    write(path, SECRET, MIB + int(start) * EXTENT)
+    driver = rig.driver({"mirror": class_on(group, MIRROR)})
+    total, _ = driver.figures()
+    eventually(lambda: len(group.volumes()) == 2)
+    assert driver.figures() == (total, total - 4 * EXTENT)
+    assert not disk.holds(SECRET)
+    assert "unwiped" not in str(lvs(group.name, fields="lv_tags"))

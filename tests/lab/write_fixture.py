@@ -1,6 +1,6 @@
 """Print the LVM metadata of a group that this version has filled, for test_formats.py to keep.
 
-python -m tests.lab python -m tests.lab.write_fixture states|labels > tests/lab/fixtures/NAME.vg
+python -m tests.lab python -m tests.lab.write_fixture states|labels|unwiped > tests/lab/fixtures/NAME.vg
 """
 
 import sys
@@ -8,6 +8,7 @@ import sys
 from tests.lab.commands import headroom
 from tests.lab.disks import VolumeGroup, run
 from tests.lab.driver import eventually
+from tests.lab.mishaps import copy_gate, disks_of, temporary_snapshot
 from tests.lab.rig import Rig, class_on
 from tests.lab.shims import Gate, shim
 from tests.pools import EXTENT, LINEAR, MIRROR, THIN, striped
@@ -66,6 +67,21 @@ def labels(rig):
     show(rig, group)
 
 
+def unwiped(rig):
+    """A mirror that lists the extents of a temporary snapshot, which went while a disk was away."""
+    group, gate = VolumeGroup("fixture", DISKS), copy_gate(rig)
+    driver = rig.driver({"mirror": class_on(group, MIRROR)}, environment=gate.environment)
+    driver.snapshot("failed", driver.create("source", 2 * EXTENT).volume_id, wait=False)
+    eventually(gate.reached)
+    disk = disks_of(group, temporary_snapshot(group))[0]
+    rig.reboot(driver, lambda: (disk.fail(), gate.open()))
+    eventually(lambda: len(group.volumes()) == 2)
+    driver.stop()
+    disk.recover()
+    run("lvm", "vgextend", "--restoremissing", group.name, disk.path)
+    show(rig, group)
+
+
 if __name__ == "__main__":
     with Rig() as rig:
-        {"states": states, "labels": labels}[sys.argv[1]](rig)
+        {"states": states, "labels": labels, "unwiped": unwiped}[sys.argv[1]](rig)

@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from csi_driver.capacity import hints
+from csi_driver.capacity.extents import Run
 from csi_driver.capacity.sharing import Sharing
 from csi_driver.errors import WrongState
 from csi_driver.volumes import ids, records
@@ -59,3 +60,16 @@ def test_any_node_gives_a_label_and_a_valid_id(node):
     assert len(id_.encode()) <= 128
     assert (ids.kind_of(id_), ids.node_of(id_)) == (ids.Kind.SNAPSHOT, label)
     assert label != ids.node_label(node + "x")
+
+
+def test_an_id_names_its_group_and_an_older_one_names_none():
+    assert ids.names_group(ID, "data")
+    assert not ids.names_group(ID, "data2")
+    assert not ids.names_group("vol_5d41402abc4b2a76b9719d91.node-1", "data")
+
+
+def test_a_list_of_unwiped_extents_leaves_the_record_readable():
+    runs = {Run("he2Qf9-lh6K", 0, 5): "safe", Run("he2Qf9-lh6K", 70, 1): "safe"}
+    tags = PLAIN.tags() | {records.unwiped_tag(run, name) for run, name in runs.items()}
+    assert "headroom.unwiped:he2Qf9-lh6K:70:1=safe" in tags
+    assert (records.read_unwiped(tags), records.read_record(LV, tags)) == (runs, PLAIN)
