@@ -23,14 +23,18 @@ from tests.lab.bad_day import LAYOUTS, BadDay
 THOROUGH = bool(os.environ.get("HEADROOM_THOROUGH"))
 FIRST_SEED = int(os.environ.get("HEADROOM_SEED", "0"))
 DAYS, STEPS = (10, 100) if THOROUGH else (1, 25)
+NODE_FAULTS = [("kill",), ("fill_pool",), ("reboot", False), ("reboot", False), ("reboot", True)]
 
 which = st.integers(0, 11)
 seconds = st.sampled_from([0.05, 0.15, 0.3, 0.5, 0.8, 1.2, 2.0])
-fault = st.one_of(
-    st.none(),
-    st.tuples(st.sampled_from(["kill", "kill", "reboot"]), seconds),
+mishap = st.one_of(
+    st.tuples(st.sampled_from(["kill", "kill", "kill", "reboot"]), seconds),
     st.tuples(st.just("fail_disk"), seconds, which),
 )
+# One call in three meets a fault.
+fault = st.integers(0, 2).flatmap(lambda number: mishap if number == 2 else st.none())
+# Users go on writing, which is what makes legs and copies differ.
+writes = st.lists(st.tuples(which, st.integers(0, 95)), min_size=1, max_size=2)
 
 
 class Run:
@@ -58,27 +62,25 @@ class Run:
 
 
 def machine_for(take):
+    def then(step, writes):
+        take(*step)
+        for each in writes:
+            take("write", *each)
+
     class Machine(RuleBasedStateMachine):
-        @rule(kind=st.sampled_from(["block", "ext4"]), fault=fault)
-        def create(self, kind, fault):
-            take("create", kind, fault)
+        @rule(kind=st.sampled_from(["block", "ext4"]), fault=fault, writes=writes)
+        def create(self, kind, fault, writes):
+            then(("create", kind, fault), writes)
 
-        @rule(which=which, where=st.integers(0, 95))
-        def write(self, which, where):
-            take("write", which, where)
+        @rule(what=st.sampled_from(["snapshot", "clone", "grow"]), which=which, fault=fault, writes=writes)
+        def copy_or_grow(self, what, which, fault, writes):
+            then((what, which, fault), writes)
 
-        @rule(which=which, where=st.integers(0, 95))
-        def write_twice(self, which, where):
-            take("write", which, where)
-            take("write", which + 1, where + 1)
-
-        @rule(what=st.sampled_from(["snapshot", "clone", "grow"]), which=which, fault=fault)
-        def copy_or_grow(self, what, which, fault):
-            take(what, which, fault)
-
-        @rule(which=which, fault=fault)
-        def snapshot(self, which, fault):
-            take("snapshot", which, fault)
+        # LVM makes no snapshot in a group that lacks a disk.
+        @rule(which=which, fault=fault, writes=writes)
+        def repair_and_snapshot(self, which, fault, writes):
+            take("repair")
+            then(("snapshot", which, fault), writes)
 
         @rule(which=which)
         def toggle_staging(self, which):
@@ -88,22 +90,17 @@ def machine_for(take):
         def delete(self, which, fault):
             take("delete", which, fault)
 
-        @rule(which=which, replugged=st.booleans(), briefly=st.booleans())
-        def disk(self, which, replugged, briefly):
-            take("return_disk", replugged)
-            take(*(("blip", which, replugged) if briefly else ("fail_disk", which)))
+        @rule(which=which, replugged=st.booleans(), briefly=st.booleans(), writes=writes)
+        def fail_disk(self, which, replugged, briefly, writes):
+            then(("blip", which, replugged) if briefly else ("fail_disk", which), writes)
 
-        @rule(replugged=st.booleans())
-        def return_disk(self, replugged):
-            take("return_disk", replugged)
+        @rule(replugged=st.booleans(), writes=writes)
+        def return_disk(self, replugged, writes):
+            then(("return_disk", replugged), writes)
 
-        @rule(step=st.sampled_from([("kill",), ("reboot", False), ("fill_pool",), ("reboot", True)]))
-        def node(self, step):
-            take(*step)
-
-        @rule()
-        def repair(self):
-            take("repair")
+        @rule(step=st.sampled_from(NODE_FAULTS), writes=writes)
+        def node_fault(self, step, writes):
+            then(step, writes)
 
     return Machine
 
