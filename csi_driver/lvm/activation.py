@@ -6,7 +6,7 @@ import threading
 
 from csi_driver.errors import ProgramFailed, Unavailable, WrongState
 from csi_driver.host import mapper, mount_table
-from csi_driver.lvm import advice, commands, redundancy
+from csi_driver.lvm import advice, commands, freezing, redundancy
 from csi_driver.lvm.redundancy import Redundancy
 from csi_driver.lvm.state import LogicalVolume, VolumeGroup
 
@@ -103,7 +103,21 @@ def _restart_pool(vg: VolumeGroup, pool: LogicalVolume) -> None:
             activate(vg, lv)
 
 
-def remove_placeholders(lv: LogicalVolume) -> None:
+def remove(vg: VolumeGroup, lv: LogicalVolume) -> None:
+    """Remove a volume, even with a disk missing. Its extents are freed as they are."""
+    if not lv.is_classic_snapshot:
+        _remove_placeholders(lv)
+        commands.remove(lv)
+        return
+    origin = vg.volumes[lv.origin]
+    if any(part.array for part in redundancy.examine(vg, origin).parts):
+        # LVM reloads the origin, which is a refresh.
+        _readable(vg, origin)
+    with freezing.suspendable(origin):
+        commands.remove(lv, partial=bool(vg.missing_disks))
+
+
+def _remove_placeholders(lv: LogicalVolume) -> None:
     """LVM fills in for a missing leg with error devices, and forgets them once the disk is back."""
     for number, leg in enumerate(lv.legs if lv.segment_type.startswith("raid") else ()):
         segments = [

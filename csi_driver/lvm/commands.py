@@ -99,8 +99,10 @@ def split_snapshot(snapshot: LogicalVolume) -> None:
     change(snapshot.scope, "lvconvert", "--yes", "--splitsnapshot", snapshot.full_name)
 
 
-def remove(volume: LogicalVolume) -> None:
-    change(volume.scope, "lvremove", "--yes", volume.full_name)
+def remove(volume: LogicalVolume, partial: bool = False) -> None:
+    """With `partial`, a classic snapshot's active origin is reloaded even though a disk is missing."""
+    overrides = 'activation{activation_mode="partial"}' * partial
+    change(volume.scope, "lvremove", "--yes", volume.full_name, overrides=overrides)
 
 
 def retag(volume: LogicalVolume, old: Set[str], new: Set[str]) -> None:

@@ -27,12 +27,12 @@ class Epochs:
 epochs = Epochs()
 
 
-def change(scope: Scope, command: str, *arguments: str) -> None:
+def change(scope: Scope, command: str, *arguments: str, overrides: str = "") -> None:
     """Run a command for its effect: in a shell, unless a disk hangs or the shell cannot take it."""
     try:
         with _explained(command):
-            if scope or not shell.try_run(_prepared(), [command, *arguments]):
-                _run(scope, command, arguments)
+            if scope or overrides or not shell.try_run(_prepared(), [command, *arguments]):
+                _run(scope, command, arguments, overrides)
     finally:
         epochs.change = object()
         if udev.is_running():

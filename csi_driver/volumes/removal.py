@@ -4,6 +4,7 @@ import time
 
 from csi_driver.errors import Busy, WrongState
 from csi_driver.host import mapper
+from csi_driver.lvm import activation
 from csi_driver.volumes import attachments, ids, wiping
 from csi_driver.volumes.inventory import Volume
 from csi_driver.volumes.records import State
@@ -52,7 +53,7 @@ def discard(store: Store, volume: Volume) -> None:
         wiping.refuse_foreign_snapshots(inventory, current)
         idle = current.record.state is State.READY and not wiping.is_read(store, current.id)
         if idle and wiping.method(store, current) == "none" and wiping.is_removable(current):
-            wiping.remove(current)
+            activation.remove(current.vg, current.lv)
         else:
             group.update(current, state=State.DELETED)
             store.jobs.cancel(current.id)

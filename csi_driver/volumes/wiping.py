@@ -2,7 +2,7 @@
 
 import threading
 import time
-from contextlib import closing, nullcontext
+from contextlib import closing
 
 from csi_driver.config import Wipe
 from csi_driver.errors import WrongState
@@ -77,17 +77,9 @@ def wipe(store: Store, group: Group, id_: str, stop: threading.Event) -> bool:
             _require_every_leg(volume)
         if not is_removable(volume):
             raise WrongState("its tags list other extents that are yet to be wiped")
-        remove(volume)
+        activation.remove(volume.vg, volume.lv)
         group.read()
     return True
-
-
-def remove(volume: Volume) -> None:
-    """With the group locked: give the extents back as they are."""
-    activation.remove_placeholders(volume.lv)
-    origin = volume.vg.volumes.get(volume.lv.origin) if volume.lv.is_classic_snapshot else None
-    with freezing.suspendable(origin) if origin else nullcontext():
-        commands.remove(volume.lv)
 
 
 def _is_dead_array(volume: Volume) -> bool:
