@@ -4,9 +4,11 @@ For a disk that is back, `restore_disks` and then `resync`. For one that is gone
 temporary snapshots on it go, add a disk, `rebuild` each volume and pool, and `remove_missing_disks`.
 """
 
+import json
+
 from csi_driver.errors import WrongState
 from csi_driver.lvm import activation, commands, redundancy
-from csi_driver.lvm.runner import change
+from csi_driver.lvm.runner import change, lvm
 from csi_driver.lvm.state import LogicalVolume, VolumeGroup
 
 
@@ -39,4 +41,9 @@ def remove_missing_disks(vg: VolumeGroup) -> None:
     if left := sorted(name for name, lv in vg.volumes.items() if vg.disks_under(lv) & missing):
         raise WrongState(f"{vg.describe(missing)} cannot be given up, with parts of {', '.join(left)} on it")
     if missing:
+        # The spare for pools' metadata holds nothing, and LVM makes another when it needs one.
+        spare = "--select=lv_name=~_pmspare && lv_health_status=partial"
+        listing = ("--all", "--reportformat=json", "--options=lv_full_name", spare, vg.name)
+        for row in json.loads(lvm(vg.scope, "lvs", *listing))["report"][0]["lv"]:
+            change(vg.scope, "lvremove", "--yes", row["lv_full_name"])
         change(vg.scope, "vgreduce", "--removemissing", vg.name)

@@ -79,11 +79,11 @@ def ext4_error(group, id_):
 
 
 def make_mirrored_pool(group, extents):
-    """As the manual has it."""
+    """As the manual has it. LVM's spare for its metadata is on the last disk."""
     for name, size in (("pool", f"--extents={extents}"), ("meta", "--size=4m")):
         run("lvm", "lvcreate", "-y", "--type=raid1", "-m1", size, "-n", name, group.name)
     parts = ("--poolmetadata", f"{group.name}/meta", f"{group.name}/pool")
-    run("lvm", "lvconvert", "-y", "--type=thin-pool", "--zero=y", *parts)
+    run("lvm", "lvconvert", "-y", "--type=thin-pool", "--zero=y", *parts, group.disks[-1].path)
     eventually(lambda: not any("a" in legs for legs in raid_legs().values()))
 
 

@@ -35,7 +35,7 @@ class Node:
     """A mirror that is being snapshotted onto `disk`, and a volume in a mirrored pool."""
 
     def __init__(self, rig):
-        self.rig, self.group, self.gate = rig, rig.group(EXTENTS, EXTENTS), copy_gate(rig)
+        self.rig, self.group, self.gate = rig, rig.group(EXTENTS - 3, EXTENTS), copy_gate(rig)
         make_mirrored_pool(self.group, 3)
         layouts = {"mirror": MIRROR, "thin": THIN, "linear": {"type": "linear"}}
         classes = {name: class_on(self.group, layout) for name, layout in layouts.items()}
@@ -46,6 +46,7 @@ class Node:
         self.snapshot = self.driver.snapshot("s", self.mirror, wait=False).snapshot_id
         eventually(self.gate.reached)
         self.disk = disks_of(self.group, temporary_snapshot(self.group))[0]
+        assert disks_of(self.group, "lvol0_pmspare") == [self.disk]
         (self.other,) = set(self.group.disks) - {self.disk}
 
     def follow(self, heading, **variables):
@@ -169,7 +170,7 @@ def test_the_same_steps_as_code(node):
     node.driver.delete(node.snapshot)
     eventually(lambda: len(group().volumes) == 3)
 
-    node.other.fail()
+    node.disk.fail()
     new = node.group.add_disk(EXTENTS)
     with pytest.raises(WrongState, match="parts of pool, vol_"):
         repair.remove_missing_disks(group())
@@ -177,4 +178,4 @@ def test_the_same_steps_as_code(node):
     for name in group().volumes:
         repair.rebuild(group(), group().volumes[name], onto)
     repair.remove_missing_disks(group())
-    node.survives_the_loss_of(node.disk)
+    node.survives_the_loss_of(node.other)
