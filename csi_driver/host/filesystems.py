@@ -105,7 +105,7 @@ class Ext4(Filesystem):
         except ProgramFailed as error:
             if error.status < 0:
                 raise
-            if error.status & _FSCK_DAMAGE_LEFT:
+            if error.status == _FSCK_DAMAGE_LEFT:
                 return False
             # If e2fsck could not run, as when it is older than the filesystem, the kernel judges.
             log.warning("checked %s: %s", device, error)

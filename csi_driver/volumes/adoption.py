@@ -123,6 +123,8 @@ def plan_undo(store: Store, source: str) -> tuple[LogicalVolume, str]:
         raise WrongState(f"{volume.id} has been deleted")
     if volume.lv.is_open or attachments.mounts_of(volume.id) or wiping.is_read(store, volume.id):
         raise WrongState(f"{volume.id} is in use: unmount it, and let copies of it end")
+    if not wiping.is_removable(volume):
+        raise WrongState(f"the tags of {volume.id} list extents that the driver has yet to wipe")
     if former in volume.vg.volumes:
         raise WrongState(f"group {volume.vg.name} has another logical volume named {former}")
     return volume.lv, former

@@ -18,7 +18,7 @@ from csi_driver.volumes.ids import Kind
 from csi_driver.volumes.inventory import Inventory, Volume
 from csi_driver.volumes.records import Record, State
 from csi_driver.volumes.settling import settled
-from csi_driver.volumes.store import Store
+from csi_driver.volumes.store import Gone, Store
 from csi_driver.volumes.waiting import Pending
 
 log = logging.getLogger(__name__)
@@ -99,10 +99,14 @@ def finish(store: Store, group: Group, id_: str, stop: threading.Event) -> bool:
     volume = group.reread(id_)
     if volume.record.state not in (State.COPYING, State.COPIED):
         return True
-    source = store.find(volume.record.source)
+    try:
+        source = store.find(volume.record.source)
+    except Gone:  # This group must not wait for that one.
+        source = None
     scratches = store.group_of(source).require().scratch() if source else []
     frozen = next((each for each in scratches if each.record.serves == id_), None)
-    if volume.record.state is State.COPYING:
+    whole = volume.record.state is State.COPIED
+    if not whole:
         try:
             _copy(store, volume, source if source and source.record.kind is Kind.SNAPSHOT else frozen, stop)
         except (_Lost, Incomplete) as error:
@@ -111,13 +115,16 @@ def finish(store: Store, group: Group, id_: str, stop: threading.Event) -> bool:
             # At once. After a reboot, a snapshot that missed writes while its disk was away looks valid.
             _advance(group, id_, state=State.FAILED, failure=reason)
         else:
-            if frozen and not stop.is_set():
+            whole = not stop.is_set()
+            if frozen and whole:
                 _advance(group, id_, state=State.COPIED)
     if frozen and not stop.is_set():
         wiping.wipe(store, store.group_of(frozen), frozen.id, stop)
     if stop.is_set():
         return False
-    _advance(group, id_, state=State.READY)
+    # A failed copy may be `copying` again by now, for a retry.
+    if whole:
+        _advance(group, id_, state=State.READY)
     return True
 
 

@@ -52,6 +52,15 @@ def _of_part(vg: VolumeGroup, lv: LogicalVolume, state: Redundancy, each: PartSt
         yield Condition("ok", f"syncing: {array.sync_percent:g}% done")
 
 
+def of_layout(lv: LogicalVolume, layout: str) -> Iterator[Condition]:
+    """An administrator can take legs away. `layout` is the one that the volume was made with."""
+    kind, _, count = layout.partition(":")
+    legs = max((len(part.legs) for part in lv.parts if part.is_raid), default=0)
+    if kind.startswith("raid") and (not legs or (kind == "raid1" and legs < int(count))):
+        message = f"degraded: it was made as {layout}, and has been converted to fewer legs"
+        yield Condition("warning", message, "Convert it back with `lvconvert`.")
+
+
 def of_pool(pool: LogicalVolume, threshold: float) -> Iterator[Condition]:
     status, name = targets.thin_pool(pool.device_name), f"thin pool {pool.name}"
     grow = {
@@ -59,6 +68,10 @@ def of_pool(pool: LogicalVolume, threshold: float) -> Iterator[Condition]:
         "metadata": f"Run `lvextend --poolmetadatasize +SIZE {pool.full_name}`.",
     }
     check = 'Stop the users of its volumes, and follow "A thin pool that has failed" in docs/failures.md.'
+    raid = {part.name.removeprefix(pool.name) for part in pool.parts if part.is_raid}
+    if raid == {"_tdata"}:  # A repair of the metadata leaves it so.
+        mirror = f"Run `lvconvert --yes --type raid1 --mirrors 1 {pool.full_name}_tmeta`."
+        yield Condition("warning", f"degraded: the metadata of {name} has no redundancy", mirror)
     if status is None:
         yield Condition("ok", f"inactive: the state of {name} shows once it is activated")
     elif status.mode is PoolMode.FAILED:

@@ -38,6 +38,7 @@ class Examiner:
 
     def _findings(self, volume: Volume) -> Iterator[Condition]:
         yield from under(volume.vg, volume.lv, self._store.class_of(volume))
+        yield from device_health.of_layout(volume.lv, volume.record.layout)
         # A read-only mount does not show that errors have made its filesystem read-only.
         mount = min(self._mounts.get(volume.lv.device_uuid, ()), key=lambda m: m.read_only, default=None)
         if mount and (condition := filesystem_health.of_mount(mount).condition(volume)):

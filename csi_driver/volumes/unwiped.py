@@ -55,17 +55,24 @@ def note(inventory: Inventory, volume: Volume) -> None:
 
 def due(inventory: Inventory) -> list[tuple[LogicalVolume | None, dict[Run, str]]]:
     """The lists that can be acted on now, each with the volume that bears it, or None for the group."""
-    vg = inventory.vg
     if "unwiped" not in inventory.memo:
-        closed = {disk.uuid for disk in vg.disks.values() if not disk.allocatable}
+        vg = inventory.vg
         bearers = [(None, vg.tags), *((each.lv, each.lv.tags) for each in inventory.volumes.values())]
         lists = (
-            (lv, {run: name for run, name in records.read_unwiped(tags).items() if run.disk not in closed})
+            (lv, {run: name for run, name in records.read_unwiped(tags).items() if _is_due(inventory, run)})
             for lv, tags in (bearers if vg.writable and not vg.missing_disks else ())
         )
         inventory.memo["unwiped"] = [(lv, listed) for lv, listed in lists if listed]
     found: list[tuple[LogicalVolume | None, dict[Run, str]]] = inventory.memo["unwiped"]
     return found
+
+
+def _is_due(inventory: Inventory, run: Run) -> bool:
+    """Not while its disk is closed, nor while the volume that it was listed for is still to be removed."""
+    disk = inventory.vg.disks.get(run.disk)
+    leaving = (*inventory.where(State.DELETED, State.WIPING), *inventory.scratch())
+    held = [each for volume in leaving for each in (*volume.lv.runs, *volume.lv.inner_runs)]
+    return disk is None or (disk.allocatable and bool(without([run], held)))
 
 
 def reserve(store: Store, group: Group, bearer: LogicalVolume | None, listed: dict[Run, str]) -> None:

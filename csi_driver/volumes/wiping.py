@@ -59,27 +59,39 @@ def wipe(store: Store, group: Group, id_: str, stop: threading.Event) -> bool:
             return True
         refuse_foreign_snapshots(inventory, volume)
         how = method(store, volume)
-        if how != "none" and (volume.lv.is_cached or unwiped.is_in_the_way(volume) or _is_dead_array(volume)):
+        if how == "none":
+            _remove(group, volume)
+            return True
+        if unwiped.is_in_the_way(volume) or _cannot_be_wiped_in_place(volume):
             unwiped.note(inventory, volume)
-            how = "none"
-        if how != "none":
-            _refuse_missing(volume)
-            if volume.lv.origin:
-                with freezing.suspendable(volume.vg.volumes[volume.lv.origin]):
-                    commands.split_snapshot(volume.lv)
-                volume = group.reread(id_)
-            volume = group.update(volume, state=State.WIPING)
-    if how != "none" and not _erase(group, volume, how, stop):
+            _remove(group, volume)
+            return True
+        _refuse_missing(volume)
+        if volume.lv.origin:
+            with freezing.suspendable(volume.vg.volumes[volume.lv.origin]):
+                commands.split_snapshot(volume.lv)
+            volume = group.reread(id_)
+        volume = group.update(volume, state=State.WIPING)
+    if not _erase(group, volume, how, stop):
         return False
     with group.locked():
         volume = group.reread(id_)
-        if how != "none":
-            _require_every_leg(volume)
-        if not is_removable(volume):
-            raise WrongState("its tags list other extents that are yet to be wiped")
-        activation.remove(volume.vg, volume.lv)
-        group.read()
+        _require_every_leg(volume)
+        _remove(group, volume)
     return True
+
+
+def _remove(group: Group, volume: Volume) -> None:
+    if not is_removable(volume):
+        raise WrongState("its tags list other extents that are yet to be wiped")
+    activation.remove(volume.vg, volume.lv)
+    group.read()
+
+
+def _cannot_be_wiped_in_place(volume: Volume) -> bool:
+    if volume.lv.is_cached and volume.vg.missing_disks:
+        raise WrongState("it has a cache, and can be wiped only once its group has all its disks")
+    return volume.lv.is_cached or _is_dead_array(volume)
 
 
 def _is_dead_array(volume: Volume) -> bool:

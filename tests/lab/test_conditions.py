@@ -153,6 +153,15 @@ def test_degraded_becomes_partial_with_one_leg_too_many(rig, layout, legs, survi
         assert agreed(driver, id_, level, status=1)["message"].startswith(word)
 
 
+def test_a_mirror_that_was_converted_to_one_leg(rig):
+    group, driver = serve(rig, 8, 8, layout=MIRROR)
+    id_ = driver.create("v", EXTENT, "block").volume_id
+    driver.stage(id_, "block")
+    await_healthy(driver, id_)
+    run("lvm", "lvconvert", "--yes", "--mirrors=0", lv_of(group, id_))
+    assert "converted to fewer legs" in agreed(driver, id_, "warning")["message"]
+
+
 def test_a_mirror_that_is_not_active_is_not_called_healthy(rig):
     group, driver = rig.serve(8, 8, layout=MIRROR)
     id_ = with_data(driver, "v", EXTENT)

@@ -6,6 +6,7 @@ from tests.lab.disks import run
 from tests.lab.driver import Code, eventually, refused
 from tests.lab.mishaps import SECRET, copy_gate, disks_of, raid_legs, temporary_snapshot, with_secret
 from tests.lab.rig import class_on, device_of, lv_of, write
+from tests.lab.shims import shim
 from tests.pools import EXTENT, MIRROR, layout_id, striped
 
 RAID5 = striped("raid5", 2)
@@ -96,6 +97,26 @@ def test_a_temporary_snapshot_that_had_to_go_with_its_disk_away(rig):
     rig.reboot(driver, disk.recover)
     run("lvm", "vgextend", "--restoremissing", group.name, disk.path)
     driver.restart()
+    eventually(lambda: not group.volumes())
+    assert_wiped(group, driver, total)
+
+
+def test_listed_extents_stay_listed_until_their_volume_is_removed(rig):
+    group, refusing = rig.group(3, 3, 3), rig.directory / "refusing"
+    environment = shim(rig, lvm=f'if [ "$1" = lvremove ] && [ -e {refusing} ]; then exit 5; fi')
+    driver = rig.driver({"main": class_on(group, RAID5, maxVolumes=1)}, environment=environment)
+    id_ = with_secret(driver, "v", driver.figures()[0])
+    total, _ = driver.figures()
+    drop_legs(group, id_, *group.disks[:2])
+    refusing.touch()
+    driver.delete(id_)
+    eventually(lambda: "will be tried again" in driver.log)
+    assert driver.figures() == (total, 0)
+    driver.stop()
+    # As if a killed driver's command had ended after all.
+    run("lvm", "lvremove", "--yes", lv_of(group, id_))
+    refusing.unlink()
+    driver.start().figures()
     eventually(lambda: not group.volumes())
     assert_wiped(group, driver, total)
 

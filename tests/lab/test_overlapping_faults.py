@@ -181,6 +181,20 @@ def test_a_lost_group_holds_a_clone_from_a_healthy_one(rig):
     driver.await_available(12 * EXTENT, of="lost")
 
 
+def test_a_clone_does_not_wait_for_the_lost_group_of_its_source(rig):
+    lost, healthy, gate = rig.group(12), rig.group(12), copy_gate(rig)
+    classes = {"lost": class_on(lost), "healthy": class_on(healthy)}
+    driver = rig.driver(classes, environment=gate.environment)
+    source = driver.create("source", 2 * EXTENT).volume_id
+    with refused(Code.ABORTED, "still being copied"):
+        driver.create("clone", 0, of="healthy", source=source, timeout=6)
+    eventually(gate.reached)
+    rig.reboot(driver, lambda: (lost.disks[0].fail(), gate.open()))
+    with refused(Code.UNAVAILABLE, "failed", "gone"):
+        driver.create("clone", 0, of="healthy", source=source)
+    driver.await_available(12 * EXTENT, of="healthy")
+
+
 def test_a_missing_disk_is_named_by_its_last_path(rig):
     group, driver = rig.serve(8, 8, layout=MIRROR)
     id_, disk = driver.create("v", EXTENT).volume_id, group.disks[0]

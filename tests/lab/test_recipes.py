@@ -1,6 +1,7 @@
 """Each recipe of docs/failures.md, as it is written, in a group with a running snapshot and a thin pool."""
 
 import re
+import struct
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -145,11 +146,18 @@ def test_a_thin_pool_that_has_failed(node, damaged):
         driver.stage(node.thin)
     metadata = f"/dev/mapper/{name}-pool_tmeta"
     if damaged:
-        # The first block of the map of free space.
-        write(metadata, noise(4096), 4096)
+        # A tree that a repair can build anew. The superblock says where the map of free data blocks is.
+        with Path(metadata).open("rb") as file:
+            (block,) = struct.unpack_from("<Q", file.read(4096), 64 + 16)
+        write(metadata, noise(4096), block * 4096)
     node.follow("A thin pool that has failed", pool="pool")
     assert has_data(driver, node.thin)
     write(driver.staging(node.thin) / "later", noise(MIB // 4))
+    assert ("pool_meta0" in node.group.volumes()) == damaged
+    if damaged:
+        message = driver.condition(node.thin).message
+        assert message.startswith("degraded: the metadata of thin pool pool has no redundancy")
+        run("sh", "-c", re.search("`(.*)`", message)[1])
     await_healthy(driver, node.thin)
 
 
