@@ -1,8 +1,14 @@
 from tests.lab.machine import Machine, Qemu
 
+# Debian 12's kernel cannot freeze a filesystem twice, where the lab's usual one can.
+FROZEN = "tests/lab/test_damaged_filesystems.py::test_a_snapshot_of_a_frozen_filesystem"
 
-def test_the_demo_runs_under_qemu_too():
+
+def test_the_demo_and_frozen_filesystems_under_qemu_too():
+    script = f"python -m tests.lab.demo && pytest -q -p no:cacheprovider {FROZEN}"
     with Machine(Qemu()) as machine:
-        output = "\n".join(machine.run(["python", "-m", "tests.lab.demo"], seconds=900))
+        output = "\n".join(machine.run(["sh", "-c", script], seconds=1200))
         assert machine.status == 0, output
     assert "the total stood still" in output
+    assert "degraded: 1 of 2 legs" in output
+    assert "2 passed" in output
