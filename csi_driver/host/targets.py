@@ -21,11 +21,12 @@ class Raid:
 
     @property
     def syncing(self) -> bool:
-        return "a" in self.legs
+        # After a refresh or growth, some kernels call a first sync `repair`, and all its legs `A`.
+        return "a" in self.legs or (self.sync_percent < 100 and self.action != "check")
 
     @property
     def rebuilding(self) -> frozenset[int]:
-        """The legs that lack data which the others have. While an array is new or has grown, all its legs
+        """The legs that lack data which the others have. While an array is new, all its legs
         are `a`, but each has everything that was written."""
         if "A" not in self.legs and self.action != "recover":
             return frozenset()

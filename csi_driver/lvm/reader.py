@@ -1,10 +1,12 @@
 """Reading a group even while a disk of another group hangs.
 
 LVM scans every disk of the host, and so hangs with any of them. Naming the group's own disks avoids that,
-but also sets the host's filters aside and misses a new disk. So it is done only while a full scan is late.
+but also sets the host's filters aside and misses a new disk. So it is done only while a full scan is late,
+or has just been.
 """
 
 import threading
+import time
 from concurrent.futures import Future, wait
 
 from csi_driver.errors import Unavailable
@@ -12,6 +14,10 @@ from csi_driver.lvm.report import read_group
 from csi_driver.lvm.runner import epochs
 from csi_driver.lvm.shell import LATE_SECONDS
 from csi_driver.lvm.state import VolumeGroup
+
+# With its hints file LVM may report without reading the disk on which a change has just hung. So for this
+# long after one, a report that succeeds is no proof that the next change would.
+STALL_SECONDS = 30.0
 
 
 class Reader:
@@ -24,7 +30,8 @@ class Reader:
         if known is None:
             return read_group(self._name)
         scan = None
-        if self._late is None or self._late.done():
+        stalled = time.monotonic() - epochs.stall < STALL_SECONDS
+        if not stalled and (self._late is None or self._late.done()):
             scan = self._start_scan()
             if wait([scan], LATE_SECONDS).done and not isinstance(scan.exception(), Unavailable):
                 return scan.result()

@@ -1,11 +1,13 @@
 """The one way in which `lvm` is run."""
 
+import math
 import re
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from csi_driver.errors import NoExtents, ProgramFailed, Unavailable
+from csi_driver.errors import NoExtents, ProgramFailed, Stalled, Unavailable
 from csi_driver.host import udev
 from csi_driver.host.programs import run_hot
 from csi_driver.lvm import nodes, settings, shell
@@ -22,6 +24,8 @@ class Epochs:
 
     change: object = None
     hang: object = None
+    # When a change last hung in its scan of the host's disks, on the monotonic clock.
+    stall: float = -math.inf
 
 
 epochs = Epochs()
@@ -67,6 +71,8 @@ def _explained(command: str) -> Iterator[None]:
     except ProgramFailed as error:
         kind = NoExtents if _NO_EXTENTS.search(error.stderr) else ProgramFailed
         raise kind(command, error.status, _OVERRIDDEN.sub("", error.stderr)) from None
-    except Unavailable:
+    except Unavailable as error:
+        if isinstance(error, Stalled):
+            epochs.stall = time.monotonic()
         epochs.hang = object()
         raise

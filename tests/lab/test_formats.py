@@ -77,6 +77,6 @@ def test_format_1_with_unwiped_extents(rig):
     driver = rig.driver({"mirror": class_on(group, MIRROR)})
     total, _ = driver.figures()
     eventually(lambda: len(group.volumes()) == 2)
-    assert driver.figures() == (total, total - 4 * EXTENT)
+    driver.await_available(total - 4 * EXTENT)
     assert not disk.holds(SECRET)
     assert "unwiped" not in str(lvs(group.name, fields="lv_tags"))

@@ -51,6 +51,19 @@ def test_the_kernels_letters_for_legs(legs, action, dropped, rebuilding):
     assert (array.dropped, array.rebuilding) == (dropped, rebuilding)
 
 
+@pytest.mark.parametrize(
+    ("legs", "percent", "action", "syncing"),
+    [
+        ("AA", 100, "idle", False),
+        ("AA", 40, "check", False),
+        ("AA", 0, "repair", True),
+        ("aa", 9, "resync", True),
+    ],
+)
+def test_a_sync_is_seen_whatever_the_kernel_calls_it(legs, percent, action, syncing):
+    assert Raid(legs, percent, action, 0).syncing == syncing
+
+
 def test_the_worst_trouble_comes_first_and_gives_the_advice():
     syncing, degraded = Condition("ok", "syncing"), Condition("warning", "degraded", "Replace it.")
     pool, filesystem = (
