@@ -90,6 +90,13 @@ class BadDay:
     def create(self, kind, fault=None):
         return self._create(kind, FIRST_BYTES, None, fault)
 
+    def create_if_empty(self):
+        """Faults find little on a node without a volume."""
+        if self.volumes:
+            return False
+        self.repair()
+        return self.create("block")
+
     def clone(self, which, fault=None):
         source = _pick(self.volumes + self.snapshots, which)
         return bool(source) and self._create(source.kind, source.size, source, fault)

@@ -61,19 +61,31 @@ class Run:
             self.failure = error
 
 
-def machine_for(take):
+def machine_for(take_step):
+    runs = []
+
+    def take(*step):
+        # The first run is always Hypothesis's simplest, which repeats one step.
+        if len(runs) > 1:
+            take_step(*step)
+
     def then(step, writes):
+        take("create_if_empty")
         take(*step)
         for each in writes:
             take("write", *each)
 
     class Machine(RuleBasedStateMachine):
+        def __init__(self):
+            super().__init__()
+            runs.append(self)
+
         @rule(kind=st.sampled_from(["block", "ext4"]), fault=fault, writes=writes)
         def create(self, kind, fault, writes):
             then(("create", kind, fault), writes)
 
-        @rule(what=st.sampled_from(["snapshot", "clone", "grow"]), which=which, fault=fault, writes=writes)
-        def copy_or_grow(self, what, which, fault, writes):
+        @rule(what=st.sampled_from(["clone", "grow"]), which=which, fault=fault, writes=writes)
+        def clone_or_grow(self, what, which, fault, writes):
             then((what, which, fault), writes)
 
         # LVM makes no snapshot in a group that lacks a disk.
@@ -82,13 +94,11 @@ def machine_for(take):
             take("repair")
             then(("snapshot", which, fault), writes)
 
-        @rule(which=which)
-        def toggle_staging(self, which):
-            take("toggle_staging", which)
-
-        @rule(which=which, fault=fault)
-        def delete(self, which, fault):
+        @rule(which=which, fault=fault, other=st.none() | which)
+        def delete(self, which, fault, other):
             take("delete", which, fault)
+            if other is not None:
+                take("toggle_staging", other)
 
         @rule(which=which, replugged=st.booleans(), briefly=st.booleans(), writes=writes)
         def fail_disk(self, which, replugged, briefly, writes):
@@ -125,9 +135,8 @@ def a_day(rig, layout, limit):
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize("number", range(FIRST_SEED, FIRST_SEED + DAYS))
 def test_a_bad_day(rig, number, layout, record_count):
-    short_runs = settings(max_examples=12, stateful_step_count=12, phases=[Phase.generate])
+    short_runs = settings(max_examples=6, stateful_step_count=5, phases=[Phase.generate])
     with a_day(rig, layout, STEPS) as steps:
-        steps.take("create", "block", None)
         for round_ in itertools.takewhile(lambda _: not steps.over, itertools.count()):
             machine = seed(f"{layout} {number} {round_}")(machine_for(steps.take))
             run_state_machine_as_test(machine, settings=short_runs)
