@@ -48,6 +48,26 @@ def open_device(vg: VolumeGroup, lv: LogicalVolume) -> mapper.Mapping:
     raise Unavailable(f"LVM activated {lv.full_name}, but the kernel has no such device")
 
 
+def open_for_sole_use(vg: VolumeGroup, lv: LogicalVolume) -> mapper.Mapping:
+    """`open_device` for a caller who knows that no other is about to open the volume. An array that has had
+    errors on its last leg takes no dropped leg back until it is started anew, which changes its number."""
+    device = open_device(vg, lv)
+    state = redundancy.examine(vg, lv)
+    if lv.segment_type.startswith("raid") and state.needs_refresh and not state.missing_disks:
+        has_snapshots = any(other.origin == lv.name for other in vg.volumes.values())
+        if not has_snapshots and not _in_use([lv]):
+            log.info("starting %s anew", lv.full_name)
+            commands.deactivate(lv)
+            return open_device(vg, lv)
+    return device
+
+
+def _in_use(volumes: list[LogicalVolume]) -> bool:
+    # A raw volume's node is mounted without being opened.
+    mounted = {mount.device.uuid for mount in mount_table.table() if mount.device}
+    return any(mapper.open_count(lv.device_name) or lv.device_uuid in mounted for lv in volumes)
+
+
 def activate(vg: VolumeGroup, lv: LogicalVolume) -> None:
     """Activate the volume if all of its data is here, be it on fewer legs."""
     state = _readable(vg, lv)
@@ -89,9 +109,7 @@ def _restart_pool(vg: VolumeGroup, pool: LogicalVolume) -> None:
         if not state.dead_disks:  # Another call was first.
             return
         active = [lv for lv in vg.volumes.values() if lv.pool == pool.name and _device(lv)]
-        # A raw volume's node is mounted without being opened.
-        mounted = {mount.device.uuid for mount in mount_table.table() if mount.device}
-        if any(mapper.open_count(lv.device_name) or lv.device_uuid in mounted for lv in active):
+        if _in_use(active):
             raise Incomplete(
                 f"{vg.describe(state.dead_disks)} came back as another device, and thin pool {pool.name} "
                 f"has the old one. {advice.FOR_DEAD_POOL}"

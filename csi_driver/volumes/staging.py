@@ -7,6 +7,7 @@ from csi_driver.errors import Conflict, InvalidRequest, ProgramFailed, WrongStat
 from csi_driver.host import mapper, mount_table, mounts
 from csi_driver.host.filesystems import FILESYSTEMS, Filesystem
 from csi_driver.host.mount_table import Mount
+from csi_driver.lvm import activation
 from csi_driver.volumes import attachments, filesystem_health, formatting, growth, health, info
 from csi_driver.volumes.access import Access, mismatch
 from csi_driver.volumes.attachments import STAGED_NODE
@@ -84,7 +85,7 @@ def _refuse_taken(volume: Volume, path: Path, kind: str) -> None:
 
 def _stage_raw(group: Group, volume: Volume, path: Path) -> None:
     attachments.make_point(path, is_file=False)
-    device = volume.open_device()
+    device = activation.open_for_sole_use(volume.vg, volume.lv)
     # Its user may write anything, so it is no longer blank, nor known to hold the filesystem that it did.
     group.update(volume, content=RAW)
     attachments.make_point(path / STAGED_NODE, is_file=True)
@@ -95,7 +96,7 @@ def _stage_filesystem(
     store: Store, volume: Volume, path: Path, filesystem: Filesystem, access: Access
 ) -> Volume:
     attachments.make_point(path, is_file=False)
-    device = volume.open_device().path
+    device = activation.open_for_sole_use(volume.vg, volume.lv).path
     below = combined(health.under(volume.vg, volume.lv, store.class_of(volume)))
     try:
         volume = formatting.ensure(store.group_of(volume), volume, device, filesystem)

@@ -127,7 +127,7 @@ def _await_rebuild(volume: Volume, stop: threading.Event) -> None:
 
 
 def _erase(group: Group, volume: Volume, how: Wipe, stop: threading.Event) -> bool:
-    device = volume.open_device().path
+    device = activation.open_for_sole_use(volume.vg, volume.lv).path
     _await_rebuild(volume, stop)
     if stop.is_set():
         return False

@@ -1,5 +1,6 @@
 """A lost disk together with something else: a copy, a reboot, a first sync, another group."""
 
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -137,6 +138,10 @@ def test_a_mirror_is_not_restarted_from_a_leg_that_it_had_dropped(rig):
     driver.unstage(id_)
     group.disks[0].recover()
     group.disks[1].fail()
+    # After an error on its last leg, the kernel takes the other back only if the array is started anew.
+    subprocess.run(
+        ["dd", "if=/dev/zero", f"of=/dev/{lv_of(group, id_)}", "bs=512", "count=1", "oflag=direct"]
+    )
     with refused(Code.FAILED_PRECONDITION, "partial"):
         driver.stage(id_)
     assert driver.condition(id_).message.startswith("partial")
