@@ -17,7 +17,7 @@ def for_missing_disks(vg: VolumeGroup, disks: Iterable[str]) -> str:
 def for_refresh(lv: LogicalVolume) -> str:
     # LVM does not refresh an idle pool's legs, but does so with any volume in it.
     what = f"{lv.group}/VOLUME` on a volume in the pool" if lv.is_thin_pool else f"{lv.full_name}`"
-    return f"If the disk is sound, run `lvchange --refresh {what}. Staging it anew does so too, and does more if needed."
+    return f"If the disk is sound, run `lvchange --refresh {what}. Staging it anew also mends this."
 
 
 def for_shared_disk(vg: VolumeGroup, part: str, leg: int, disk: str) -> str:
