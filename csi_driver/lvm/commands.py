@@ -1,5 +1,6 @@
 """The LVM commands that change something."""
 
+import json
 import re
 from collections.abc import Iterable, Sequence, Set
 from typing import Literal
@@ -7,7 +8,7 @@ from typing import Literal
 from csi_driver.capacity.extents import Run, merged, per_disk
 from csi_driver.capacity.layouts import Layout
 from csi_driver.capacity.placement import Placement
-from csi_driver.lvm.runner import change
+from csi_driver.lvm.runner import change, lvm
 from csi_driver.lvm.state import LogicalVolume, Scope, VolumeGroup
 
 SNAPSHOT_CHUNK_BYTES = 64 << 10
@@ -129,6 +130,16 @@ def deactivate(volume: LogicalVolume) -> None:
 
 def refresh(volume: LogicalVolume, mode: Mode = "degraded") -> None:
     change(volume.scope, "lvchange", "--refresh", f"--activationmode={mode}", volume.full_name)
+
+
+def reload_array(volume: LogicalVolume) -> None:
+    """Make the kernel set an active RAID volume up anew. LVM does that only for a changed table, so a
+    harmless setting is changed, and changed back."""
+    field = ("--reportformat=json", "--options=raid_min_recovery_rate", volume.full_name)
+    (row,) = json.loads(lvm(volume.scope, "lvs", *field))["report"][0]["lv"]
+    rate = int(row["raid_min_recovery_rate"] or 0)
+    for each in (rate - 1 if rate else 1, rate):
+        change(volume.scope, "lvchange", f"--minrecoveryrate={each}k", volume.full_name)
 
 
 def _create(scope: Scope, name: str, tags: Set[str], *arguments: str) -> None:

@@ -6,6 +6,7 @@ from csi_driver.capacity.figures import SizeRange
 from csi_driver.errors import NotFound, OutOfRange, ProgramFailed, WrongState
 from csi_driver.host import mapper, mount_table
 from csi_driver.host.filesystems import FILESYSTEMS, Filesystem
+from csi_driver.lvm import activation
 from csi_driver.volumes import attachments, filesystem_health, info, space
 from csi_driver.volumes.books import Books, books_of
 from csi_driver.volumes.building import enlarge
@@ -27,6 +28,10 @@ def expand(store: Store, id_: str, path: Path, sizes: SizeRange) -> Volume:
         if writable is None:
             raise WrongState(f"{id_} is staged read-only, so its filesystem cannot grow")
         volume = store.jobs.patiently(lambda: _grow(store, group, id_, sizes))
+        # Also in a retry, as the first call may have ended just after the growth.
+        if volume.lv.segment_type == "raid10" and not volume.vg.missing_disks:
+            with group.locked():
+                activation.guard_raid10(volume.lv)
         if not mount.is_node:
             fill(group, volume, FILESYSTEMS[mount.fs_type], writable.point)
             info.keep_file(volume, writable.point)

@@ -150,6 +150,26 @@ def test_a_mirror_is_not_restarted_from_a_leg_that_it_had_dropped(rig):
     eventually(lambda: list(raid_legs().values()) == ["AA"])
 
 
+@pytest.mark.parametrize("by_hand", ["growth", "refresh"])
+def test_a_raid10_that_has_grown_takes_a_leg_back(rig, by_hand):
+    """Left to itself, the kernel panics."""
+    group, driver = rig.serve(8, 8, 8, 8, layout=striped("raid10", 2))
+    id_ = driver.create("v", 2 * EXTENT, "block").volume_id
+    device = driver.stage(id_, "block") / "headroom-device"
+    if by_hand == "growth":
+        run("lvm", "lvextend", "-l+2", lv_of(group, id_))
+    else:
+        driver.expand(id_, 4 * EXTENT)
+    await_healthy(driver, id_)
+    group.disks[0].fail()
+    data = write(device, noise(4 * EXTENT))
+    group.disks[0].recover()
+    if by_hand == "refresh":
+        run("lvm", "lvchange", "--refresh", lv_of(group, id_))
+    assert driver.publish(id_, "block").read_bytes() == data
+    await_healthy(driver, id_)
+
+
 def test_a_delete_that_arrives_while_the_group_is_away(rig):
     group, other = rig.group(10), rig.group(10)
     classes = {"main": class_on(group), "other": class_on(other)}
