@@ -307,18 +307,26 @@ class BadDay:
             contents, expected = read(self._node(volume)), bytearray(volume.size)
             for offset, data in volume.pieces.items():
                 expected[offset : offset + PIECE] = data
-            whole = contents == expected
+            assert len(contents) == volume.size
+            pages = range(0, volume.size, PAGE) if contents != expected else ()
+            wrong = [at for at in pages if contents[at : at + PAGE] != expected[at : at + PAGE]]
+            # Where nothing was written, the superblock and bitmap of an earlier array may show.
+            lost = {
+                at: contents[at : at + 16]
+                for at in wrong
+                if at - at % PIECE in volume.pieces or not contents.startswith((b"DmRd", b"bitm"), at)
+            }
         else:
             contents = read(f"/dev/dm-{os.minor(self.driver.staging(volume.id).stat().st_dev)}")
             # A filesystem that a full pool has stopped can be read again once there is space.
             excused = self.pool_is_full and "filesystem" in condition.message
             files = volume.pieces.items()
-            whole = excused or all(
-                read(self.driver.staging(volume.id) / name) == data for name, data in files
-            )
+            lost = not excused and [
+                name for name, data in files if read(self.driver.staging(volume.id) / name) != data
+            ]
         strangers = {int(owner) for owner in set(_MARK.findall(contents))} - set(volume.owners)
         assert not strangers, f"{volume.id} holds what volumes {strangers} wrote"
-        assert whole, f"{volume.id} has lost data that was synced"
+        assert not lost, f"{volume.id} has lost data that was synced: {lost}"
 
     def finish(self):
         """The faults end. Everything must then be whole, and deleting it must leave nothing."""
