@@ -15,6 +15,8 @@ def for_missing_disks(vg: VolumeGroup, disks: Iterable[str]) -> str:
 
 
 def for_refresh(lv: LogicalVolume) -> str:
+    if lv.segment_type == "raid10":  # A bare refresh can panic the kernel.
+        return 'If the disk is sound, follow "A disk that came back" in docs/failures.md, or stage it anew.'
     # LVM does not refresh an idle pool's legs, but does so with any volume in it.
     what = f"{lv.group}/VOLUME` on a volume in the pool" if lv.is_thin_pool else f"{lv.full_name}`"
     return f"If the disk is sound, run `lvchange --refresh {what}. Staging it anew also mends this."
