@@ -2,28 +2,50 @@
 
 LVM freezes a filesystem to suspend its volume, and older kernels refuse a second freeze. LVM then leaves its
 work half done. But it goes on if it finds the volume suspended already, and leaves the filesystem frozen.
+
+A thin volume is the exception. If LVM finds it suspended, it records a snapshot that it never asks the pool to
+make, and the pool then refuses every change.
 """
 
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from csi_driver.errors import ProgramFailed
+from csi_driver.errors import Busy, ProgramFailed, WrongState
 from csi_driver.host import mapper
 from csi_driver.lvm.state import LogicalVolume
+
+# A driver that has just started may still be resuming what the last one left suspended.
+RESUME_SECONDS = 10.0
 
 
 @contextmanager
 def suspendable(lv: LogicalVolume) -> Iterator[None]:
     """For one command that suspends the volume."""
     name = lv.device_name
+    if lv.is_thin:
+        _await_resumption(lv)
     if not mapper.open_count(name) or mapper.is_suspended(name) or not _is_frozen(name):
         yield
         return
+    if lv.is_thin:
+        raise WrongState(
+            f"the filesystem on {lv.full_name} is frozen, and this kernel cannot take a thin snapshot of it "
+            "then. Leave it thawed: the snapshot freezes it by itself"
+        )
     try:
         mapper.suspend(name, freeze=False)
         yield
     finally:
         mapper.resume(name)
+
+
+def _await_resumption(lv: LogicalVolume) -> None:
+    deadline = time.monotonic() + RESUME_SECONDS
+    while mapper.is_suspended(lv.device_name):
+        if time.monotonic() > deadline:
+            raise Busy(f"{lv.full_name} is suspended")
+        time.sleep(0.1)
 
 
 def _is_frozen(name: str) -> bool:

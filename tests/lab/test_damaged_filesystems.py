@@ -1,5 +1,6 @@
 """Filesystems with errors, with misleading bytes, frozen, or on the wrong kind of disk."""
 
+import os
 import re
 import subprocess
 
@@ -113,9 +114,15 @@ def test_a_snapshot_of_a_frozen_filesystem(rig, layout):
     id_ = with_data(driver, "v", 2 * EXTENT)
     path = driver.stage(id_)
     run("fsfreeze", "--freeze", path)
-    snapshot = driver.snapshot("s", id_).snapshot_id
+    kernel = tuple(map(int, re.findall(r"\d+", os.uname().release)[:2]))
+    if layout is MIRROR or kernel >= (6, 8):
+        driver.snapshot("s", id_)
+    else:
+        with refused(Code.FAILED_PRECONDITION, "is frozen"):
+            driver.snapshot("s", id_)
     # This fails for a filesystem that is not frozen.
     run("fsfreeze", "--unfreeze", path)
+    snapshot = driver.snapshot("s", id_).snapshot_id
     write(path / "later", b"goes on")
     assert has_data(driver, driver.create("restored", 0, source=snapshot).volume_id)
 
