@@ -3,8 +3,8 @@
 LVM freezes a filesystem to suspend its volume, and older kernels refuse a second freeze. LVM then leaves its
 work half done. But it goes on if it finds the volume suspended already, and leaves the filesystem frozen.
 
-A thin volume is the exception. If LVM finds it suspended, it records a snapshot that it never asks the pool to
-make, and the pool then refuses every change.
+A thin volume is the exception. If LVM finds it suspended, it records a snapshot that it never asks the pool
+to make, and the pool then refuses every change.
 """
 
 import time

@@ -3,10 +3,10 @@
 from pathlib import Path
 
 from csi_driver.capacity.figures import SizeRange
-from csi_driver.errors import NotFound, OutOfRange, ProgramFailed, WrongState
+from csi_driver.errors import Busy, NotFound, OutOfRange, ProgramFailed, WrongState
 from csi_driver.host import mapper, mount_table
 from csi_driver.host.filesystems import FILESYSTEMS, Filesystem
-from csi_driver.lvm import activation
+from csi_driver.lvm import activation, redundancy
 from csi_driver.volumes import attachments, filesystem_health, info, space
 from csi_driver.volumes.books import Books, books_of
 from csi_driver.volumes.building import enlarge
@@ -67,7 +67,16 @@ def _grow(store: Store, group: Group, id_: str, sizes: SizeRange) -> Volume:
         )
         if inventory.classic_snapshots_of(volume):
             raise Pending(f"{id_} is being copied, and can grow once that ends")
+        _require_legs(volume)
         return enlarge(group, books, volume, size)
+
+
+def _require_legs(volume: Volume) -> None:
+    """The new part of an array starts out of sync, which striped RAID bears only with all its legs."""
+    if volume.lv.segment_type.startswith("raid") and volume.lv.segment_type != "raid1":
+        volume.open_device()
+        if any(part.lost for part in redundancy.examine(volume.vg, volume.lv).parts):
+            raise Busy(f"{volume.id} can grow once its lost leg has been rebuilt")
 
 
 def fill(group: Group, volume: Volume, filesystem: Filesystem, mount_point: Path) -> None:

@@ -380,7 +380,7 @@ class BadDay:
         return None
 
     def _explains(self, refusal):
-        return bool(self.suspect and "missing the disk" in refusal) or (
+        return bool(self.suspect and re.search("missing the disk|lost leg", refusal)) or (
             self.pool_is_full and "pool" in refusal
         )
 
