@@ -25,6 +25,8 @@ def on_disk(vg):
 def test_the_view_equals_a_report_after_each_change(rig, monkeypatch):
     # So small a metadata area that its text soon wraps around.
     group = rig.group(30, 30, 30, options=["--metadatasize=32k", "--dataalignment=4k"])
+    # LVM makes this when it first needs it, and a change to its directory calls for a new report.
+    Path("/etc/lvm/archive").mkdir(exist_ok=True)
     view, dice, names, reports = View(group.name), random.Random(1), [], []
     monkeypatch.setattr(reader, "read_group", lambda *given: reports.append(given) or read_group(*given))
     view.read()
