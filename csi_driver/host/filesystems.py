@@ -53,9 +53,9 @@ class Filesystem(ABC):
     # Where its superblock begins to say what it is, and with which bytes.
     magic: tuple[int, bytes]
 
-    def has_magic(self, device: Path) -> bool:
+    def has_magic(self, head: bytes) -> bool:
         offset, magic = self.magic
-        return blocks.head(device).startswith(magic, offset)
+        return head.startswith(magic, offset)
 
     @abstractmethod
     def sector_bytes(self, device: Path) -> int:

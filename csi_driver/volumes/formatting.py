@@ -6,7 +6,7 @@ Tags alone are not enough, since `vgcfgrestore` can bring back those of an earli
 from pathlib import Path
 
 from csi_driver.errors import WrongState
-from csi_driver.host import filesystems
+from csi_driver.host import blocks, filesystems
 from csi_driver.host.filesystems import FILESYSTEMS, Filesystem
 from csi_driver.volumes.group import Group
 from csi_driver.volumes.inventory import Volume
@@ -38,8 +38,9 @@ def ensure(group: Group, volume: Volume, device: Path, filesystem: Filesystem) -
 def _on_unused(device: Path, content: str) -> str | None:
     """What a volume holds that should hold nothing. Signatures alone would overlook a filesystem whose
     superblock is damaged or cannot be read."""
+    head = blocks.head(device)
     for each in FILESYSTEMS.values():
-        if each.has_magic(device):
+        if each.has_magic(head):
             return None if content == FORMATTING and each.is_half_made(device) else each.name
     return " and ".join(dict.fromkeys(filesystems.signatures(device))) or None
 
