@@ -9,11 +9,11 @@ import os
 import re
 import time
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
 from pathlib import Path
 
 import grpc
 
+from tests.lab.contents import MARK, PAGE, PIECE, Volume, check_contents, read
 from tests.lab.disks import disk_names, mapped_devices, run
 from tests.lab.driver import Code, eventually
 from tests.lab.mishaps import make_mirrored_pool, raid_legs, recipe
@@ -28,31 +28,10 @@ LAYOUTS = {
     "thin": (THIN | {"overprovision": 8}, 2),
 }
 MAX_VOLUMES, MAX_SNAPSHOTS = 3, 1
-FIRST_BYTES, MAX_BYTES, PIECE, PAGE = 2 * MIB, 6 * MIB, 64 << 10, 4096
+FIRST_BYTES, MAX_BYTES = 2 * MIB, 6 * MIB
 POOL_MIB = 32
-_MARK = re.compile(rb"<<(\d{6}):\d{5}>>")
 _DIRTY_DEGRADED = Path("/sys/module/md_mod/parameters/start_dirty_degraded")
 _NO_SPACE_SECONDS = Path("/sys/module/dm_thin_pool/parameters/no_space_timeout")
-
-
-@dataclass
-class Volume:
-    """What a volume or snapshot must hold: by offset on a raw one, and by file name on ext4."""
-
-    id: str
-    kind: str
-    size: int
-    # Its own number, and those of the volumes that it was copied from.
-    owners: tuple
-    pieces: dict = field(default_factory=dict)
-    staged: bool = False
-    faults_before: int = 0
-
-
-def read(path):
-    with Path(path).open("rb", buffering=0) as file:
-        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-        return file.readall()
 
 
 class BadDay:
@@ -294,39 +273,15 @@ class BadDay:
                     arrays
                 )
             if volume.staged:
-                self._check_contents(volume, condition)
+                # A filesystem that a full pool has stopped can be read again once there is space.
+                excused = self.pool_is_full and "filesystem" in condition.message
+                check_contents(volume, self.driver.staging(volume.id), excused)
         total, available = self.driver.figures()
         assert total == self.total
         assert available <= self._unused()
         if self.away and available:
             # While one of the driver's own changes runs, the figures are those from before it.
             self.driver.await_available(0)
-
-    def _check_contents(self, volume, condition):
-        if volume.kind == "block":
-            contents, expected = read(self._node(volume)), bytearray(volume.size)
-            for offset, data in volume.pieces.items():
-                expected[offset : offset + PIECE] = data
-            assert len(contents) == volume.size
-            pages = range(0, volume.size, PAGE) if contents != expected else ()
-            wrong = [at for at in pages if contents[at : at + PAGE] != expected[at : at + PAGE]]
-            # Where nothing was written, the superblock and bitmap of an earlier array may show.
-            lost = {
-                at: contents[at : at + 16]
-                for at in wrong
-                if at - at % PIECE in volume.pieces or not contents.startswith((b"DmRd", b"bitm"), at)
-            }
-        else:
-            contents = read(f"/dev/dm-{os.minor(self.driver.staging(volume.id).stat().st_dev)}")
-            # A filesystem that a full pool has stopped can be read again once there is space.
-            excused = self.pool_is_full and "filesystem" in condition.message
-            files = volume.pieces.items()
-            lost = not excused and [
-                name for name, data in files if read(self.driver.staging(volume.id) / name) != data
-            ]
-        strangers = {int(owner) for owner in set(_MARK.findall(contents))} - set(volume.owners)
-        assert not strangers, f"{volume.id} holds what volumes {strangers} wrote"
-        assert not lost, f"{volume.id} has lost data that was synced: {lost}"
 
     def finish(self):
         """The faults end. Everything must then be whole, and deleting it must leave nothing."""
@@ -348,7 +303,7 @@ class BadDay:
         self.driver.await_available(self.total)
         assert not [name for name in mapped_devices() - disk_names() if not re.search("-(pool|hog)", name)]
         assert not self.rig.mounts()
-        assert self.thin or not any(_MARK.search(read(disk.path)) for disk in self.group.disks)
+        assert self.thin or not any(MARK.search(read(disk.path)) for disk in self.group.disks)
 
     def _unused(self):
         return self.total - sum(each.size for each in self.volumes + self.snapshots)
