@@ -70,9 +70,9 @@ metrics:
 
 sidecars:
   images:
-    provisioner: registry.k8s.io/sig-storage/csi-provisioner:v6.3.0
-    resizer: registry.k8s.io/sig-storage/csi-resizer:v2.2.0
-    snapshotter: registry.k8s.io/sig-storage/csi-snapshotter:v8.6.0
+    provisioner: registry.k8s.io/sig-storage/csi-provisioner:v6.4.1
+    resizer: registry.k8s.io/sig-storage/csi-resizer:v2.3.1
+    snapshotter: registry.k8s.io/sig-storage/csi-snapshotter:v8.7.1
     registrar: registry.k8s.io/sig-storage/csi-node-driver-registrar:v2.18.0
     livenessProbe: registry.k8s.io/sig-storage/livenessprobe:v2.20.0
   resources:
