@@ -42,6 +42,10 @@ class SizeRange:
     def admits(self, size: int) -> bool:
         return self.required <= size <= (self.limit or size)
 
+    def short_of(self, size: int) -> int:
+        """The size that was asked for if `size` is larger, and else zero."""
+        return self.required if self.required < size else 0
+
     def grant(self, step: int, at_least: int = 1, default: int = DEFAULT_VOLUME_BYTES) -> int:
         """The smallest size in the range that is a multiple of `step` and `at_least` so large."""
         wanted = self.required or min(default, round_down(self.limit, step) if self.limit else default)

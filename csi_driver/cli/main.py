@@ -2,6 +2,7 @@
 
 import os
 from pathlib import Path
+from typing import Any
 
 import click
 from click import shell_completion
@@ -58,25 +59,24 @@ def completion(shell: str) -> None:
 @click.option(
     "--report-namespace",
     metavar="NAME",
-    help="In a Kubernetes pod: keep this node's figures in a Lease there, for `headroom scheduler`.",
+    help="In a Kubernetes pod: keep this node's figures in a Lease there.",
 )
 @click.option("--location", metavar="DOTTED.NAME", default="", help="For hints, such as rack7.dc1.example.")
 @click.option("--metrics-address", metavar="HOST:PORT", help="Serve Prometheus metrics there.")
 @click.option("--log-format", type=click.Choice(["text", "json"]), default="text", show_default=True)
-def serve(
-    config: Path,
-    endpoint: str,
-    node_id: str,
-    command_timeout: float,
-    report_namespace: str | None,
-    location: str,
-    metrics_address: str | None,
-    log_format: str,
-) -> None:
+@click.option("--advertise-health", is_flag=True, help="List the capabilities of CSI 1.14's health calls.")
+@click.option(
+    "--snapshot-size",
+    type=click.Choice(["granted", "requested"]),
+    default="granted",
+    show_default=True,
+    help="What a snapshot's size_bytes is: the space that it takes, or its source's request before rounding.",
+)
+def serve(config: Path, **options: Any) -> None:
     """Serve Identity, Controller and Node on one socket."""
     from csi_driver.cli.serve import run
 
-    run(config, endpoint, node_id, command_timeout, report_namespace, location, metrics_address, log_format)
+    run(config, **options)
 
 
 @main.command()

@@ -12,6 +12,7 @@ from csi_driver.capacity import hints
 from csi_driver.cli import logs
 from csi_driver.errors import ConfigError
 from csi_driver.host import programs
+from csi_driver.rpc.options import Options
 from csi_driver.rpc.server import Server, free_socket
 from csi_driver.volumes import janitor
 from csi_driver.volumes.store import Store
@@ -28,10 +29,12 @@ def run(
     endpoint: str,
     node_id: str,
     command_timeout: float,
-    report_namespace: str | None = None,
-    location: str = "",
-    metrics_address: str | None = None,
-    log_format: str = "text",
+    report_namespace: str | None,
+    location: str,
+    metrics_address: str | None,
+    log_format: str,
+    advertise_health: bool,
+    snapshot_size: str,
 ) -> None:
     logs.start(log_format)
     if not node_id.isprintable() or not 0 < len(node_id.encode()) <= MAX_NODE_ID_BYTES:
@@ -66,7 +69,7 @@ def run(
     # The modules need not be searched for garbage again and again.
     gc.freeze()
     janitor.start(store)
-    server = Server(store, path, observe)
+    server = Server(store, path, Options(advertise_health, snapshot_size == "requested"), observe)
     log.info("Headroom %s serves node %r on %s", VERSION, node_id, endpoint)
     log.info("stopping on %s", signal.Signals(os.read(signals, 1)[0]).name)
     server.stop(grace_seconds=2 * command_timeout)

@@ -1,9 +1,11 @@
 """Mounting and unmounting."""
 
+import errno
 import re
 from pathlib import Path
 
 from csi_driver.errors import InvalidRequest, ProgramFailed, WrongState
+from csi_driver.host import selinux
 from csi_driver.host.mount_table import Mount
 from csi_driver.host.programs import run, run_hot
 
@@ -41,7 +43,16 @@ class Refused(WrongState):
 
 def mount(device: Path, point: Path, fs_type: str, options: tuple[str, ...]) -> None:
     try:
-        _run_mount("-t", fs_type, "-o", ",".join(options), str(device), str(point))
+        if selinux.applies_to(options):
+            selinux.mount(device, point, fs_type, options)
+        else:
+            _run_mount("-t", fs_type, "-o", ",".join(options), str(device), str(point))
+    except OSError as error:
+        if error.errno == errno.EINVAL:
+            raise Refused("wrong fs type, bad option, bad superblock") from None
+        if cause := _REFUSAL.search(str(error)):
+            raise Refused(cause[0]) from None
+        raise
     except ProgramFailed as error:
         if cause := _REFUSAL.search(error.stderr):
             raise Refused(cause[0]) from None

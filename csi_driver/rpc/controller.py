@@ -5,6 +5,7 @@ from google.protobuf.wrappers_pb2 import Int64Value
 from csi_driver.capacity.figures import Figures, round_up
 from csi_driver.errors import Exhausted, InvalidRequest, NotFound
 from csi_driver.rpc import replies, requests
+from csi_driver.rpc.options import Options
 from csi_driver.rpc.requests import KUBERNETES_PREFIX, Unsupported
 from csi_driver.volumes import access, creation, health, ids, removal, snapshots, space
 from csi_driver.volumes.ids import Kind
@@ -24,19 +25,22 @@ _CAPABILITIES = (
     _RPC.CLONE_VOLUME,
     _RPC.SINGLE_NODE_MULTI_WRITER,
 )
+_HEALTH_CAPABILITIES = (_RPC.GET_VOLUME_HEALTH, _RPC.LIST_VOLUME_HEALTH)
 _PARAMETERS = ("class", "hints", "infoFile")
 
 
 class Controller:
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, options: Options) -> None:
         self._store = store
+        self._capabilities = _CAPABILITIES + _HEALTH_CAPABILITIES * options.advertise_health
+        self._as_requested = options.snapshot_size_as_requested
         self._node = store.node_label
         self._default_class = store.config.default_class or ""
 
     def ControllerGetCapabilities(
         self, request: csi.ControllerGetCapabilitiesRequest
     ) -> csi.ControllerGetCapabilitiesResponse:
-        capabilities = [csi.ControllerServiceCapability(rpc=_RPC(type=each)) for each in _CAPABILITIES]
+        capabilities = [csi.ControllerServiceCapability(rpc=_RPC(type=each)) for each in self._capabilities]
         return csi.ControllerGetCapabilitiesResponse(capabilities=capabilities)
 
     def GetCapacity(self, request: csi.GetCapacityRequest) -> csi.GetCapacityResponse:
@@ -133,6 +137,23 @@ class Controller:
         status = csi.ControllerGetVolumeResponse.VolumeStatus(volume_condition=replies.condition(condition))
         return csi.ControllerGetVolumeResponse(volume=replies.volume(volume, self._node), status=status)
 
+    def ControllerGetVolumeHealth(
+        self, request: csi.ControllerGetVolumeHealthRequest
+    ) -> csi.ControllerGetVolumeHealthResponse:
+        volume, condition = health.examine(self._store, requests.required(request.volume_id, "volume_id"))
+        return csi.ControllerGetVolumeHealthResponse(
+            volume_health=replies.volume_health(volume.id, condition)
+        )
+
+    def ControllerListVolumeHealth(
+        self, request: csi.ControllerListVolumeHealthRequest
+    ) -> csi.ControllerListVolumeHealthResponse:
+        abnormal = [pair for pair in health.of_all_volumes(self._store) if pair[1].abnormal]
+        volumes, conditions = [volume for volume, _ in abnormal], {volume.id: c for volume, c in abnormal}
+        page, token = replies.page(volumes, Kind.VOLUME, request.starting_token, request.max_entries)
+        entries = [replies.volume_health(volume.id, conditions[volume.id]) for volume in page]
+        return csi.ControllerListVolumeHealthResponse(entries=entries, next_token=token)
+
     def CreateSnapshot(self, request: csi.CreateSnapshotRequest) -> csi.CreateSnapshotResponse:
         requests.parameters(request.parameters)
         name, source = (
@@ -140,7 +161,7 @@ class Controller:
             requests.required(request.source_volume_id, "source_volume_id"),
         )
         snapshot = snapshots.create_snapshot(self._store, name, source)
-        return csi.CreateSnapshotResponse(snapshot=replies.snapshot(snapshot))
+        return csi.CreateSnapshotResponse(snapshot=replies.snapshot(snapshot, self._as_requested))
 
     def DeleteSnapshot(self, request: csi.DeleteSnapshotRequest) -> csi.DeleteSnapshotResponse:
         removal.delete(self._store, requests.required(request.snapshot_id, "snapshot_id"), Kind.SNAPSHOT)
@@ -153,7 +174,10 @@ class Controller:
             if request.snapshot_id in ("", each.id) and request.source_volume_id in ("", each.record.source)
         ]
         page, token = replies.page(matching, Kind.SNAPSHOT, request.starting_token, request.max_entries)
-        entries = [csi.ListSnapshotsResponse.Entry(snapshot=replies.snapshot(each)) for each in page]
+        entries = [
+            csi.ListSnapshotsResponse.Entry(snapshot=replies.snapshot(each, self._as_requested))
+            for each in page
+        ]
         return csi.ListSnapshotsResponse(entries=entries, next_token=token)
 
 

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from csi_driver.errors import InvalidRequest, NotFound
 from csi_driver.rpc import replies, requests
+from csi_driver.rpc.options import Options
 from csi_driver.volumes import detaching, growth, health, publishing, staging
 from csi_driver.volumes.store import Store
 from csi_proto import csi_pb2 as csi
@@ -16,14 +17,16 @@ _CAPABILITIES = (
     _RPC.EXPAND_VOLUME,
     _RPC.SINGLE_NODE_MULTI_WRITER,
 )
+_HEALTH_CAPABILITIES = (_RPC.GET_VOLUME_HEALTH, _RPC.GET_STORAGE_HEALTH)
 
 
 class Node:
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, options: Options) -> None:
         self._store = store
+        self._capabilities = _CAPABILITIES + _HEALTH_CAPABILITIES * options.advertise_health
 
     def NodeGetCapabilities(self, request: csi.NodeGetCapabilitiesRequest) -> csi.NodeGetCapabilitiesResponse:
-        capabilities = [csi.NodeServiceCapability(rpc=_RPC(type=each)) for each in _CAPABILITIES]
+        capabilities = [csi.NodeServiceCapability(rpc=_RPC(type=each)) for each in self._capabilities]
         return csi.NodeGetCapabilitiesResponse(capabilities=capabilities)
 
     def NodeGetInfo(self, request: csi.NodeGetInfoRequest) -> csi.NodeGetInfoResponse:
@@ -46,11 +49,7 @@ class Node:
         target = requests.path(request.target_path, "target_path")
         access = requests.access(request.volume_capability, request.readonly)
         # CSI makes a missing staging path a failed precondition, not a bad argument.
-        staged = (
-            requests.path(request.staging_target_path, "staging_target_path")
-            if request.staging_target_path
-            else None
-        )
+        staged = _staging_path(request.staging_target_path)
         publishing.publish(self._store, id_, staged, target, access)
         return csi.NodePublishVolumeResponse()
 
@@ -77,12 +76,25 @@ class Node:
         )
         return reply
 
+    def NodeGetVolumeHealth(self, request: csi.NodeGetVolumeHealthRequest) -> csi.NodeGetVolumeHealthResponse:
+        """The paths are not needed. A volume that could not be mounted at them has a health too."""
+        volume, condition = health.examine(self._store, requests.required(request.volume_id, "volume_id"))
+        return csi.NodeGetVolumeHealthResponse(volume_health=replies.volume_health(volume.id, condition))
+
+    def NodeGetStorageHealth(
+        self, request: csi.NodeGetStorageHealthRequest
+    ) -> csi.NodeGetStorageHealthResponse:
+        return replies.storage_health(health.of_storage(self._store))
+
     def NodeExpandVolume(self, request: csi.NodeExpandVolumeRequest) -> csi.NodeExpandVolumeResponse:
         id_ = requests.required(request.volume_id, "volume_id")
         path, sizes = _volume_path(request.volume_path), requests.sizes(request.capacity_range)
-        return csi.NodeExpandVolumeResponse(
-            capacity_bytes=growth.expand(self._store, id_, path, sizes).size_bytes
-        )
+        volume = growth.expand(self._store, id_, path, _staging_path(request.staging_target_path), sizes)
+        return csi.NodeExpandVolumeResponse(capacity_bytes=volume.size_bytes)
+
+
+def _staging_path(value: str) -> Path | None:
+    return requests.path(value, "staging_target_path") if value else None
 
 
 def _volume_path(value: str) -> Path:

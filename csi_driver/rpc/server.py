@@ -11,6 +11,7 @@ from csi_driver.rpc.calls import MAX_CALLS, Calls, Observer
 from csi_driver.rpc.controller import Controller
 from csi_driver.rpc.identity import Identity
 from csi_driver.rpc.node import Node
+from csi_driver.rpc.options import Options
 from csi_driver.volumes.store import Store
 from csi_proto import csi_pb2 as csi
 
@@ -35,9 +36,9 @@ def free_socket(endpoint: str) -> Path:
 
 
 class Server:
-    def __init__(self, store: Store, path: Path, observe: Observer | None = None) -> None:
+    def __init__(self, store: Store, path: Path, options: Options, observe: Observer | None = None) -> None:
         self._calls = Calls(observe)
-        services = (Identity(store.config.classes), Controller(store), Node(store))
+        services = (Identity(store.config.classes), Controller(store, options), Node(store, options))
         self._server = grpc.server(
             ThreadPoolExecutor(MAX_CALLS + 16), [self._handlers(each) for each in services]
         )

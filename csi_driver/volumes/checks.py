@@ -8,11 +8,10 @@ from csi_driver.config import Thin
 from csi_driver.errors import HeadroomError
 from csi_driver.host.filesystems import DEFAULT_FILESYSTEM, FILESYSTEMS
 from csi_driver.lvm import settings
-from csi_driver.lvm.advice import for_missing_disks
-from csi_driver.volumes import health, host_checks
+from csi_driver.volumes import device_health, health, host_checks
 from csi_driver.volumes.abilities import FEATURES, Abilities
 from csi_driver.volumes.books import rivals_of, volumes_in_metadata
-from csi_driver.volumes.conditions import Condition, Level, combined
+from csi_driver.volumes.conditions import Condition, Level
 from csi_driver.volumes.group import Group
 from csi_driver.volumes.inventory import Inventory
 from csi_driver.volumes.overview import Row, class_row, pools_to_come
@@ -102,11 +101,8 @@ def _provide(lacks: list[str]) -> str:
 
 def _group(store: Store, group: Group, inventory: Inventory) -> Iterator[Finding]:
     vg, subject = inventory.vg, f"group {group.name}"
-    if vg.missing_disks:
-        message = f"{vg.describe(vg.missing_disks)} {'are' if vg.missing_disks[1:] else 'is'} missing"
-        yield finding("error", subject, message, for_missing_disks(vg, vg.missing_disks))
-    elif not vg.writable:
-        yield finding("error", subject, "it is read-only", "See `vgs -o vg_permissions,vg_systemid`.")
+    if trouble := device_health.of_group(vg):
+        yield _of(subject, trouble)
     else:
         yield finding(
             "ok", subject, f"its {len(vg.disks)} disks are here" if len(vg.disks) > 1 else "its disk is here"
@@ -157,8 +153,7 @@ def _class(group: Group, inventory: Inventory, name: str, node: Abilities) -> It
         class_row(group, inventory, name),
         f"See `headroom explain {name}`, then change the disks or the class.",
     )
-    pool = inventory.vg.volumes.get(layout.pool) if isinstance(layout, Thin) else None
-    pool_condition = combined(health.under(inventory.vg, pool, group.classes[name]) if pool else ())
+    pool_condition = health.of_class_pool(inventory.vg, group.classes[name])
     if pool_condition.abnormal:
         yield _of(subject, pool_condition)
     elif lacks := node.layout_lacks(layout_of(layout).kind):

@@ -1,7 +1,7 @@
 """A condition: the one value behind what the calls, the metrics and `check` say of a volume or a pool."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 Level = Literal["ok", "warning", "error"]
@@ -14,6 +14,10 @@ class Condition:
     level: Level
     message: str
     advice: str | None = None
+    # The kind of trouble, as one CamelCase word for CSI's health calls. docs/interface.md lists them.
+    reason: str = ""
+    # Each of the troubles that `combined` has joined.
+    parts: tuple["Condition", ...] = field(default=(), compare=False)
 
     @property
     def abnormal(self) -> bool:
@@ -31,5 +35,6 @@ def combined(found: Iterable[Condition]) -> Condition:
     ranked = sorted(found, key=lambda each: _WORST_FIRST.index(each.level))
     if not ranked or not ranked[0].abnormal:
         return ranked[0] if ranked else HEALTHY
-    messages = dict.fromkeys(each.message for each in ranked if each.abnormal)
-    return Condition(ranked[0].level, "; ".join(messages), ranked[0].advice)
+    parts = tuple(each for each in ranked if each.abnormal)
+    messages = dict.fromkeys(each.message for each in parts)
+    return replace(parts[0], message="; ".join(messages), parts=parts)

@@ -7,7 +7,7 @@ import time
 from contextlib import closing, suppress
 
 from csi_driver.capacity.hints import Hints
-from csi_driver.errors import Exhausted, HeadroomError, NotFound, ProgramFailed, Unavailable
+from csi_driver.errors import Exhausted, HeadroomError, NotFound, ProgramFailed, Unavailable, WrongState
 from csi_driver.host import blocks, mapper
 from csi_driver.lvm import commands, freezing, redundancy
 from csi_driver.lvm.activation import Incomplete
@@ -34,6 +34,9 @@ class _Lost(HeadroomError):
 
 def failure_of(volume: Volume) -> HeadroomError:
     message = f"the copy of {volume.record.source} failed: {volume.record.failure}"
+    if volume.record.kind is Kind.SNAPSHOT:
+        # Kubernetes' snapshotter takes the other two for work in progress, and would never delete it.
+        return WrongState(f"{message}. Delete snapshot {volume.id}, and take a new one")
     return Exhausted(message) if volume.record.failure == OVERFLOW else Unavailable(message)
 
 
@@ -75,7 +78,7 @@ def begin(store: Store, volume: Volume) -> Volume:
     try:
         store.group_of(source).require()
         changes = _inherited(volume.record, source)
-        return store.group_of(volume).update(volume, state=State.COPYING, failure="", **changes)
+        return store.group_of(volume).update(volume, state=State.COPYING, **changes)
     finally:
         store.jobs.announce()
 
@@ -90,8 +93,13 @@ def _current(inventory: Inventory, record: Record, size_bytes: int) -> Volume:
 
 
 def _inherited(record: Record, source: Volume) -> dict[str, object]:
-    own = {"taken_ns": time.time_ns()} if record.kind is Kind.SNAPSHOT else {"twin": True}
-    return {"content": source.record.content, "filled_bytes": source.record.filled_bytes, **own}
+    contents: dict[str, object] = {
+        "content": source.record.content,
+        "filled_bytes": source.record.filled_bytes,
+    }
+    if record.kind is Kind.SNAPSHOT:
+        return contents | {"taken_ns": time.time_ns(), "requested_bytes": source.record.requested_bytes}
+    return contents | {"twin": True}
 
 
 def finish(store: Store, group: Group, id_: str, stop: threading.Event) -> bool:
@@ -122,7 +130,6 @@ def finish(store: Store, group: Group, id_: str, stop: threading.Event) -> bool:
         wiping.wipe(store, store.group_of(frozen), frozen.id, stop)
     if stop.is_set():
         return False
-    # A failed copy may be `copying` again by now, for a retry.
     if whole:
         _advance(group, id_, state=State.READY)
     return True

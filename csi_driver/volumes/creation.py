@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, field
 
+import msgspec
+
 from csi_driver.capacity.figures import SizeRange
 from csi_driver.capacity.hints import NO_HINTS, Hints
 from csi_driver.capacity.layouts import layout_of
@@ -81,14 +83,18 @@ def _attempt(store: Store, order: Order) -> Volume:
             if source is None:
                 size = order.sizes.grant(step, access.min_bytes(kinds))
                 books = space.for_volume(group, inventory, order.class_name, size, order.hints)
-                return allocate(group, inventory.vg, books, record, size)
+                return allocate(group, inventory.vg, books, _asked(record, order, size), size)
             size = order.sizes.grant(step, max(access.min_bytes(kinds), source.size_bytes), source.size_bytes)
             for kind in kinds:
                 if problem := access.mismatch(kind, source.record, size):
                     raise InvalidRequest(problem)
-            volume = copying.allocate_copy(group, inventory, record, size, source)
+            volume = copying.allocate_copy(group, inventory, _asked(record, order, size), size, source)
         volume = copying.begin(store, volume)
     return _again(store, volume, order)
+
+
+def _asked(record: Record, order: Order, size_bytes: int) -> Record:
+    return msgspec.structs.replace(record, requested_bytes=order.sizes.short_of(size_bytes))
 
 
 def _source(store: Store, order: Order) -> Volume:

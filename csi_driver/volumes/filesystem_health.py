@@ -32,7 +32,9 @@ class FilesystemState(Enum):
             f"Stop all users of /dev/{volume.lv.full_name}, so that it is unstaged. Staging it again repairs "
             "what is safe to repair. The kernel's log has the cause."
         )
-        return Condition("error" if self.is_dead else "warning", self.value, advice)
+        if self.is_dead:
+            return Condition("error", self.value, advice, "FilesystemStopped")
+        return Condition("warning", self.value, advice, "FilesystemErrors")
 
 
 def of_mount(mount: Mount) -> FilesystemState:

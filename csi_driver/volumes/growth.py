@@ -18,10 +18,13 @@ from csi_driver.volumes.store import Store
 from csi_driver.volumes.waiting import Pending
 
 
-def expand(store: Store, id_: str, path: Path, sizes: SizeRange) -> Volume:
+def expand(store: Store, id_: str, path: Path, staging: Path | None, sizes: SizeRange) -> Volume:
     with store.claims.hold(id_):
         group = store.group_of(store.get(id_, Kind.VOLUME))
         mount = attachments.mount_at(attachments.real(path), id_)
+        if mount is None and staging:
+            # For a raw block volume, the kubelet may give the path of a pod that has left.
+            mount = attachments.mount_at(attachments.real(staging), id_)
         if mount is None:
             raise NotFound(f"{id_} is not mounted at {str(path)!r}")
         writable = next((each for each in attachments.mounts_of(id_) if not each.read_only), None)
@@ -62,12 +65,19 @@ def _grow(store: Store, group: Group, id_: str, sizes: SizeRange) -> Volume:
         def fits(books: Books) -> bool:
             return more <= books.figures.room
 
-        books = space.require(
-            group, inventory, name, fits, f"{more} more bytes", OutOfRange, volume.hints, volume
-        )
+        try:
+            books = space.require(
+                group, inventory, name, fits, f"{more} more bytes", OutOfRange, volume.hints, volume
+            )
+        except OutOfRange as error:
+            # Kubernetes shows this text, and mounts the volume for no new pod until the request is met.
+            most = volume.size_bytes + space.room_to_grow(group, inventory, volume)
+            raise OutOfRange(f"{error}. Lower the request to at most {most} bytes, or free space") from None
         if inventory.classic_snapshots_of(volume):
             raise Pending(f"{id_} is being copied, and can grow once that ends")
         _require_legs(volume)
+        # First, since a retry does nothing more once the volume has its size.
+        volume = group.update(volume, requested_bytes=sizes.short_of(size))
         return enlarge(group, books, volume, size)
 
 

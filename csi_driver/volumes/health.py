@@ -1,22 +1,25 @@
-"""How a volume is: its condition, and how full."""
+"""How a volume is: its condition, and how full. Also the condition of the storage under all volumes."""
 
 import os
 from collections import defaultdict
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
 from csi_driver.config import StorageClass, Thin
-from csi_driver.errors import NotFound
+from csi_driver.errors import HeadroomError, NotFound
 from csi_driver.host import mapper, mount_table
 from csi_driver.host.mount_table import Mount
 from csi_driver.lvm.state import LogicalVolume, VolumeGroup
 from csi_driver.volumes import attachments, device_health, filesystem_health
 from csi_driver.volumes.conditions import Condition, combined
+from csi_driver.volumes.group import Group
 from csi_driver.volumes.ids import Kind
 from csi_driver.volumes.inventory import Volume
 from csi_driver.volumes.store import Gone, Store
+
+GROUP_UNREACHABLE = "GroupUnreachable"
 
 
 @dataclass(frozen=True)
@@ -64,13 +67,57 @@ def under(vg: VolumeGroup, lv: LogicalVolume, settings: StorageClass | None) -> 
         yield from device_health.of_pool(pool, thin.threshold)
 
 
+def of_class_pool(vg: VolumeGroup, settings: StorageClass) -> Condition:
+    pool = vg.volumes.get(settings.layout.pool) if isinstance(settings.layout, Thin) else None
+    return combined(under(vg, pool, settings) if pool else ())
+
+
+def of_storage(store: Store) -> Iterator[Condition]:
+    """What is wrong with the groups and thin pools. A node need not have each configured group."""
+    for group in store.groups.values():
+        trouble = _trouble_reading(group)
+        if group.last:
+            for each in [trouble] if trouble else _of_group(group.last.vg, group.classes.values()):
+                yield replace(each, message=f"group {group.name}: {each.message}")
+
+
+def _of_group(vg: VolumeGroup, classes: Iterable[StorageClass]) -> Iterator[Condition]:
+    if trouble := device_health.of_group(vg):
+        yield trouble
+    for settings in classes:
+        yield from of_class_pool(vg, settings).parts
+
+
+def _trouble_reading(group: Group) -> Condition | None:
+    """If there is none, `group.last` is the group as it is now."""
+    try:
+        return None if group.read(fresh=True) else _unreachable(Gone(group.name, None))
+    except HeadroomError as error:
+        return _unreachable(error)
+
+
+def _unreachable(error: HeadroomError) -> Condition:
+    return Condition("error", str(error), "Bring its disks back.", GROUP_UNREACHABLE)
+
+
+def of_all_volumes(store: Store) -> list[tuple[Volume, Condition]]:
+    """By ID. The volumes of a group that is away, or does not answer, are as they were last seen."""
+    examiner, found = Examiner(store), []
+    for group in store.groups.values():
+        trouble = _trouble_reading(group)
+        for volume in group.last.volumes.values() if group.last else ():
+            if volume.record.kind is Kind.VOLUME and volume.visible:
+                found.append((volume, trouble or examiner.condition_of(volume)))
+    return sorted(found, key=lambda pair: pair[0].id)
+
+
 def examine(store: Store, id_: str) -> tuple[Volume, Condition]:
     try:
         volume = store.get(id_, Kind.VOLUME, fresh=True)
     except Gone as gone:
         if gone.volume is None or not gone.volume.visible:
             raise
-        return gone.volume, Condition("error", str(gone), "Bring its disks back.")
+        return gone.volume, _unreachable(gone)
     return volume, Examiner(store).condition_of(volume)
 
 

@@ -76,6 +76,8 @@ class Record(msgspec.Struct, frozen=True, omit_defaults=True):
     copied_bytes: int = msgspec.field(name="copied", default=0)
     # The name that the logical volume had before it was adopted.
     adopted: str = ""
+    # The size that was last asked for, if more than that was granted. A snapshot has its source's.
+    requested_bytes: int = msgspec.field(name="requested", default=0)
 
     @property
     def kind(self) -> ids.Kind | None:

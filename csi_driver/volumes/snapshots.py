@@ -1,8 +1,6 @@
 """Taking snapshots. A snapshot is a volume of its source's class that is never attached."""
 
-from contextlib import suppress
-
-from csi_driver.errors import Conflict, Exhausted, WrongState
+from csi_driver.errors import Conflict, Exhausted
 from csi_driver.volumes import copying, ids
 from csi_driver.volumes.building import under_construction
 from csi_driver.volumes.creation import get_source
@@ -21,7 +19,7 @@ def create_snapshot(store: Store, name: str, source_id: str) -> Volume:
 
 def _attempt(store: Store, name: str, source_id: str) -> Volume:
     if existing := store.named(Kind.SNAPSHOT, name):
-        return _again(store, existing, source_id)
+        return _again(existing, source_id)
     source = get_source(store, source_id, Kind.VOLUME)
     group, settings = store.group_of(source), store.class_of(source)
     if settings is None:
@@ -39,21 +37,15 @@ def _attempt(store: Store, name: str, source_id: str) -> Volume:
         with group.locked():
             inventory = settled(store, group) or group.require()
             if existing := inventory.named(Kind.SNAPSHOT, name):
-                return _again(store, existing, source_id)
+                return _again(existing, source_id)
             snapshot = copying.allocate_copy(group, inventory, record, source.size_bytes, source)
         return copying.begin(store, snapshot)
 
 
-def _again(store: Store, snapshot: Volume, source_id: str) -> Volume:
+def _again(snapshot: Volume, source_id: str) -> Volume:
     if snapshot.record.source != source_id:
         raise Conflict(f"a snapshot named {snapshot.record.name!r} exists, of {snapshot.record.source}")
     if snapshot.record.state is State.FAILED:
-        # The caller has the ID, so the next try keeps it. It holds a later moment, so this one must fail.
-        with store.claims.hold(snapshot.id), store.building.hold(snapshot.id):
-            snapshot = store.get(snapshot.id, Kind.SNAPSHOT)
-            if store.get(source_id, Kind.VOLUME).size_bytes == snapshot.size_bytes:
-                # What keeps it from starting again, such as a missing disk, must not hide why it failed.
-                with suppress(Exhausted, WrongState):
-                    copying.begin(store, snapshot)
+        # The caller has its ID and its time, so a copy of a later moment would be a false backup.
         raise copying.failure_of(snapshot)
     return snapshot

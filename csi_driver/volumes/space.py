@@ -95,6 +95,14 @@ def require(
     raise refusal(message)
 
 
+def room_to_grow(group: Group, inventory: Inventory, volume: Volume) -> int:
+    name = volume.record.class_name
+    settings = group.classes[name]
+    return _hinted(
+        books_of(inventory, name, settings), inventory, settings, volume.hints, volume
+    ).figures.room
+
+
 def for_volume(
     group: Group, inventory: Inventory, name: str, size_bytes: int, hints: Hints = NO_HINTS
 ) -> Books:
