@@ -1,16 +1,16 @@
 """One whole node: the lab's kernel with a kubelet and containerd, joined to a plane by a tap device."""
 
 import json
+import re
 import shutil
 import threading
 
 from tests.cluster import images
-from tests.cluster.plane import eventually, run
+from tests.cluster.plane import NAMESPACE, eventually, run
 from tests.lab import machine
 
 NAME = "whole"
-# Not the usual one, which shows that the chart's setting reaches every place.
-KUBELET_DIR = "/var/lib/k0"
+MODULES_DIR = "/run/kernel/lib/modules"
 PODS = "198.51.100.0/24"
 
 _KUBELET = {
@@ -54,17 +54,26 @@ class _Kernel(machine.UserModeLinux):
         return [*words, "vec0:transport=tap,ifname=guest"]
 
 
-def boot(plane, chart_images, our_image):
+def boot(plane, kubelet_dir, disk_gib=4, add_files=None):
+    """Load the images of the chart that `plane` has installed, and wait until the node is ready.
+    `add_files` is given the node's folder: images in `*.tar`, their further names in `aliases`, and a key
+    for logins in `ssh.pub`."""
     settings = plane.directory / "guest"
     (settings / "cni").mkdir(parents=True)
     plane.callback(shutil.rmtree, settings)
+    (settings / "variables").write_text(f"KUBELET_DIR={kubelet_dir} DISK_GIB={disk_gib}\n")
+    (settings / "aliases").touch()
     (settings / "kubelet.json").write_text(json.dumps(_KUBELET))
     (settings / "containerd.toml").write_text(_CONTAINERD.format(pause=images.PAUSE, settings=settings))
     (settings / "cni/pods.conf").write_text(json.dumps(_NETWORK))
     (settings / "kubelet").symlink_to(shutil.which("kubelet"))
     (settings / "kubeconfig").symlink_to(plane.kubeconfig)
-    images.write_archive(settings / "others.tar", chart_images)
-    images.export_ours(settings / "ours.tar", our_image)
+    names = set(re.findall(r'image: "(.*)"', plane.helm("get", "manifest", "headroom")))
+    (ours,) = (name for name in names if images.program_of(name) == "headroom")
+    images.write_archive(settings / "others.tar", images.of_chart(names - {ours}))
+    images.export_ours(settings / "ours.tar", ours)
+    if add_files:
+        add_files(settings)
 
     run("ip", "tuntap", "add", "guest", "mode", "tap", "vnet_hdr")
     run("ip", "address", "add", "192.0.2.129/25", "dev", "guest")
@@ -75,7 +84,7 @@ def boot(plane, chart_images, our_image):
 
     def keep_log():
         with log_file.open("w") as log:
-            for line in guest.run(["tests/cluster/guest.sh", str(settings)]):
+            for line in guest.run(["tests/cluster/guest.sh", str(settings)], seconds=4 * 3600):
                 print(line, file=log, flush=True)
 
     thread = threading.Thread(target=keep_log, daemon=True)
@@ -87,3 +96,18 @@ def boot(plane, chart_images, our_image):
         return any((each["type"], each["status"]) == ("Ready", "True") for each in conditions)
 
     eventually(ready, 600, pause=1)
+
+
+def running(pod):
+    conditions = pod.get("status", {}).get("conditions", [])
+    ready = any((each["type"], each["status"]) == ("Ready", "True") for each in conditions)
+    return ready and "deletionTimestamp" not in pod["metadata"]
+
+
+def driver_pod(plane):
+    pods = plane.list("pods", NAMESPACE, labelSelector="app.kubernetes.io/component=node")
+    return next((pod["metadata"]["name"] for pod in pods if running(pod)), None)
+
+
+def in_driver(plane, *command):
+    return plane.kubectl("--namespace", NAMESPACE, "exec", driver_pod(plane), "--", *command).split()

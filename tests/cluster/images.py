@@ -5,11 +5,14 @@ import io
 import json
 import shutil
 import tarfile
+from dataclasses import dataclass
 from pathlib import Path
 
+from csi_driver import VERSION
 from tests.cluster.plane import run
 from tests.lab.machine import CACHE
 
+OURS = f"headroom-csi:{VERSION}"
 BUSYBOX = "docker.io/library/busybox:1.37"
 PAUSE = "localhost/pause:latest"
 # conda-forge's programs use no library, but are started by this.
@@ -30,37 +33,61 @@ def program_of(image):
     return name if name in PROGRAMS else "headroom"
 
 
+@dataclass(frozen=True)
+class Image:
+    """Static programs of this machine, which need no base. With busybox come all of its commands."""
+
+    name: str
+    programs: tuple[str, ...]
+    entrypoint: tuple[str, ...] = ()
+    arguments: tuple[str, ...] = ()
+
+
+def pause(name):
+    return Image(name, ("busybox",), ("/bin/sleep", "2147483647"))
+
+
+def of_chart(names):
+    """The chart's images by other makers, and what the tests' own pods run."""
+    programs = (Image(name, (program_of(name),), (f"/bin/{program_of(name)}",)) for name in names)
+    return [Image(BUSYBOX, ("busybox",)), pause(PAUSE), *programs]
+
+
 def write_archive(path, images):
-    """`images` are names of the chart's. Each is one static program, so they need no base."""
     with tarfile.open(path, "w") as archive:
-        manifest = [
-            _add(archive, BUSYBOX, "busybox", [], ("sh", "sleep", "cat", "df", "dd", "sync", "md5sum"))
-        ]
-        manifest.append(_add(archive, PAUSE, "busybox", ["/bin/busybox", "sleep", "2147483647"]))
-        manifest += [_add(archive, name, program_of(name), [f"/bin/{program_of(name)}"]) for name in images]
-        _put(archive, "manifest.json", json.dumps(manifest).encode())
+        _put(archive, "manifest.json", json.dumps([_add(archive, image) for image in images]).encode())
 
 
-def _add(archive, image, program, entrypoint, links=()):
+def _add(archive, image):
     layer = io.BytesIO()
     with tarfile.open(fileobj=layer, mode="w") as files:
-        _put(files, f"bin/{program}", Path(shutil.which(program)).read_bytes())
         _put(files, _LOADER, Path("/", _LOADER).read_bytes())
-        for name in links:
-            link = tarfile.TarInfo(f"bin/{name}")
-            link.type, link.linkname = tarfile.SYMTYPE, program
-            files.addfile(link)
+        for program in image.programs:
+            _put(files, f"bin/{program}", Path(shutil.which(program)).read_bytes())
+            _link(files, program, f"bin/{program}")
+        if "busybox" in image.programs:
+            for command in set(run("busybox", "--list").split()) - {"busybox"}:
+                _link(files, f"bin/{command}", "busybox")
+            directory = tarfile.TarInfo("tmp")
+            directory.type, directory.mode = tarfile.DIRTYPE, 0o1777
+            files.addfile(directory)
     digest = hashlib.sha256(layer.getvalue()).hexdigest()
     config = {
         "architecture": "amd64",
         "os": "linux",
-        "config": {"Entrypoint": entrypoint, "Env": ["PATH=/bin"]},
+        "config": {"Entrypoint": image.entrypoint, "Cmd": image.arguments, "Env": ["PATH=/bin"]},
         "rootfs": {"type": "layers", "diff_ids": [f"sha256:{digest}"]},
     }
-    name = hashlib.sha256(image.encode()).hexdigest()
+    name = hashlib.sha256(image.name.encode()).hexdigest()
     _put(archive, f"{name}/layer.tar", layer.getvalue())
     _put(archive, f"{name}.json", json.dumps(config).encode())
-    return {"Config": f"{name}.json", "RepoTags": [image], "Layers": [f"{name}/layer.tar"]}
+    return {"Config": f"{name}.json", "RepoTags": [image.name], "Layers": [f"{name}/layer.tar"]}
+
+
+def _link(archive, name, target):
+    link = tarfile.TarInfo(name)
+    link.type, link.linkname = tarfile.SYMTYPE, target
+    archive.addfile(link)
 
 
 def _put(archive, name, content):

@@ -21,7 +21,7 @@ NAMESPACE = "headroom"
 CHART = ROOT / "charts/headroom"
 _CONTROLLERS = (
     "daemonset,deployment,replicaset,statefulset,garbagecollector,serviceaccount,root-ca-cert-publisher,"
-    "persistentvolume-binder,pv-protection,pvc-protection,ephemeral-volume"
+    "persistentvolume-binder,pv-protection,pvc-protection,ephemeral-volume,namespace"
 )
 _GROUPS = {
     "storage.k8s.io": ("storageclasses", "csinodes", "csistoragecapacities"),

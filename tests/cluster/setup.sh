@@ -1,10 +1,13 @@
 #!/bin/sh
-# Install what the cluster tests need into .lab: setup.sh programs | sidecars | image
+# Install what the cluster tests need into .lab: setup.sh programs | sidecars | e2e | image
 set -eu
 cd "$(dirname "$0")/../.."
 cache=$PWD/.lab
 
 need() { command -v "$1" >/dev/null || { echo "The cluster tests need $1, $2." >&2; exit 1; }; }
+
+# Static, to run in an empty image. Not optimised, which saves much of the compiler's time.
+go_install() { CGO_ENABLED=0 GOGC=400 GOBIN=$cache/bin go install -gcflags='all=-N -l -dwarf=false' -ldflags='-s -w' "$@"; }
 
 case $1 in
 programs)
@@ -27,10 +30,15 @@ programs)
 sidecars)
     need go "to build the CSI sidecars"
     cd tests/cluster/sidecars
-    # Static, to run in an empty image. Not optimised, which saves much of the compiler's time.
-    CGO_ENABLED=0 GOGC=400 GOBIN=$cache/bin go install -gcflags='all=-N -l -dwarf=false' -ldflags='-s -w' tool
+    go_install tool
     client=$(go list -m -f '{{.Dir}}' github.com/kubernetes-csi/external-snapshotter/client/v8)
     cat "$client"/config/crd/snapshot.*.yaml >"$cache/snapshot-crds.yaml"
+    ;;
+e2e)
+    need go "to build Kubernetes' storage suite"
+    tests/lab/setup.sh packages dropbear-bin openssh-client
+    cd tests/cluster/e2e/suite
+    go_install . tool
     ;;
 image)
     # No registry is asked: the base is bootstrapped, and trusts the certificates that this machine trusts.

@@ -7,14 +7,17 @@ import httpx2 as httpx
 import pytest
 
 from tests import manual
-from tests.cluster import guest, images, workloads
+from tests.cluster import guest, workloads
+from tests.cluster.guest import driver_pod, in_driver, running
 from tests.cluster.plane import CHART, NAMESPACE, Plane, eventually, run
 from tests.pools import MIB
 
+# Not the usual one, which shows that the chart's setting reaches every place.
+KUBELET_DIR = "/var/lib/k0"
 VALUES = {
     "volumeGroup": "data",
     "classes": {"default": {"layout": {"type": "raid1", "copies": 2}, "maxVolumes": 8}},
-    "host": {"kubeletDir": guest.KUBELET_DIR, "modulesDir": "/run/kernel/lib/modules"},
+    "host": {"kubeletDir": KUBELET_DIR, "modulesDir": guest.MODULES_DIR},
     "storageClasses": {"headroom": {"infoFile": True}},
     "scheduler": {"enabled": True},
     "node": {"logFormat": "json"},
@@ -34,21 +37,8 @@ def plane(tmp_path_factory):
     with Plane(tmp_path_factory.mktemp("whole")) as plane:
         plane.start().add_snapshots()
         plane.install(VALUES)
-        names = set(re.findall(r'image: "(.*)"', plane.helm("get", "manifest", "headroom")))
-        (ours,) = (name for name in names if images.program_of(name) == "headroom")
-        guest.boot(plane, names - {ours}, ours)
+        guest.boot(plane, KUBELET_DIR)
         yield plane
-
-
-def running(pod):
-    conditions = pod.get("status", {}).get("conditions", [])
-    ready = any((each["type"], each["status"]) == ("Ready", "True") for each in conditions)
-    return ready and "deletionTimestamp" not in pod["metadata"]
-
-
-def driver_pod(plane):
-    pods = plane.list("pods", NAMESPACE, labelSelector="app.kubernetes.io/component=node")
-    return next((pod["metadata"]["name"] for pod in pods if running(pod)), None)
 
 
 def start(plane, name, claim, **settings):
@@ -58,10 +48,6 @@ def start(plane, name, claim, **settings):
 
 def inside(plane, pod, script):
     return plane.kubectl("exec", pod, "--", "sh", "-ec", script).strip()
-
-
-def in_driver(plane, *command):
-    return plane.kubectl("--namespace", NAMESPACE, "exec", driver_pod(plane), "--", *command).split()
 
 
 def available(plane):

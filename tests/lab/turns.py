@@ -21,8 +21,12 @@ def state_of(root):
     variables = {key: value for key, value in os.environ.items() if key.startswith("HEADROOM_")}
     variables |= {"HEADROOM_LAB_PROFILE": PROFILE, "HEADROOM_LAB_LVM": LVM}
     shaping = sorted((key, value) for key, value in variables.items() if key not in _WITHOUT_EFFECT)
-    digest = hashlib.sha256(repr(shaping).encode())
-    for source in _SOURCES:
+    return digest_of(root, _SOURCES, repr(shaping))
+
+
+def digest_of(root, sources, salt=""):
+    digest = hashlib.sha256(salt.encode())
+    for source in sources:
         for directory, children, names in os.walk(root / source):
             children[:] = sorted(set(children) - {"__pycache__"})
             for file in (Path(directory, name) for name in sorted(names)):

@@ -1,0 +1,1 @@
+"""Kubernetes' external storage suite, on the whole node."""
