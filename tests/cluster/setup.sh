@@ -12,7 +12,7 @@ go_install() { CGO_ENABLED=0 GOGC=400 GOBIN=$cache/bin go install -gcflags='all=
 case $1 in
 programs)
     tests/lab/setup.sh packages buildah mmdebstrap containerd runc containernetworking-plugins \
-        iproute2 bubblewrap busybox-static openssl
+        iproute2 bubblewrap busybox-static openssl socat
     need micromamba "to install Kubernetes, etcd and Helm from conda-forge"
     [ -x "$cache/kubernetes/bin/helm" ] ||
         micromamba create --quiet --yes --prefix "$cache/kubernetes" --override-channels --channel conda-forge \
