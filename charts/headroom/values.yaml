@@ -34,7 +34,7 @@ host:
   # If set, each driver's pod installs Headroom's udev rule there, as in /etc/udev/rules.d. See docs/hosts.md.
   udevRulesDir: ""
 
-# The driver's pods. The resizer runs on one of their nodes.
+# The driver's pods. The resizer and the controller run on their nodes too.
 node:
   nodeSelector:
     kubernetes.io/os: linux
@@ -52,6 +52,11 @@ node:
   resources:
     requests: {cpu: 20m, memory: 100Mi}
 
+# `headroom controller`, which sends restores and clones to their source's node.
+controller:
+  resources:
+    requests: {cpu: 10m, memory: 80Mi}
+
 snapshots:
   # true, false, or auto: if the cluster has the snapshot CRDs when Helm runs.
   enabled: auto
@@ -59,7 +64,7 @@ snapshots:
   deletionPolicy: Delete
 
 metrics:
-  # Serve them on each driver's pod.
+  # Serve them on each driver's pod, and on the scheduler's.
   enabled: false
   port: 9810
   # For the Prometheus operator: a PodMonitor, and a PrometheusRule of files/alerts.yaml.

@@ -91,8 +91,37 @@ def serve(config: Path, **options: Any) -> None:
     show_default=True,
     help="Prefer the emptiest node, or the fullest that fits.",
 )
-def scheduler(namespace: str, listen: str, strategy: str) -> None:
+@click.option("--metrics-address", metavar="HOST:PORT", help="Serve Prometheus metrics there.")
+def scheduler(**options: Any) -> None:
     """Be a Kubernetes scheduler extender that never overcommits a node."""
-    from csi_driver.cli.scheduler import run
+    from csi_driver.cli.scheduler import run_extender
 
-    run(namespace, listen, strategy)
+    run_extender(**options)
+
+
+@main.command()
+@click.option("--namespace", metavar="NAME", required=True, help="The drivers' --report-namespace.")
+@click.option(
+    "--steer",
+    type=click.Choice(["ahead", "late"]),
+    default="ahead",
+    show_default=True,
+    help="Select a copy's node at once, or only after a scheduler has chosen a wrong one.",
+)
+def controller(namespace: str, steer: str) -> None:
+    """Send restores, clones and snapshots to the node that has their data."""
+    from csi_driver.cli.scheduler import run_controller
+
+    run_controller(namespace, steer)
+
+
+@main.command()
+@click.option("-n", "--namespace", metavar="NAME", default="headroom", show_default=True, help="The chart's.")
+@click.option("--kubeconfig", type=click.Path(path_type=Path), help="By default, the one that kubectl uses.")
+@click.option("--context", metavar="NAME", help="By default, the kubeconfig's current one.")
+@click.option("--json", "as_json", is_flag=True, help="Print JSON, with sizes in bytes.")
+def cluster(**options: Any) -> None:
+    """Show every node's capacity in a Kubernetes cluster, and why claims are Pending."""
+    from csi_driver.cli.cluster import run
+
+    run(**options)

@@ -1,4 +1,4 @@
-"""`headroom scheduler`: follow the API, and answer kube-scheduler."""
+"""`headroom scheduler` and `headroom controller`: the two processes that follow the whole cluster."""
 
 import asyncio
 import logging
@@ -6,14 +6,17 @@ import signal
 import sys
 import threading
 import time
-
-import lightkube
+from collections.abc import Awaitable
 
 from csi_driver import VERSION
+from csi_driver.addresses import host_and_port
 from csi_driver.errors import ConfigError
-from csi_driver.scheduler import explaining, watching, web
-from csi_driver.scheduler.extender import Extender
-from csi_driver.scheduler.scoring import Strategy
+from csi_driver.kubernetes import api, report
+from csi_driver.kubernetes.controller.loop import Controller
+from csi_driver.kubernetes.extender import explaining, web
+from csi_driver.kubernetes.extender.extender import Extender
+from csi_driver.kubernetes.extender.scoring import Strategy
+from csi_driver.kubernetes.ledger import watching
 
 log = logging.getLogger(__name__)
 
@@ -21,28 +24,41 @@ log = logging.getLogger(__name__)
 SETTLE_SECONDS = 2.0
 
 
-def run(namespace: str, listen: str, strategy: str) -> None:
+def run_extender(namespace: str, listen: str, strategy: str, metrics_address: str | None) -> None:
+    host, port = host_and_port("--listen", listen, lowest_port=0)
+    if not host:
+        raise ConfigError(f"--listen must be HOST:PORT, not {listen[:80]!r}")
+    client = _start(namespace)
+    extender = Extender(Strategy(strategy))
+    try:
+        server = web.Server((host, port), extender)
+    except OSError as error:
+        raise ConfigError(f"cannot listen on {listen}: {error.strerror}") from error
+    if metrics_address:
+        from csi_driver.kubernetes.extender import metrics
+
+        metrics.serve(extender, metrics_address)
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    log.info("Headroom %s is set to %s, and listens on %s:%d", VERSION, strategy, host, server.server_port)
+    time.sleep(SETTLE_SECONDS)
+    asyncio.run(_together(watching.follow(client, extender, namespace), explaining.explain(client, extender)))
+
+
+def run_controller(namespace: str, steer: str) -> None:
+    client = _start(namespace)
+    controller = Controller(client, steer_ahead=steer == "ahead")
+    log.info("Headroom %s steers restores and clones %s", VERSION, steer)
+    asyncio.run(_together(watching.follow(client, controller, namespace), controller.run()))
+
+
+def _start(namespace: str) -> api.Api:
+    report.check_namespace("--namespace", namespace)
     logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(message)s")
     logging.getLogger("csi_driver").setLevel(logging.INFO)
     # It has nothing to save. As a container's first process it would otherwise ignore the signal.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
-    host, _, port = listen.rpartition(":")
-    if not host or not port.isdecimal() or len(port) > 5 or int(port) > 65535:
-        raise ConfigError(f"--listen must be HOST:PORT, not {listen[:80]!r}")
-    try:
-        client = lightkube.AsyncClient()
-    except lightkube.ConfigError as error:
-        raise ConfigError(f"there is neither a service account nor a kubeconfig: {error}") from error
-    extender = Extender(Strategy(strategy))
-    try:
-        server = web.Server((host, int(port)), extender)
-    except OSError as error:
-        raise ConfigError(f"cannot listen on {listen}: {error.strerror}") from error
-    threading.Thread(target=server.serve_forever, daemon=True).start()
-    log.info("Headroom %s is set to %s, and listens on %s:%d", VERSION, strategy, host, server.server_port)
-    time.sleep(SETTLE_SECONDS)
-    asyncio.run(_follow(client, extender, namespace))
+    return api.of_pod()
 
 
-async def _follow(client: lightkube.AsyncClient, extender: Extender, namespace: str) -> None:
-    await asyncio.gather(watching.follow(client, extender, namespace), explaining.explain(client, extender))
+async def _together(*loops: Awaitable[None]) -> None:
+    await asyncio.gather(*loops)

@@ -56,7 +56,7 @@ def run(
         signal.signal(number, lambda *_: None)
 
     if report_namespace is not None:
-        from csi_driver.scheduler import reporting
+        from csi_driver.kubernetes.reporter import reporting
 
         reporting.start(store, report_namespace)
     observe = None

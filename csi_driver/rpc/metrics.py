@@ -8,6 +8,7 @@ from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessColl
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
+from csi_driver.addresses import host_and_port
 from csi_driver.config import Thin
 from csi_driver.errors import ConfigError
 from csi_driver.rpc.calls import Observer
@@ -35,9 +36,7 @@ _Gauges = dict[str, GaugeMetricFamily]
 
 
 def serve(store: Store, address: str) -> Observer:
-    host, colon, port = address.rpartition(":")
-    if not (colon and port.isascii() and port.isdigit() and 0 < int(port) < 1 << 16):
-        raise ConfigError(f"--metrics-address must be HOST:PORT, not {address[:80]!r}")
+    host, port = host_and_port("--metrics-address", address)
     registry = CollectorRegistry()
     ProcessCollector(registry=registry)
     registry.register(_Disks(store))
@@ -46,7 +45,7 @@ def serve(store: Store, address: str) -> Observer:
         "headroom_call_seconds", "How long they took.", ["method"], registry=registry, buckets=_BUCKETS
     )
     try:
-        start_http_server(int(port), host.strip("[]") or "0.0.0.0", registry)
+        start_http_server(port, host or "0.0.0.0", registry)
     except (OSError, UnicodeError) as error:
         raise ConfigError(f"cannot listen on {address}: {error}") from error
 

@@ -48,6 +48,7 @@ def objects_of(nodes, chance):
         "persistentvolumeclaims": claims,
         "persistentvolumes": volumes,
         "volumesnapshotcontents": [],
+        "volumesnapshots": [],
         "leases": leases,
         "pods": [],
     }

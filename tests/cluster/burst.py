@@ -6,7 +6,7 @@ import time
 from collections import Counter
 from dataclasses import dataclass
 
-from csi_driver.scheduler.objects import SELECTED_NODE
+from csi_driver.kubernetes.ledger.objects import SELECTED_NODE
 from tests.cluster import workloads
 from tests.cluster.plane import NAMESPACE, eventually
 from tests.pools import MIB

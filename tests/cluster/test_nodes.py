@@ -3,7 +3,7 @@
 import pytest
 
 from csi_driver import TOPOLOGY_KEY
-from csi_driver.scheduler.objects import SELECTED_NODE
+from csi_driver.kubernetes.ledger.objects import SELECTED_NODE
 from tests import manual
 from tests.cluster import burst, workloads
 from tests.cluster.nodes import Nodes

@@ -7,9 +7,10 @@ from hypothesis import strategies as st
 
 from csi_driver.capacity import hints
 from csi_driver.capacity.choice import Choice
-from csi_driver.scheduler import objects, report
-from csi_driver.scheduler.reporting import lease_of, required_hints
-from csi_driver.scheduler.survey import sizes_apart
+from csi_driver.kubernetes import report
+from csi_driver.kubernetes.ledger import objects
+from csi_driver.kubernetes.reporter.reporting import lease_of, required_hints
+from csi_driver.kubernetes.reporter.survey import sizes_apart
 from tests import api_objects as api
 from tests.api_objects import class_report, lease
 from tests.pools import GIB, LINEAR, MIRROR, striped

@@ -45,6 +45,16 @@ affinity: {{ toJson $settings.affinity }}
 tolerations: {{ toJson $settings.tolerations }}
 {{- end }}
 
+{{- define "headroom.confined" -}}
+securityContext:
+  runAsNonRoot: true
+  runAsUser: 65534
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities: {drop: [ALL]}
+  seccompProfile: {type: RuntimeDefault}
+{{- end }}
+
 {{- define "headroom.kubeletDir" -}}
 {{ clean .Values.host.kubeletDir }}
 {{- end }}
@@ -77,8 +87,9 @@ true
   {{- end -}}
 {{- end -}}
 {{- $names := keys $classes | sortAlpha -}}
-{{- $default := .Values.defaultClass | default (ternary "default" (first $names) (hasKey $classes "default")) -}}
-{{- if not (hasKey $classes $default) -}}
+{{- $default := .Values.defaultClass | default (ternary "default" (first $names | default "") (hasKey $classes "default")) -}}
+{{- /* Under `helm lint`, `fail` only warns, and the rest is rendered without a class. */ -}}
+{{- if and $classes (not (hasKey $classes $default)) -}}
   {{- fail (printf "defaultClass: there is no class %q, only %s" $default (join ", " $names)) -}}
 {{- end -}}
 {{- toPrettyJson (dict "defaultClass" $default "classes" $classes) -}}

@@ -8,6 +8,7 @@ spec:
   attachRequired: false
   storageCapacity: true
   fsGroupPolicy: File
+  seLinuxMount: true
   volumeLifecycleModes: [Persistent]
 ---
 apiVersion: v1

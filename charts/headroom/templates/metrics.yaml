@@ -18,7 +18,9 @@ kind: PodMonitor
 spec:
   selector:
     matchLabels:
-      {{- include "headroom.selector" "node" | nindent 6 }}
+      app.kubernetes.io/name: headroom
+    matchExpressions:
+      - {key: app.kubernetes.io/component, operator: In, values: [node, scheduler]}
   podMetricsEndpoints:
     - port: metrics
       # A volume's `namespace` is its claim's, not the driver's.

@@ -53,9 +53,10 @@ spec:
             {{- if .Values.metrics.enabled }}
             - --metrics-address=[$(POD_IP)]:{{ .Values.metrics.port }}
             {{- end }}
-            {{- if .Values.scheduler.enabled }}
             - --report-namespace={{ .Release.Namespace }}
-            {{- end }}
+            - --advertise-health
+            # The provisioner refuses a restore that asks for less than its snapshot's size.
+            - --snapshot-size=requested
             {{- range .Values.node.extraArgs }}
             - {{ toJson . }}
             {{- end }}
@@ -121,6 +122,10 @@ spec:
             - --enable-capacity
             # The pod owns the published capacity, so that it goes when the node does.
             - --capacity-ownerref-level=0
+            # It learns of a wipe's end, a snapshot or growth only by asking. Only a change is written.
+            - --capacity-poll-interval=5s
+            - --kube-api-capacity-qps=10
+            - --kube-api-capacity-burst=20
             # Calls of a burst queue for their volume group, and a restore waits for its copy.
             - --timeout=2m
             - --worker-threads=32
@@ -140,6 +145,8 @@ spec:
             - --node-deployment
             # It learns that a copy is whole by asking again.
             - --retry-interval-max=15s
+            # The driver takes no groups of snapshots, and its account may not watch them.
+            - --feature-gates=CSIVolumeGroupSnapshot=false
           env: [*nodeName]
           volumeMounts: [*socket]
         {{- end }}

@@ -16,9 +16,7 @@
 {{- define "headroom.node.rules" }}
 - {apiGroups: [storage.k8s.io], resources: [csistoragecapacities], verbs: [list, watch, create, update, delete]}
 - {apiGroups: [""], resources: [pods], verbs: [get]}
-{{- if .Values.scheduler.enabled }}
 - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create, patch]}
-{{- end }}
 {{- end }}
 
 {{- define "headroom.resizer.clusterRules" }}
@@ -33,12 +31,26 @@
 - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, update], resourceNames: [external-resizer-lvm-headroom-csi]}
 {{- end }}
 
-{{- define "headroom.scheduler.clusterRules" }}
+{{- define "headroom.ledger.clusterRules" }}
 - {apiGroups: [""], resources: [persistentvolumes, persistentvolumeclaims], verbs: [list, watch]}
 - {apiGroups: [storage.k8s.io], resources: [storageclasses], verbs: [list, watch]}
-- {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshotcontents], verbs: [list, watch]}
-- {apiGroups: [""], resources: [pods], verbs: [watch]}
+- {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshots, volumesnapshotcontents], verbs: [list, watch]}
 - {apiGroups: [""], resources: [events], verbs: [create, patch]}
+{{- end }}
+
+{{- define "headroom.controller.clusterRules" }}
+{{- include "headroom.ledger.clusterRules" . }}
+- {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [patch]}
+- {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshotcontents], verbs: [patch]}
+{{- end }}
+
+{{- define "headroom.controller.rules" }}
+- {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [list, watch]}
+{{- end }}
+
+{{- define "headroom.scheduler.clusterRules" }}
+{{- include "headroom.ledger.clusterRules" . }}
+- {apiGroups: [""], resources: [pods], verbs: [watch]}
 {{- end }}
 
 {{- define "headroom.scheduler.rules" }}
@@ -46,7 +58,7 @@
 - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, update], resourceNames: [headroom-scheduler]}
 {{- end }}
 
-{{- range $part := concat (list "node" "resizer") (ternary (list "scheduler") list .Values.scheduler.enabled) }}
+{{- range $part := concat (list "node" "resizer" "controller") (ternary (list "scheduler") list .Values.scheduler.enabled) }}
 ---
 {{ include "headroom.account" (dict
   "root" $

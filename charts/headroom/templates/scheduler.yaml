@@ -14,18 +14,9 @@ extenders:
   - urlPrefix: http://127.0.0.1:9809
     filterVerb: filter
     prioritizeVerb: prioritize
+    preemptVerb: preempt
     weight: {{ .Values.scheduler.weight }}
     nodeCacheCapable: true
-{{- end }}
-
-{{- define "headroom.confined" -}}
-securityContext:
-  runAsNonRoot: true
-  runAsUser: 65534
-  allowPrivilegeEscalation: false
-  readOnlyRootFilesystem: true
-  capabilities: {drop: [ALL]}
-  seccompProfile: {type: RuntimeDefault}
 {{- end }}
 
 {{- if .Values.scheduler.enabled }}
@@ -65,6 +56,13 @@ spec:
             - --namespace={{ .Release.Namespace }}
             - --listen=127.0.0.1:9809
             - --strategy={{ .Values.scheduler.strategy }}
+          {{- if .Values.metrics.enabled }}
+            - --metrics-address=[$(POD_IP)]:{{ .Values.metrics.port }}
+          env:
+            - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
+          ports:
+            - {name: metrics, containerPort: {{ .Values.metrics.port }}}
+          {{- end }}
           resources: {{ toJson .Values.scheduler.resources }}
           {{- include "headroom.confined" . | nindent 10 }}
         - name: kube-scheduler

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 
 from tests.cluster import guest, images
 from tests.cluster.images import Image
@@ -28,6 +29,8 @@ _DEBIAN = "localhost/jessie-dnsutils:1.7"
 @contextlib.contextmanager
 def started(directory, class_name):
     """Yields the plane, and the environment for the suite."""
+    # The suite fills many volumes, and a disk that is in use gives nothing back.
+    os.environ.setdefault("HEADROOM_LAB_DISK_MIB", "30000")
     key, registries = directory / "ssh", directory / "registries.json"
     run("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", key)
     registries.write_text(json.dumps(_REGISTRIES))

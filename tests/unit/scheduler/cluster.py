@@ -2,10 +2,10 @@
 
 from datetime import UTC, datetime, timedelta
 
-from csi_driver.scheduler import facts, objects
-from csi_driver.scheduler.extender import KINDS, Extender
-from csi_driver.scheduler.pods import Pod
-from csi_driver.scheduler.scoring import Strategy
+from csi_driver.kubernetes.extender.extender import Extender
+from csi_driver.kubernetes.extender.scoring import Strategy
+from csi_driver.kubernetes.ledger import facts, objects
+from csi_driver.kubernetes.ledger.pods import Pod
 from tests import api_objects as api
 from tests.api_objects import class_report, lease
 from tests.pools import GIB
@@ -16,7 +16,9 @@ LONG_AGO = datetime.now(UTC) - timedelta(hours=1)
 def fact_of(item):
     spec = item.get("spec", {})
     if "volumeSnapshotRef" in spec:
-        return facts.Snapshot, objects.snapshot_key_of(item), objects.snapshot(item)
+        return facts.Snapshot, objects.key_of(item), objects.snapshot(item)
+    if "source" in spec:
+        return facts.SnapshotName, objects.key_of(item), objects.snapshot_name(item)
     for sign, kind, read in (
         ("csi", facts.Volume, objects.volume),
         ("resources", facts.Claim, objects.claim),
@@ -30,7 +32,7 @@ def fact_of(item):
 class Cluster:
     def __init__(self, *items, strategy=Strategy.SPREAD):
         self.extender = Extender(strategy)
-        for kind in KINDS:
+        for kind in facts.KINDS:
             self.extender.update(kind, {}, whole=True)
         self.put(api.storage_class("headroom"), *items)
 

@@ -1,6 +1,6 @@
 import pytest
 
-from csi_driver.scheduler import extender
+from csi_driver.kubernetes.extender import extender
 
 
 @pytest.fixture(autouse=True)

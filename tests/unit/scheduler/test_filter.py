@@ -3,8 +3,10 @@
 import pytest
 
 from csi_driver.errors import Busy
-from csi_driver.scheduler import explaining, facts, report
-from csi_driver.scheduler.pods import Pod
+from csi_driver.kubernetes import report
+from csi_driver.kubernetes.extender import explaining
+from csi_driver.kubernetes.ledger import facts
+from csi_driver.kubernetes.ledger.pods import Pod
 from csi_driver.volumes.ids import node_label
 from tests import api_objects as api
 from tests.api_objects import class_report, lease

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from csi_driver.capacity.figures import round_up
 from csi_driver.errors import Busy
-from csi_driver.scheduler import extender, holds
+from csi_driver.kubernetes.extender import extender, holds
 from tests import api_objects as api
 from tests.api_objects import class_report, lease
 from tests.pools import EXTENT, GIB, MIB

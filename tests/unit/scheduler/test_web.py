@@ -7,7 +7,7 @@ import pytest
 from click.testing import CliRunner
 
 from csi_driver.cli.main import main
-from csi_driver.scheduler import web
+from csi_driver.kubernetes.extender import web
 from tests import api_objects as api
 from tests.unit.scheduler.cluster import one_node
 

@@ -1,11 +1,11 @@
 """One node's books: what its driver last reported, and what the API has promised since."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from csi_driver.capacity.figures import round_up
-from csi_driver.scheduler import facts
-from csi_driver.scheduler.report import STALE_SECONDS, ClassReport
+from csi_driver.kubernetes.ledger import facts
+from csi_driver.kubernetes.report import STALE_SECONDS, ClassReport
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,6 +19,17 @@ class Charge:
     # When the API learnt of it. None for a claim, which waits for as long as it takes.
     created: float | None = None
     storage_class: facts.StorageClass | None = None
+    claim: facts.Key | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Excess:
+    """A claim that asks for more than its node can give it."""
+
+    class_name: str
+    # 0 if it has no volume yet.
+    size_bytes: int
+    largest_bytes: int
 
 
 @dataclass(slots=True)
@@ -42,6 +53,17 @@ class Account:
     def volumes(self) -> int:
         return self.report.count + self.promised_volumes
 
+    @property
+    def room_bytes(self) -> int:
+        """The most that any one claim could get, once the deleted volumes are wiped."""
+        report = self.report
+        return max(
+            report.available, report.total - sum(each.size_bytes for each in report.volumes if each.name)
+        )
+
+    def could_give(self, size_bytes: int) -> bool:
+        return size_bytes <= self.report.available or size_bytes <= self.room_bytes
+
     def granted(self, size_bytes: int) -> int:
         return round_up(size_bytes, self.report.step or 1)
 
@@ -52,6 +74,8 @@ class NodeBooks:
     accounts: dict[str, Account]
     # What a `near` hint can name: the volumes here, and the groups that they have joined.
     names: set[str]
+    # The driver will refuse these, so they are not counted. Otherwise any user could close a node.
+    excesses: dict[facts.Key, Excess] = field(default_factory=dict)
 
     def class_name(self, given: str) -> str:
         return given or self.lease.report.default_class
@@ -66,10 +90,20 @@ def books_of(lease: facts.Lease, charges: Iterable[Charge]) -> NodeBooks:
     for charge in charges:
         if charge.storage_class:
             books.names.update(charge.storage_class.groups)
+        name = books.class_name(charge.class_name)
         if found := by_lv_name.get(charge.lv_name) if charge.lv_name else by_csi_name.get(charge.csi_name):
             holder, each = found
-            holder.promised_bytes += max(0, holder.granted(charge.size_bytes) - each.size_bytes)
-        elif account := accounts.get(books.class_name(charge.class_name)):
+            growth = max(0, holder.granted(charge.size_bytes) - each.size_bytes)
+            if holder.could_give(growth):
+                holder.promised_bytes += growth
+            elif charge.claim:
+                books.excesses[charge.claim] = Excess(
+                    name, each.size_bytes, each.size_bytes + holder.room_bytes
+                )
+        elif account := accounts.get(name):
+            if charge.claim and charge.created is None and not account.could_give(charge.size_bytes):
+                books.excesses[charge.claim] = Excess(name, 0, account.room_bytes)
+                continue
             account.promised_volumes += 1
             account.promised_bytes += account.granted(charge.size_bytes)
             # One that a far later report still lacks is lost, and nothing should wait for it.

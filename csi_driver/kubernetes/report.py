@@ -1,8 +1,12 @@
 """What a node tells the extender, in an annotation of a Lease. Later versions only add fields."""
 
+import re
+from typing import Annotated
+
 import msgspec
 
 from csi_driver import DRIVER_NAME
+from csi_driver.errors import ConfigError
 
 # The Lease's annotation, and the label by which the extender finds it.
 KEY = f"{DRIVER_NAME}/report"
@@ -39,6 +43,8 @@ class ClassReport(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel
 
     total: int = 0
     available: int = 0
+    # The sum of all its volumes and snapshots, even if the list is cut.
+    granted: int = 0
     step: int = 0
     obstacle: str | None = None
     max_volumes: int = 0
@@ -47,7 +53,7 @@ class ClassReport(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel
     # The other classes that draw on the same disks or thin pool.
     shares_with: tuple[str, ...] = ()
     legs: int = 1
-    data_legs: int = 1
+    data_legs: Annotated[int, msgspec.Meta(ge=1)] = 1
     # For one volume, on all of its legs.
     metadata_bytes: int = 0
     # By the required hints of each StorageClass that has some.
@@ -63,3 +69,8 @@ class Report(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel"):
     default_class: str
     classes: dict[str, ClassReport]
     location: str = ""
+
+
+def check_namespace(option: str, name: str) -> None:
+    if not re.fullmatch("[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?", name):
+        raise ConfigError(f"{option}: {name[:80]!r} is not the name of a namespace")

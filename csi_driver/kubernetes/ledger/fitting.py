@@ -3,13 +3,24 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import Enum, auto
-from functools import lru_cache
 from typing import NamedTuple
 
-from csi_driver.scheduler.accounts import Account, NodeBooks
-from csi_driver.scheduler.holds import Held
-from csi_driver.scheduler.ledger import Need
-from csi_driver.scheduler.report import STALE_SECONDS
+from csi_driver.kubernetes.ledger.accounts import Account, NodeBooks
+from csi_driver.kubernetes.ledger.ledger import Need
+from csi_driver.kubernetes.ledger.quantities import quantity
+from csi_driver.kubernetes.report import STALE_SECONDS
+
+
+@dataclass(slots=True)
+class Held:
+    """The sum of the extender's holds on one class of one node."""
+
+    size_bytes: int = 0
+    volumes: int = 0
+    with_hints: int = 0
+    # Of the holds for which this node had the best score.
+    likely_bytes: int = 0
+
 
 _NOTHING_HELD = Held()
 
@@ -152,12 +163,3 @@ def _contention(
             Until.CHOICE,
         )
     return None
-
-
-@lru_cache(maxsize=1 << 12)
-def quantity(size_bytes: int) -> str:
-    """Exactly, as Kubernetes writes it: a rounded figure could show a shortage as a fit."""
-    for unit, shift in (("Ti", 40), ("Gi", 30), ("Mi", 20), ("Ki", 10)):
-        if size_bytes and size_bytes % (1 << shift) == 0:
-            return f"{size_bytes >> shift}{unit}"
-    return str(size_bytes)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import msgspec
 
-from csi_driver.scheduler import facts
+from csi_driver.kubernetes.ledger import facts
 
 
 @dataclass(frozen=True)

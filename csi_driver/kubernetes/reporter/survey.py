@@ -10,8 +10,8 @@ from csi_driver.capacity.hints import Hints
 from csi_driver.capacity.layouts import layout_of
 from csi_driver.capacity.thick import ThickLedger
 from csi_driver.errors import HeadroomError
-from csi_driver.scheduler import report
-from csi_driver.scheduler.report import ClassReport, Hinted, Listed, Report
+from csi_driver.kubernetes import report
+from csi_driver.kubernetes.report import ClassReport, Hinted, Listed, Report
 from csi_driver.volumes import placing, space
 from csi_driver.volumes.books import books_of, rivals_of
 from csi_driver.volumes.group import Group
@@ -60,6 +60,7 @@ def _class_report(
     return ClassReport(
         total=figures.total,
         available=figures.available,
+        granted=sum(each.size_bytes for each in volumes),
         step=figures.step,
         obstacle=figures.obstacle,
         max_volumes=settings.max_volumes,

@@ -14,10 +14,10 @@ import msgspec
 
 from csi_driver import DRIVER_NAME
 from csi_driver.capacity.hints import Hints
-from csi_driver.errors import ConfigError, HeadroomError, InvalidRequest
-from csi_driver.scheduler import report
-from csi_driver.scheduler.pod_api import PodApi
-from csi_driver.scheduler.survey import survey
+from csi_driver.errors import HeadroomError, InvalidRequest
+from csi_driver.kubernetes import report
+from csi_driver.kubernetes.reporter.pod_api import PodApi
+from csi_driver.kubernetes.reporter.survey import survey
 from csi_driver.volumes.store import Store
 
 log = logging.getLogger(__name__)
@@ -28,8 +28,7 @@ RETRY_SECONDS = 5.0
 
 
 def start(store: Store, namespace: str) -> None:
-    if not re.fullmatch("[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?", namespace):
-        raise ConfigError(f"--report-namespace: {namespace[:80]!r} is not the name of a namespace")
+    report.check_namespace("--report-namespace", namespace)
     threading.Thread(target=_run, args=(store, PodApi(), namespace), daemon=True).start()
 
 

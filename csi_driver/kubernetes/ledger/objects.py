@@ -1,36 +1,31 @@
 """From objects of the API to facts. None stands for an object that is nothing to us."""
 
-import logging
+import re
 from datetime import datetime
-from math import ceil
-from typing import Any
 
 import msgspec
-from lightkube.utils.quantity import parse_quantity
 
 from csi_driver import DRIVER_NAME, TOPOLOGY_KEY
 from csi_driver.capacity.hints import Hints
 from csi_driver.errors import InvalidRequest
 from csi_driver.host.filesystems import DEFAULT_FILESYSTEM, FILESYSTEMS
-from csi_driver.scheduler import facts, report
+from csi_driver.kubernetes import report
+from csi_driver.kubernetes.api import Object
+from csi_driver.kubernetes.ledger import facts
+from csi_driver.kubernetes.ledger.quantities import bytes_of
 from csi_driver.volumes import ids
-
-log = logging.getLogger(__name__)
 
 SELECTED_NODE = "volume.kubernetes.io/selected-node"
 SNAPSHOT_GROUP = "snapshot.storage.k8s.io"
 SNAPSHOT_NODE = "snapshot.storage.kubernetes.io/managed-by"
-
-Object = dict[str, Any]
+# Velero's data mover keeps a claim waiting by a selector with this label, which no volume has yet.
+_VELERO_RESTORE = "velero.io/dynamic-pv-restore"
+# Other populators end the name of their own claim with the UID of the claim that waits.
+_ENDS_WITH_UID = re.compile(r".*-([0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})")
 
 
 def key_of(item: Object) -> facts.Key:
     return item["metadata"].get("namespace", ""), item["metadata"]["name"]
-
-
-def snapshot_key_of(content: Object) -> facts.Key:
-    reference = content["spec"]["volumeSnapshotRef"]
-    return reference.get("namespace", ""), reference.get("name", "")
 
 
 def storage_class(item: Object) -> facts.StorageClass:
@@ -61,17 +56,39 @@ def claim(item: Object) -> facts.Claim:
     metadata, spec, status = item["metadata"], item["spec"], item.get("status", {})
     annotations = metadata.get("annotations", {})
     selected = annotations.get(SELECTED_NODE) if status.get("phase") != "Lost" else None
+    class_name = annotations.get("volume.beta.kubernetes.io/storage-class") or spec.get(
+        "storageClassName", ""
+    )
+    size_bytes = bytes_of(spec["resources"]["requests"]["storage"])
+    reference = spec.get("dataSourceRef") or spec.get("dataSource") or {}
+    source = _source(metadata["namespace"], reference)
+    awaits, fills = _populating(item, by_populator=bool(reference) and source is None)
     return facts.Claim(
         node=ids.node_label(selected) if selected else "",
         uid=metadata["uid"],
-        storage_class=annotations.get("volume.beta.kubernetes.io/storage-class")
-        or spec.get("storageClassName", ""),
-        size_bytes=_bytes(spec["resources"]["requests"]),
+        storage_class=class_name,
+        size_bytes=size_bytes,
         block=spec.get("volumeMode") == "Block",
         volume=spec.get("volumeName", ""),
-        source=_source(metadata["namespace"], spec.get("dataSourceRef") or spec.get("dataSource") or {}),
+        source=source,
         refused=status.get("allocatedResourceStatuses", {}).get("storage") == "NodeResizeInfeasible",
+        deleting="deletionTimestamp" in metadata,
+        awaits=awaits and f"{awaits}/{class_name}/{size_bytes}",
+        fills=fills and f"{fills}/{class_name}/{size_bytes}",
     )
+
+
+def _populating(item: Object, by_populator: bool) -> tuple[str, str]:
+    """What a claim waits for, and what it fills. Only class and size link Velero's two claims."""
+    metadata = item["metadata"]
+    if by_populator:
+        return metadata["uid"], ""
+    if _VELERO_RESTORE in item["spec"].get("selector", {}).get("matchLabels", {}):
+        return "velero", ""
+    if any(owner["kind"] == "DataDownload" for owner in metadata.get("ownerReferences", [])):
+        return "", "velero"
+    named = _ENDS_WITH_UID.fullmatch(metadata["name"])
+    return "", named[1] if named else ""
 
 
 def _source(namespace: str, reference: Object) -> facts.Source | None:
@@ -98,7 +115,7 @@ def volume(item: Object) -> facts.Volume | None:
         node=next(nodes, ids.node_of(csi["volumeHandle"])),
         lv_name=ids.lv_name_of(csi["volumeHandle"]),
         class_name=csi.get("volumeAttributes", {}).get("class", ""),
-        size_bytes=_bytes(spec["capacity"]),
+        size_bytes=bytes_of(spec["capacity"]["storage"]),
         storage_class=spec.get("storageClassName", ""),
         claim=(reference.get("namespace", ""), reference.get("name", "")) if reference else None,
         created=_seconds(item["metadata"]["creationTimestamp"]),
@@ -112,9 +129,13 @@ def snapshot(content: Object) -> facts.Snapshot | None:
     id_ = status.get("snapshotHandle") or spec["source"].get("snapshotHandle", "")
     source_id = spec["source"].get("volumeHandle", "")
     node = metadata.get("labels", {}).get(SNAPSHOT_NODE)
+    reference = spec["volumeSnapshotRef"]
     return facts.Snapshot(
         node=ids.node_label(node) if node else ids.node_of(id_ or source_id),
-        csi_name=f"snapshot-{spec['volumeSnapshotRef'].get('uid')}",
+        uid=metadata["uid"],
+        named=(reference.get("namespace", ""), reference.get("name", "")),
+        labelled=bool(node),
+        csi_name=f"snapshot-{reference.get('uid')}",
         source_lv_name=ids.lv_name_of(source_id),
         lv_name=ids.lv_name_of(id_),
         size_bytes=status.get("restoreSize", 0),
@@ -123,17 +144,13 @@ def snapshot(content: Object) -> facts.Snapshot | None:
     )
 
 
-def lease(item: Object) -> facts.Lease | None:
-    try:
-        found = msgspec.json.decode(item["metadata"]["annotations"][report.KEY], type=report.Report)
-        return facts.Lease(ids.node_label(found.node), found, _seconds(item["spec"]["renewTime"]))
-    except (KeyError, msgspec.DecodeError) as error:
-        log.warning("Lease %s holds no report that can be read: %r", item["metadata"]["name"], error)
-        return None
+def snapshot_name(item: Object) -> facts.SnapshotName:
+    return facts.SnapshotName("", item.get("status", {}).get("boundVolumeSnapshotContentName", ""))
 
 
-def _bytes(resources: Object) -> int:
-    return ceil(parse_quantity(resources["storage"]) or 0)
+def lease(item: Object) -> facts.Lease:
+    found = msgspec.json.decode(item["metadata"]["annotations"][report.KEY], type=report.Report)
+    return facts.Lease(ids.node_label(found.node), found, _seconds(item["spec"]["renewTime"]))
 
 
 def _seconds(timestamp: str) -> float:

@@ -5,31 +5,25 @@ and the next pod may be filtered first. Until then a claim is held on every node
 """
 
 from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
-from csi_driver.scheduler.accounts import NodeBooks
-from csi_driver.scheduler.facts import Key
-from csi_driver.scheduler.ledger import Need
+from csi_driver.kubernetes.ledger.accounts import NodeBooks
+from csi_driver.kubernetes.ledger.facts import Key
+from csi_driver.kubernetes.ledger.fitting import Held
+from csi_driver.kubernetes.ledger.ledger import Need
 
 # Only a scheduler that died before it wrote its choice leaves a hold for so long.
 EXPIRY_SECONDS = 60.0
 
 
 @dataclass(slots=True)
-class Held:
-    """The sum of the holds on one class of one node."""
-
-    size_bytes: int = 0
-    volumes: int = 0
-    with_hints: int = 0
-    # Of the holds for which this node had the best score.
-    likely_bytes: int = 0
-
-
-@dataclass(slots=True)
 class _Hold:
     need: Need
     since: float
+    # The UIDs of the pods that use the claim.
+    pods: set[str]
     # By node.
     parts: dict[str, tuple[Held, int]]
     favourite: str = ""
@@ -53,35 +47,56 @@ class Holds:
     def __init__(self) -> None:
         # By node and class.
         self.sums: defaultdict[tuple[str, str], Held] = defaultdict(Held)
-        # By pod UID and claim, the oldest first.
-        self._holds: dict[tuple[str, Key], _Hold] = {}
+        # By claim, the oldest first.
+        self._holds: dict[Key, _Hold] = {}
 
     @property
     def newest(self) -> float:
         return next(reversed(self._holds.values())).since if self._holds else float("-inf")
 
     def place(self, pod: str, need: Need, nodes: list[NodeBooks], now: float) -> None:
-        parts = {}
+        """A claim that several pods use is held once, on every node that passed for any of them."""
+        hold = _Hold(need, now, {pod}, {})
+        if earlier := self._holds.get(need.key):
+            self._drop(need.key)
+            hold.pods |= earlier.pods
+            hold.parts |= earlier.parts
         for books in nodes:
             node, name = books.lease.node, books.class_name(need.storage_class.class_name)
-            parts[node] = self.sums[node, name], books.accounts[name].granted(need.size_bytes)
-        hold = self._holds[pod, need.key] = _Hold(need, now, parts)
+            hold.parts[node] = self.sums[node, name], books.accounts[name].granted(need.size_bytes)
+        self._holds[need.key] = hold
         hold.count(1)
 
-    def favour(self, pod: str, needs: list[Need], node: str) -> None:
+    @contextmanager
+    def set_aside(self, needs: list[Need]) -> Iterator[None]:
+        """Leave these claims out of the sums, so that a pod is not refused for its own claims."""
+        own = [self._holds[need.key] for need in needs if need.key in self._holds]
+        for hold in own:
+            hold.count(-1)
+        try:
+            yield
+        finally:
+            for hold in own:
+                hold.count(1)
+
+    def favour(self, needs: list[Need], node: str) -> None:
         for need in needs:
-            if hold := self._holds.get((pod, need.key)):
+            if hold := self._holds.get(need.key):
                 hold.favour(node)
 
     def claims(self) -> set[Key]:
-        return {claim for _, claim in self._holds}
+        return set(self._holds)
 
-    def release(self, *, pod: str | None = None, claim: Key | None = None, now: float | None = None) -> None:
+    def release(self, *, pod: str = "", claim: Key | None = None, now: float | None = None) -> None:
         """Those of a pod, those for a claim, or those that have expired by now."""
         for key, hold in list(self._holds.items()):
-            if key[0] == pod or key[1] == claim or (now is not None and now - hold.since > EXPIRY_SECONDS):
-                del self._holds[key]
-                hold.favour("")
-                hold.count(-1)
+            hold.pods.discard(pod)
+            if not hold.pods or key == claim or (now is not None and now - hold.since > EXPIRY_SECONDS):
+                self._drop(key)
         if not self._holds:
             self.sums.clear()
+
+    def _drop(self, key: Key) -> None:
+        hold = self._holds.pop(key)
+        hold.favour("")
+        hold.count(-1)

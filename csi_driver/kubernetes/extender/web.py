@@ -1,15 +1,16 @@
 """kube-scheduler's extender protocol, over HTTP."""
 
 import logging
+from collections.abc import Callable
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 
 import msgspec
 
-from csi_driver.errors import Busy
-from csi_driver.scheduler.extender import Extender
-from csi_driver.scheduler.pods import Pod, PodObject
+from csi_driver.errors import Busy, InvalidRequest
+from csi_driver.kubernetes.extender.extender import Extender
+from csi_driver.kubernetes.ledger.pods import Pod, PodObject
 
 log = logging.getLogger(__name__)
 
@@ -19,6 +20,8 @@ MAX_BODY_BYTES = 16 << 20
 class _Arguments(msgspec.Struct, rename="pascal"):
     pod: PodObject
     node_names: list[str] | None = None
+    # For preemption: the pods that would be evicted from each node.
+    node_name_to_meta_victims: dict[str, Any] | None = None
 
 
 def _filter(extender: Extender, pod: Pod, nodes: list[str]) -> object:
@@ -35,7 +38,20 @@ def _prioritize(extender: Extender, pod: Pod, nodes: list[str]) -> object:
     return [{"Host": node, "Score": scores.get(node, 0)} for node in nodes]
 
 
-_VERBS = {"/filter": _filter, "/prioritize": _prioritize}
+def _preempt(extender: Extender, pod: Pod, victims: dict[str, Any]) -> object:
+    return {
+        "NodeNameToMetaVictims": {
+            node: victims[node] for node in extender.worth_preempting(pod, list(victims))
+        }
+    }
+
+
+# Each verb's function, and the field of the arguments that has its nodes.
+_VERBS: dict[str, tuple[Callable[[Extender, Pod, Any], object], str]] = {
+    "/filter": (_filter, "node_names"),
+    "/prioritize": (_prioritize, "node_names"),
+    "/preempt": (_preempt, "node_name_to_meta_victims"),
+}
 
 
 class Server(ThreadingHTTPServer):
@@ -55,14 +71,14 @@ class _Handler(BaseHTTPRequestHandler):
         if self.path != "/readyz":
             self._fail(HTTPStatus.NOT_FOUND, "only /readyz can be read")
         elif self.server.extender.ready:
-            self._reply(HTTPStatus.OK, {})
+            self._reply(HTTPStatus.OK, {"unreadable": self.server.extender.unreadable()})
         else:
             self._fail(HTTPStatus.SERVICE_UNAVAILABLE, "the ledger is reading the API")
 
     def do_POST(self) -> None:
         length = self.headers.get("Content-Length", "")
         if self.path not in _VERBS:
-            return self._fail(HTTPStatus.NOT_FOUND, f"the verbs are {' and '.join(_VERBS)}")
+            return self._fail(HTTPStatus.NOT_FOUND, f"the verbs are {', '.join(_VERBS)}")
         if not length.isdecimal() or len(length) > 10 or int(length) > MAX_BODY_BYTES:
             return self._fail(HTTPStatus.BAD_REQUEST, f"Content-Length must be 0 to {MAX_BODY_BYTES}")
         try:
@@ -71,11 +87,12 @@ class _Handler(BaseHTTPRequestHandler):
             return self._fail(HTTPStatus.BAD_REQUEST, f"this is not an ExtenderArgs: {error}")
         # kube-scheduler shows the text of a filter's error only if the status is OK.
         status = HTTPStatus.OK if self.path == "/filter" else HTTPStatus.SERVICE_UNAVAILABLE
-        if arguments.node_names is None:
+        verb, field = _VERBS[self.path]
+        if (nodes := getattr(arguments, field)) is None:
             return self._fail(status, "set nodeCacheCapable: true for this extender")
         try:
-            answer = _VERBS[self.path](self.server.extender, arguments.pod.pod, arguments.node_names)
-        except Busy as error:
+            answer = verb(self.server.extender, arguments.pod.pod, nodes)
+        except (Busy, InvalidRequest) as error:
             return self._reply(status, {"Error": f"Headroom will be asked again: {error}"})
         self._reply(HTTPStatus.OK, answer)
 

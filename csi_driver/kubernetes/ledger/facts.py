@@ -5,7 +5,7 @@
 
 import msgspec
 
-from csi_driver.scheduler.report import Report
+from csi_driver.kubernetes.report import Report
 
 # A namespace and a name. The namespace is empty for objects that have none.
 Key = tuple[str, str]
@@ -48,6 +48,11 @@ class Claim(_Fact, frozen=True):
     source: Source | None = None
     # The driver has refused to grow it to `size_bytes`.
     refused: bool = False
+    deleting: bool = False
+    # A populator makes a second claim, and later gives its volume to the first. The first `awaits` what
+    # the second `fills`.
+    awaits: str = ""
+    fills: str = ""
 
     @property
     def csi_name(self) -> str:
@@ -65,8 +70,13 @@ class Volume(_Fact, frozen=True):
 
 
 class Snapshot(_Fact, frozen=True):
-    """A VolumeSnapshotContent, kept under the key of its VolumeSnapshot."""
+    """A VolumeSnapshotContent."""
 
+    uid: str
+    # The VolumeSnapshot that it is or was for. Another may have that name by now.
+    named: Key
+    # Whether `node` comes from its label, by which a node's snapshotter takes it on.
+    labelled: bool
     csi_name: str
     source_lv_name: str
     # These two are not known until it is taken.
@@ -76,9 +86,31 @@ class Snapshot(_Fact, frozen=True):
     created: float = 0
 
 
+class SnapshotName(_Fact, frozen=True):
+    """A VolumeSnapshot."""
+
+    # The name of the VolumeSnapshotContent that it is bound to.
+    content: str
+
+
 class Lease(_Fact, frozen=True):
     report: Report
     renewed: float
 
 
-Fact = StorageClass | Claim | Volume | Snapshot | Lease
+class Unreadable(msgspec.Struct, frozen=True):
+    """Stands for an object that could not be made into a fact."""
+
+    reason: str
+
+
+Fact = StorageClass | Claim | Volume | Snapshot | SnapshotName | Lease
+
+KINDS: dict[type[Fact], str] = {
+    StorageClass: "StorageClasses",
+    Claim: "PersistentVolumeClaims",
+    Volume: "PersistentVolumes",
+    Snapshot: "VolumeSnapshotContents",
+    SnapshotName: "VolumeSnapshots",
+    Lease: "Leases",
+}

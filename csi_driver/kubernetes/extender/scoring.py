@@ -4,10 +4,9 @@ from collections.abc import Mapping
 from enum import StrEnum
 
 from csi_driver.capacity.hints import is_within
-from csi_driver.scheduler.accounts import NodeBooks
-from csi_driver.scheduler.fitting import Refusal, demands_on
-from csi_driver.scheduler.holds import Held
-from csi_driver.scheduler.ledger import Need
+from csi_driver.kubernetes.ledger.accounts import NodeBooks
+from csi_driver.kubernetes.ledger.fitting import Held, Refusal, demands_on
+from csi_driver.kubernetes.ledger.ledger import Need
 
 # kube-scheduler's scale for extenders.
 MAX_SCORE = 10

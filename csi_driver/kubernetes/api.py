@@ -1,0 +1,138 @@
+"""Requests to the API server. lightkube supplies the credentials.
+
+Its own watch is not used: that ends a line at U+0085 too, which anyone can put into an annotation.
+"""
+
+import os
+import sys
+from collections.abc import AsyncIterator
+from pathlib import Path
+from typing import Any
+
+import httpx2 as httpx
+import lightkube
+import msgspec
+from lightkube.config import client_adapter
+from lightkube.config.kubeconfig import SingleConfig
+from lightkube.config.models import NameValue
+
+from csi_driver.errors import ConfigError, Unavailable
+
+Object = dict[str, Any]
+
+PAGE = 500
+# The API server accepts JSON that is nested 10,000 deep, and a client can write that into managedFields.
+_MAX_DEPTH = 12_000
+_EXEC_V1 = "client.authentication.k8s.io/v1"
+
+
+class Refused(Unavailable):
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(f"the Kubernetes API answers {status}: {message[:400]}")
+        self.status = status
+
+
+class Api:
+    def __init__(self, config: SingleConfig) -> None:
+        sys.setrecursionlimit(max(sys.getrecursionlimit(), _MAX_DEPTH))
+        self.server = config.cluster.server
+        self._http = client_adapter.AsyncClient(config, client_adapter.ConnectionParams())
+
+    async def close(self) -> None:
+        await self._http.aclose()
+
+    async def pages(self, path: str, **query: str) -> AsyncIterator[Object]:
+        """The parts of a list. Each has `items`, and the version to watch from in its `metadata`."""
+        position = ""
+        while True:
+            page = await self._request("GET", path, params=query | {"limit": PAGE, "continue": position})
+            yield page
+            if not (position := page["metadata"].get("continue", "")):
+                return
+
+    async def watch(self, path: str, **query: str) -> AsyncIterator[tuple[str, Object]]:
+        """Each change's type and object, until the server ends the watch."""
+        timeout = httpx.Timeout(10, read=None)
+        async with self._http.stream(
+            "GET", path, params=query | {"watch": "true"}, timeout=timeout
+        ) as response:
+            if response.is_error:
+                await response.aread()
+                raise _refusal(response)
+            rest = b""
+            async for chunk in response.aiter_bytes():
+                *lines, rest = (rest + chunk).split(b"\n")
+                for event in map(msgspec.json.decode, lines):
+                    if event["type"] == "ERROR":
+                        raise Refused(event["object"]["code"], event["object"]["message"])
+                    yield event["type"], event["object"]
+
+    async def patch(self, path: str, changes: Object) -> Object:
+        headers = {"Content-Type": "application/merge-patch+json"}
+        return await self._request("PATCH", path, content=msgspec.json.encode(changes), headers=headers)
+
+    async def apply(self, path: str, document: Object) -> None:
+        """Create or replace the object."""
+        await self._request(
+            "PATCH",
+            path,
+            content=msgspec.json.encode(document),
+            headers={"Content-Type": "application/apply-patch+yaml"},
+            params={"fieldManager": "headroom", "force": "true"},
+        )
+
+    async def _request(self, method: str, path: str, **options: Any) -> Object:
+        try:
+            response = await self._http.request(method, path, **options)
+            if response.is_error:
+                raise _refusal(response)
+            return msgspec.json.decode(response.content, type=Object)
+        except (httpx.HTTPError, msgspec.DecodeError) as error:
+            raise Unavailable(f"no Kubernetes API answers at {self.server}: {error!r}") from error
+        except lightkube.ConfigError as error:
+            raise ConfigError(f"cannot log in to {self.server}: {error}") from error
+
+
+def _refusal(response: httpx.Response) -> Refused:
+    try:
+        return Refused(response.status_code, response.json()["message"])
+    except (ValueError, KeyError):
+        return Refused(response.status_code, response.text)
+
+
+def of_pod() -> Api:
+    """As the pod's service account, or outside a pod by the kubeconfig."""
+    try:
+        config = lightkube.KubeConfig.from_service_account().get()
+    except lightkube.ConfigError:
+        return of_kubeconfig(None, None)
+    assert config
+    return Api(config)
+
+
+def of_kubeconfig(file: Path | None, context: str | None) -> Api:
+    """The files are found as kubectl finds them. A context's cluster and user must be in its own file."""
+    listed = (os.environ.get("KUBECONFIG") or "~/.kube/config").split(os.pathsep)
+    wanted = [file] if file else [Path(each).expanduser() for each in listed]
+    names = ", ".join(map(str, wanted))
+    if not (files := [each for each in wanted if each.is_file()]):
+        raise ConfigError(f"there is no kubeconfig at {names}")
+    try:
+        configs = [lightkube.KubeConfig.from_file(each) for each in files]
+        context = context or next((each.current_context for each in configs if each.current_context), None)
+        if config := next((each.get(context) for each in configs if context in each.contexts), None):
+            _describe_login_plugin(config)
+            return Api(config)
+    except Exception as error:
+        # The parser's own text may quote a token.
+        cause = error if isinstance(error, lightkube.ConfigError | OSError | KeyError) else "it is malformed"
+        raise ConfigError(f"cannot use the kubeconfig {names}: {cause!r}") from error
+    raise ConfigError(f"{names} has no context {context!r}" if context else f"{names} has no current context")
+
+
+def _describe_login_plugin(config: SingleConfig) -> None:
+    """lightkube runs only plugins of version v1beta1. Those of v1 answer alike, once told their version."""
+    if config.user and (plugin := config.user.exec) and plugin.apiVersion == _EXEC_V1:
+        info = {"apiVersion": _EXEC_V1, "kind": "ExecCredential", "spec": {"interactive": False}}
+        variable = NameValue(name="KUBERNETES_EXEC_INFO", value=msgspec.json.encode(info).decode())
+        plugin.apiVersion, plugin.env = f"{_EXEC_V1}beta1", [*(plugin.env or []), variable]

@@ -1,0 +1,1 @@
+"""`headroom controller`: sends copies and snapshots to the node that has their data."""

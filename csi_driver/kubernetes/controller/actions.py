@@ -1,0 +1,93 @@
+"""What the controller has to do, worked out from the ledger. Nothing here changes anything."""
+
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from csi_driver.kubernetes import report
+from csi_driver.kubernetes.ledger import facts
+from csi_driver.kubernetes.ledger.accounts import NodeBooks
+from csi_driver.kubernetes.ledger.fitting import Until
+from csi_driver.kubernetes.ledger.ledger import Ledger, Need
+from csi_driver.kubernetes.ledger.quantities import quantity
+from csi_driver.kubernetes.ledger.refusals import refusals_of
+
+
+@dataclass(frozen=True)
+class SelectNode:
+    """Send a restore or a clone to the node of its source."""
+
+    claim: facts.Key
+    uid: str
+    node: str
+
+
+@dataclass(frozen=True)
+class LabelSnapshot:
+    """Hand a VolumeSnapshotContent to the snapshotter of the node that has its snapshot."""
+
+    name: str
+    uid: str
+    node: str
+
+
+@dataclass(frozen=True)
+class Warn:
+    claim: facts.Key
+    uid: str
+    reason: str
+    message: str
+
+
+Action = SelectNode | LabelSnapshot | Warn
+
+
+def waiting_copies(ledger: Ledger) -> Iterator[Need]:
+    """The restores and clones that have no volume yet, and whose source's node is known."""
+    for key, claim in list(ledger.claims.all.items()):
+        waits = claim.source and not claim.volume and not claim.deleting
+        if waits and (need := ledger.need(key, claim)) and need.source_node:
+            yield need
+
+
+def steering(ledger: Ledger, need: Need) -> Action | None:
+    """The stock scheduler knows nothing of sources, but it keeps to a node that is already selected."""
+    books = ledger.nodes.get(need.source_node)
+    if books is None or need.claim.node == need.source_node:
+        return None
+    node = books.lease.report.node
+    refusal = refusals_of(ledger, [need.unplaced], [node], {}).get(node)
+    if refusal is None:
+        return SelectNode(need.key, need.claim.uid, node)
+    if refusal.until is Until.CHANGE:
+        return Warn(need.key, need.claim.uid, "NoRoom", f"its source is on {node}: {refusal.reason}")
+    return None
+
+
+def labels(ledger: Ledger) -> Iterator[Action]:
+    """For snapshots whose disks have moved, and for contents that someone wrote without the label."""
+    fresh = [books for books in ledger.nodes.values() if _is_fresh(books)]
+    for (_, name), snapshot in ledger.snapshots.all.items():
+        home = ledger.nodes.get(snapshot.node)
+        at_home = home and _is_fresh(home) and snapshot.lv_name in home.names
+        if snapshot.lv_name and not (snapshot.labelled and at_home):
+            holders = [books for books in fresh if snapshot.lv_name in books.names]
+            if len(holders) == 1:
+                yield LabelSnapshot(name, snapshot.uid, holders[0].lease.report.node)
+
+
+def refused_growth(ledger: Ledger) -> Iterator[Action]:
+    for books in ledger.nodes.values():
+        for key, excess in books.excesses.items():
+            claim = ledger.claims.all.get(key)
+            if claim and claim.volume and claim.size_bytes > excess.largest_bytes:
+                message = (
+                    f"class {excess.class_name} on {books.lease.report.node} has no room to grow this volume "
+                    f"from {quantity(excess.size_bytes)} to {quantity(claim.size_bytes)}. Free some space, "
+                    f"or lower spec.resources.requests.storage to at most {quantity(excess.largest_bytes)}"
+                )
+                yield Warn(key, claim.uid, "GrowthDoesNotFit", message)
+
+
+def _is_fresh(books: NodeBooks) -> bool:
+    return time.time() - books.lease.renewed <= report.STALE_SECONDS

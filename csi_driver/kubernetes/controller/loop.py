@@ -1,0 +1,98 @@
+"""Carrying out the controller's actions whenever the ledger has changed."""
+
+import asyncio
+import contextlib
+import logging
+import time
+from collections.abc import Iterator
+
+from csi_driver.errors import HeadroomError
+from csi_driver.kubernetes import events
+from csi_driver.kubernetes.api import Api
+from csi_driver.kubernetes.controller import actions
+from csi_driver.kubernetes.controller.actions import Action, LabelSnapshot, SelectNode, Warn
+from csi_driver.kubernetes.ledger import facts, objects
+from csi_driver.kubernetes.ledger.ledger import Changes, Ledger
+from csi_driver.kubernetes.ledger.watching import CONTENTS
+
+log = logging.getLogger(__name__)
+
+PAUSE_SECONDS = 0.2
+# Before the same action is taken again. A provisioner that fails takes the selected node off its claim.
+RETRY_SECONDS = 10.0
+# Kubernetes forgets an event after an hour.
+EVENT_SECONDS = 600.0
+
+
+class Controller:
+    def __init__(self, api: Api, steer_ahead: bool) -> None:
+        """Without `steer_ahead`, a copy is steered only after a scheduler has chosen a wrong node for it."""
+        self._api, self._steer_ahead = api, steer_ahead
+        self._ledger = Ledger()
+        self._changed = asyncio.Event()
+        # Copies that were seen with a selected node. The provisioner may take a wrong one off at once.
+        self._scheduled: set[str] = set()
+        self._not_before: dict[Action, float] = {}
+
+    def update(self, kind: type[facts.Fact], changes: Changes, whole: bool = False) -> None:
+        self._ledger.update(kind, changes, whole)
+        for fact in changes.values():
+            if isinstance(fact, facts.Claim) and fact.source and fact.node:
+                self._scheduled.add(fact.uid)
+        self._changed.set()
+
+    def fall_behind(self, kind: type[facts.Fact]) -> None:
+        self._ledger.fall_behind(kind)
+
+    async def run(self) -> None:
+        """Never returns."""
+        while True:
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._changed.wait(), RETRY_SECONDS / 2)
+            self._changed.clear()
+            now = time.monotonic()
+            self._not_before = {action: at for action, at in self._not_before.items() if at > now}
+            for action in () if self._ledger.behind else self._due():
+                if action not in self._not_before:
+                    await self._take(action)
+            await asyncio.sleep(PAUSE_SECONDS)
+
+    def _due(self) -> Iterator[Action]:
+        """Each copy is judged after the one before it has been booked."""
+        ledger = self._ledger
+        self._scheduled &= {
+            claim.uid for claim in ledger.claims.all.values() if claim.source and not claim.volume
+        }
+        for need in actions.waiting_copies(ledger):
+            wanted = self._steer_ahead or need.claim.uid in self._scheduled
+            if wanted and (action := actions.steering(ledger, need)):
+                yield action
+        yield from [*actions.labels(ledger), *actions.refused_growth(ledger)]
+
+    async def _take(self, action: Action) -> None:
+        pause = RETRY_SECONDS
+        try:
+            await self._send(action)
+            log.info("%r", action)
+            pause = EVENT_SECONDS if isinstance(action, Warn) else RETRY_SECONDS
+        except HeadroomError as error:
+            log.warning("%r failed: %s", action, error)
+        self._not_before[action] = time.monotonic() + pause
+
+    async def _send(self, action: Action) -> None:
+        """The UID in a patch makes it fail if the name has passed to another object."""
+        match action:
+            case SelectNode((namespace, name), uid, node):
+                path = f"/api/v1/namespaces/{namespace}/persistentvolumeclaims/{name}"
+                known = self._ledger.claims.all.get(action.claim)
+                metadata = {"uid": uid, "annotations": {objects.SELECTED_NODE: node}}
+                claim = await self._api.patch(path, {"metadata": metadata})
+                # Book it now, unless the watch has already brought this or a later version.
+                if self._ledger.claims.all.get(action.claim) is known:
+                    self._ledger.update(facts.Claim, {action.claim: objects.claim(claim)})
+            case LabelSnapshot(name, uid, node):
+                metadata = {"uid": uid, "labels": {objects.SNAPSHOT_NODE: node}}
+                await self._api.patch(f"{CONTENTS}/{name}", {"metadata": metadata})
+            case Warn(key, uid, reason, message):
+                event = events.warning("PersistentVolumeClaim", key, uid, reason, message)
+                await self._api.apply(events.path_of(event), event)

@@ -1,0 +1,1 @@
+"""`headroom scheduler`: the extender that kube-scheduler asks."""

@@ -1,0 +1,220 @@
+"""Every node's books, kept in step with the API. They depend on the facts alone, not on their order."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Generic, TypeVar
+
+import msgspec
+
+from csi_driver.errors import Busy, InvalidRequest
+from csi_driver.kubernetes.ledger import facts
+from csi_driver.kubernetes.ledger.accounts import Charge, NodeBooks, books_of
+from csi_driver.kubernetes.ledger.facts import KINDS, Fact, Key, Unreadable
+
+_F = TypeVar("_F", bound=Fact)
+# None removes an object.
+Changes = Mapping[Key, Fact | Unreadable | None]
+
+
+class Table(Generic[_F]):
+    """Facts of one kind, by key and by node."""
+
+    def __init__(self) -> None:
+        self.all: dict[Key, _F] = {}
+        self._by_node: dict[str, dict[Key, _F]] = {}
+
+    def on(self, node: str) -> Mapping[Key, _F]:
+        return self._by_node.get(node, {})
+
+    def put(self, key: Key, fact: _F | None) -> None:
+        if (old := self.all.pop(key, None)) and old.node:
+            del self._by_node[old.node][key]
+            if not self._by_node[old.node]:
+                del self._by_node[old.node]
+        if fact:
+            self.all[key] = fact
+            if fact.node:
+                self._by_node.setdefault(fact.node, {})[key] = fact
+
+
+@dataclass(frozen=True, slots=True)
+class Need:
+    """A claim that has no volume yet."""
+
+    key: Key
+    claim: facts.Claim
+    storage_class: facts.StorageClass
+    # Before the node's rounding.
+    size_bytes: int
+    # Where its source is. Empty if it has none, or if that is not known to be ours.
+    source_node: str = ""
+
+    @property
+    def unplaced(self) -> "Need":
+        """As if no node had been selected for it."""
+        return replace(self, claim=msgspec.structs.replace(self.claim, node=""))
+
+
+class Ledger:
+    def __init__(self) -> None:
+        self.storage_classes = Table[facts.StorageClass]()
+        self.claims = Table[facts.Claim]()
+        self.volumes = Table[facts.Volume]()
+        self.snapshots = Table[facts.Snapshot]()
+        self.snapshot_names = Table[facts.SnapshotName]()
+        self.leases = Table[facts.Lease]()
+        self.nodes: dict[str, NodeBooks] = {}
+        # Why each such object could not be read.
+        self.unreadable: dict[type[Fact], dict[Key, str]] = {kind: {} for kind in KINDS}
+        # The kinds that have not been read yet, or whose watch has failed.
+        self.behind: set[type[Fact]] = set(KINDS)
+
+    def update(self, kind: type[Fact], changes: Changes, whole: bool = False) -> None:
+        """Take in objects of one kind. If these are the `whole`, all others are removed."""
+        tables: dict[type[Fact], Table[Any]] = {
+            facts.StorageClass: self.storage_classes,
+            facts.Claim: self.claims,
+            facts.Volume: self.volumes,
+            facts.Snapshot: self.snapshots,
+            facts.SnapshotName: self.snapshot_names,
+            facts.Lease: self.leases,
+        }
+        table, unreadable = tables[kind], self.unreadable[kind]
+        if whole:
+            self.behind.discard(kind)
+            unreadable.clear()
+        touched: set[str] = set()
+        for key in changes.keys() | table.all.keys() if whole else changes:
+            old, new = table.all.get(key), changes.get(key)
+            unreadable.pop(key, None)
+            if isinstance(new, Unreadable):
+                unreadable[key], new = new.reason, None
+            if old != new:
+                table.put(key, new)
+                touched.update(self._nodes_of(old), self._nodes_of(new))
+        # The first VolumeSnapshot and the last change how every source is found.
+        if kind is facts.SnapshotName and len(table.all) <= len(changes):
+            touched.update(self.nodes)
+        for node in touched:
+            if lease := self._lease_of(node):
+                self.nodes[node] = books_of(lease, self._charges(node))
+            else:
+                self.nodes.pop(node, None)
+
+    def fall_behind(self, kind: type[Fact]) -> None:
+        """Place no claim until the whole of this kind has been given again."""
+        self.behind.add(kind)
+
+    def needs(self, claims: Iterable[Key]) -> list[Need]:
+        """Those of a pod's claims that this driver has yet to make a volume for."""
+        needs = []
+        for key in dict.fromkeys(claims):
+            claim = self._required(self.claims, facts.Claim, key, f"claim {key[1]}")
+            if not claim.volume:
+                description = f"the StorageClass of claim {key[1]}"
+                self._required(
+                    self.storage_classes, facts.StorageClass, ("", claim.storage_class), description
+                )
+                if need := self.need(key, claim):
+                    needs.append(need)
+        if needs and self.behind:
+            raise Busy(f"the ledger is reading {', '.join(sorted(KINDS[kind] for kind in self.behind))}")
+        return needs
+
+    def _required(self, table: Table[_F], kind: type[Fact], key: Key, description: str) -> _F:
+        if found := table.all.get(key):
+            return found
+        if reason := self.unreadable[kind].get(key):
+            raise InvalidRequest(f"Headroom cannot read {description}: {reason}")
+        raise Busy(f"the ledger has not yet seen {description}")
+
+    def need(self, key: Key, claim: facts.Claim) -> Need | None:
+        """What the claim's volume would take. None if it is not for this driver."""
+        storage_class = self.storage_classes.all.get(("", claim.storage_class))
+        if storage_class is None or not storage_class.ours:
+            return None
+        source = self._source(claim.source) if claim.source else None
+        smallest = 1 if claim.block else storage_class.min_bytes
+        size_bytes = max(claim.size_bytes, smallest, self._size_of(source) if source else 0)
+        return Need(key, claim, storage_class, size_bytes, source.node if source else "")
+
+    def _source(self, source: facts.Source) -> facts.Volume | facts.Snapshot | None:
+        if not source.is_snapshot:
+            claim = self.claims.all.get(source.key)
+            return self.volumes.all.get(("", claim.volume)) if claim else None
+        if self.snapshot_names.all:
+            name = self.snapshot_names.all.get(source.key)
+            snapshot = self.snapshots.all.get(("", name.content)) if name else None
+        else:
+            # A role may allow reading only the contents. Of those with this name, the older are retained.
+            named = (each for each in self.snapshots.all.values() if each.named == source.key)
+            snapshot = max(named, key=lambda each: (each.created, each.uid), default=None)
+        return snapshot if snapshot and not snapshot.failed else None
+
+    def _size_of(self, source: facts.Volume | facts.Snapshot) -> int:
+        """The API's figure may be a request: one before rounding, or for growth that was refused."""
+        lease = self._lease_of(source.node)
+        listed = (
+            each for report in (lease.report.classes.values() if lease else ()) for each in report.volumes
+        )
+        return next((each.size_bytes for each in listed if each.lv_name == source.lv_name), source.size_bytes)
+
+    def _lease_of(self, node: str) -> facts.Lease | None:
+        return max(self.leases.on(node).values(), key=lambda lease: lease.renewed, default=None)
+
+    def _nodes_of(self, fact: Fact | None) -> Iterator[str]:
+        """The nodes whose books the fact bears on."""
+        if isinstance(fact, facts.StorageClass):
+            yield from self.nodes
+        elif fact:
+            yield fact.node
+        if isinstance(fact, facts.Claim) and (volume := self.volumes.all.get(("", fact.volume))):
+            yield volume.node
+        if isinstance(fact, facts.SnapshotName) and (snapshot := self.snapshots.all.get(("", fact.content))):
+            yield snapshot.node
+
+    def _charges(self, node: str) -> Iterator[Charge]:
+        volumes = self.volumes.on(node)
+        for (_, name), volume in volumes.items():
+            yield Charge(
+                volume.class_name,
+                self._wanted_bytes(name, volume),
+                name,
+                volume.lv_name,
+                volume.created,
+                self.storage_classes.all.get(("", volume.storage_class)),
+                volume.claim,
+            )
+        for need in self._coming(node):
+            storage_class, name = need.storage_class, need.claim.csi_name
+            yield Charge(storage_class.class_name, need.size_bytes, name, "", None, storage_class, need.key)
+        if snapshots := self.snapshots.on(node):
+            sources = {volume.lv_name: volume for volume in volumes.values()}
+            # Only its source tells a snapshot's class. One that outlives it is in the report by then.
+            for each in snapshots.values():
+                if (source := sources.get(each.source_lv_name)) and not each.failed:
+                    size_bytes = each.size_bytes or self._size_of(source)
+                    yield Charge(source.class_name, size_bytes, each.csi_name, each.lv_name, each.created)
+
+    def _coming(self, node: str) -> Iterator[Need]:
+        """The claims that have this node, and no volume yet."""
+        claims, volumes = self.claims.on(node), self.volumes.on(node)
+        fillers = Counter(claim.fills for claim in claims.values() if claim.fills)
+        for key, claim in claims.items():
+            # Claims and volumes come through separate watches, so either may be the first to show the other.
+            if claim.volume not in ("", claim.csi_name) or ("", claim.csi_name) in volumes:
+                continue
+            if claim.awaits and any(volume.claim == key for volume in volumes.values()):
+                continue
+            if fillers[claim.awaits] > 0:
+                fillers[claim.awaits] -= 1
+            elif need := self.need(key, claim):
+                yield need
+
+    def _wanted_bytes(self, name: str, volume: facts.Volume) -> int:
+        """With growth that is asked for. After a refusal, only the report knows the size."""
+        claim = self.claims.all.get(volume.claim) if volume.claim else None
+        if claim is None or claim.volume != name:
+            return volume.size_bytes
+        return 0 if claim.refused else max(volume.size_bytes, claim.size_bytes)

@@ -1,0 +1,58 @@
+"""Which nodes cannot take a pod's claims, and why."""
+
+import time
+from collections.abc import Mapping
+from functools import lru_cache
+
+from csi_driver.kubernetes.ledger.accounts import NodeBooks
+from csi_driver.kubernetes.ledger.fitting import Held, Refusal, Until, judge
+from csi_driver.kubernetes.ledger.ledger import Ledger, Need
+from csi_driver.volumes import ids
+
+label_of = lru_cache(maxsize=1 << 14)(ids.node_label)
+
+_NO_REPORT = Refusal("no Headroom driver has reported from it")
+
+
+def refusals_of(
+    ledger: Ledger, needs: list[Need], nodes: list[str], held: Mapping[tuple[str, str], Held]
+) -> dict[str, Refusal]:
+    # A claim that has its node is in that node's books already.
+    new = [need for need in needs if not need.claim.node]
+    ties = [tie for need in needs if (tie := _tie(need))]
+    refusals, now = {}, time.time()
+    for node in nodes:
+        label = label_of(node)
+        refusal = next((why for only, why in ties if only != label), None) if ties else None
+        if new and not refusal:
+            books = ledger.nodes.get(label)
+            refusal = judge(books, new, held, now) if books else _NO_REPORT
+        if refusal:
+            refusals[node] = refusal
+    return refusals
+
+
+def roomiest_first(ledger: Ledger, needs: list[Need]) -> list[str]:
+    """The names of the nodes that have reported."""
+
+    def free_bytes(books: NodeBooks) -> int:
+        names = {books.class_name(need.storage_class.class_name) for need in needs}
+        return sum(books.accounts[name].free_bytes for name in names & books.accounts.keys())
+
+    ranked = sorted(ledger.nodes.values(), key=lambda each: (-free_bytes(each), each.lease.node))
+    return [books.lease.report.node for books in ranked]
+
+
+def _tie(need: Need) -> tuple[str, Refusal] | None:
+    """The only node that the claim can go to, if any, and the refusal for all others."""
+    claim, name = need.claim, need.key[1]
+    if claim.node:
+        return claim.node, Refusal(f"claim {name} is being made on {claim.node}", Until.REPORT)
+    if need.storage_class.problem:
+        return "", Refusal(f"StorageClass {claim.storage_class}: {need.storage_class.problem}")
+    if claim.source:
+        where = (
+            f"is on {need.source_node}" if need.source_node else "is not yet a Headroom volume or snapshot"
+        )
+        return need.source_node, Refusal(f"the source of claim {name}, {claim.source.key[1]}, {where}")
+    return None

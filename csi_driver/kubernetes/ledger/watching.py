@@ -1,0 +1,118 @@
+"""Listing and watching the API, and handing every change to a ledger."""
+
+import asyncio
+import contextlib
+import gc
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from http import HTTPStatus
+from typing import Protocol
+
+from csi_driver.kubernetes import report
+from csi_driver.kubernetes.api import Api, Object, Refused
+from csi_driver.kubernetes.ledger import facts, objects
+from csi_driver.kubernetes.ledger.facts import KINDS
+from csi_driver.kubernetes.ledger.ledger import Changes
+
+log = logging.getLogger(__name__)
+
+CONTENTS = f"/apis/{objects.SNAPSHOT_GROUP}/v1/volumesnapshotcontents"
+# A watch is begun again so often, from where it was, since a dead connection would just be silent.
+WATCH_SECONDS = 120
+RETRY_SECONDS = 2.0
+# How often to look whether the snapshot CRDs have been installed.
+ABSENT_SECONDS = 15.0
+
+
+class Follower(Protocol):
+    def update(self, kind: type[facts.Fact], changes: Changes, whole: bool = False) -> None: ...
+
+    def fall_behind(self, kind: type[facts.Fact]) -> None: ...
+
+
+@dataclass(frozen=True)
+class Feed:
+    kind: type[facts.Fact]
+    path: str
+    reader: Callable[[Object], facts.Fact | None]
+    query: dict[str, str] = field(default_factory=dict)
+    # The answers with which the ledger does without this kind.
+    absent_if: tuple[HTTPStatus, ...] = ()
+
+    def read(self, item: Object) -> facts.Fact | facts.Unreadable | None:
+        """Whatever goes wrong with one object must not stop the others from being read."""
+        try:
+            return self.reader(item)
+        except Exception as error:
+            reason = f"{type(error).__name__}: {error}"[:200]
+            name = "/".join(filter(None, objects.key_of(item)))
+            log.warning("cannot read %s, one of the %s: %r", name, KINDS[self.kind], reason)
+            return facts.Unreadable(reason)
+
+
+def feeds(namespace: str) -> list[Feed]:
+    leases = f"/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases"
+    names = f"/apis/{objects.SNAPSHOT_GROUP}/v1/volumesnapshots"
+    return [
+        Feed(facts.StorageClass, "/apis/storage.k8s.io/v1/storageclasses", objects.storage_class),
+        Feed(facts.Claim, "/api/v1/persistentvolumeclaims", objects.claim),
+        Feed(facts.Volume, "/api/v1/persistentvolumes", objects.volume),
+        Feed(facts.Snapshot, CONTENTS, objects.snapshot, {}, (HTTPStatus.NOT_FOUND,)),
+        Feed(
+            facts.SnapshotName, names, objects.snapshot_name, {}, (HTTPStatus.NOT_FOUND, HTTPStatus.FORBIDDEN)
+        ),
+        Feed(facts.Lease, leases, objects.lease, {"labelSelector": report.KEY}),
+    ]
+
+
+async def read_all(api: Api, follower: Follower, feed: Feed) -> str | None:
+    """Returns the version to watch from, or None if the cluster has no such kind."""
+    found: dict[facts.Key, facts.Fact | facts.Unreadable] = {}
+    version = None
+    try:
+        async for page in api.pages(feed.path, **feed.query):
+            found |= {objects.key_of(item): fact for item in page["items"] if (fact := feed.read(item))}
+            version = page["metadata"]["resourceVersion"]
+    except Refused as error:
+        if error.status not in feed.absent_if:
+            raise
+        found, version = {}, None
+    follower.update(feed.kind, found, whole=True)
+    if version is not None:
+        log.info("read %d %s", len(found), KINDS[feed.kind])
+    return version
+
+
+async def follow(api: Api, follower: Follower, namespace: str) -> None:
+    """Never returns."""
+    await asyncio.gather(*(_follow(api, follower, feed) for feed in feeds(namespace)))
+
+
+async def _follow(api: Api, follower: Follower, feed: Feed) -> None:
+    while True:
+        try:
+            if (version := await read_all(api, follower, feed)) is not None:
+                # The books hold no cycles, and a collection that walks them delays a call noticeably.
+                gc.unfreeze()
+                gc.collect()
+                gc.freeze()
+                await _watch(api, follower, feed, version)
+            await asyncio.sleep(ABSENT_SECONDS)
+        except Exception as error:
+            follower.fall_behind(feed.kind)
+            log.warning("cannot follow %s, and will list them again: %r", KINDS[feed.kind], error)
+            await asyncio.sleep(RETRY_SECONDS)
+
+
+async def _watch(api: Api, follower: Follower, feed: Feed, version: str) -> None:
+    while True:
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(WATCH_SECONDS):
+                # Bookmarks keep the version of a quiet kind from growing too old to watch from.
+                query = feed.query | {"resourceVersion": version, "allowWatchBookmarks": "true"}
+                async for change, item in api.watch(feed.path, **query):
+                    if change != "BOOKMARK":
+                        fact = None if change == "DELETED" else feed.read(item)
+                        follower.update(feed.kind, {objects.key_of(item): fact})
+                    version = item["metadata"]["resourceVersion"]

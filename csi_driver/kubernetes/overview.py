@@ -1,0 +1,147 @@
+"""The whole cluster at one moment: each node's classes, and why claims wait."""
+
+import time
+from collections.abc import Iterator
+
+import msgspec
+
+from csi_driver.errors import Busy, InvalidRequest
+from csi_driver.kubernetes import report
+from csi_driver.kubernetes.api import Api, Object
+from csi_driver.kubernetes.ledger import facts, watching
+from csi_driver.kubernetes.ledger.fitting import Until
+from csi_driver.kubernetes.ledger.ledger import Ledger, Need
+from csi_driver.kubernetes.ledger.pods import PodObject
+from csi_driver.kubernetes.ledger.refusals import refusals_of, roomiest_first
+
+
+class ClassRow(msgspec.Struct, rename={"class_name": "class"}):
+    node: str
+    class_name: str
+    total: int
+    granted: int
+    available: int
+    # What claims, growth and snapshots that are under way will take out of `available`.
+    reserved: int
+    volumes: int
+    # Why nothing can be created.
+    note: str | None
+
+
+class PendingClaim(msgspec.Struct, rename="camel"):
+    namespace: str
+    name: str
+    storage_class: str
+    size: int
+    pod: str | None
+    reason: str
+    # The nodes with room for it and its pod's other claims, and why each other node has none.
+    fits: list[str] = []
+    refusals: dict[str, str] = {}
+
+
+class UnreadableObject(msgspec.Struct):
+    kind: str
+    namespace: str
+    name: str
+    reason: str
+
+
+class Overview(msgspec.Struct):
+    classes: list[ClassRow]
+    pending: list[PendingClaim]
+    unreadable: list[UnreadableObject]
+
+
+async def read(api: Api, namespace: str) -> Overview:
+    ledger = Ledger()
+    try:
+        for feed in watching.feeds(namespace):
+            await watching.read_all(api, ledger, feed)
+        pages = api.pages("/api/v1/pods", fieldSelector="spec.nodeName=")
+        return overview_of(ledger, [pod async for page in pages for pod in page["items"]])
+    finally:
+        await api.close()
+
+
+def overview_of(ledger: Ledger, waiting_pods: list[Object]) -> Overview:
+    users = {key: pod for pod in waiting_pods for key in msgspec.convert(pod, PodObject).pod.claims}
+    pending = (
+        _pending(ledger, key, claim, users.get(key))
+        for key, claim in sorted(ledger.claims.all.items())
+        if not claim.volume and not claim.deleting
+    )
+    unreadable = [
+        UnreadableObject(facts.KINDS[kind], *key, reason)
+        for kind, each in ledger.unreadable.items()
+        for key, reason in sorted(each.items())
+    ]
+    return Overview(list(_class_rows(ledger)), list(filter(None, pending)), unreadable)
+
+
+def _class_rows(ledger: Ledger) -> Iterator[ClassRow]:
+    for _, books in sorted(ledger.nodes.items()):
+        age = time.time() - books.lease.renewed
+        stale = f"its driver last reported {age:.0f} s ago" if age > report.STALE_SECONDS else None
+        for name, account in sorted(books.accounts.items()):
+            figures = account.report
+            yield ClassRow(
+                node=books.lease.report.node,
+                class_name=name,
+                total=figures.total,
+                granted=figures.granted or sum(each.size_bytes for each in figures.volumes),
+                available=figures.available,
+                reserved=account.promised_bytes,
+                volumes=figures.count,
+                note=stale or figures.obstacle,
+            )
+
+
+def _pending(ledger: Ledger, key: facts.Key, claim: facts.Claim, pod: Object | None) -> PendingClaim | None:
+    """None for a claim of another driver."""
+    row = PendingClaim(
+        *key, claim.storage_class, claim.size_bytes, pod["metadata"]["name"] if pod else None, ""
+    )
+    if claim.storage_class and ("", claim.storage_class) not in ledger.storage_classes.all:
+        row.reason = f"there is no StorageClass {claim.storage_class}"
+        return row
+    if (own := ledger.need(key, claim)) is None:
+        return None
+    books = ledger.nodes.get(claim.node)
+    if books and key not in books.excesses and own.source_node in ("", claim.node):
+        row.fits, row.reason = (
+            [books.lease.report.node],
+            f"its volume is being made on {books.lease.report.node}",
+        )
+        return row
+    needs = [own.unplaced, *(need for need in _needs_of(ledger, pod) if need.key != key)]
+    nodes = roomiest_first(ledger, needs)
+    refusals = refusals_of(ledger, needs, nodes, {})
+    row.refusals = {node: each.reason for node, each in refusals.items()}
+    row.fits = [node for node in nodes if node not in refusals]
+    row.reason = _reason(
+        row, pod, len(needs), any(each.until is not Until.CHANGE for each in refusals.values())
+    )
+    return row
+
+
+def _needs_of(ledger: Ledger, pod: Object | None) -> list[Need]:
+    try:
+        return ledger.needs(msgspec.convert(pod, PodObject).pod.claims) if pod else []
+    except (Busy, InvalidRequest):
+        # Another of its claims is missing or unreadable, which is shown in its own place.
+        return []
+
+
+def _reason(row: PendingClaim, pod: Object | None, claims: int, may_pass: bool) -> str:
+    if not row.fits:
+        together = (
+            f", together with its pod's other {'claims' if claims > 2 else 'claim'}" if claims > 1 else ""
+        )
+        return f"it fits on no node{' just now' if may_pass else ''}{together}"
+    room = f"it fits on {len(row.fits)} of {len(row.fits) + len(row.refusals)} nodes"
+    if pod is None:
+        return f"{room}, and waits for a pod that uses it"
+    conditions = pod.get("status", {}).get("conditions", [])
+    message = next((each.get("message") for each in conditions if each["type"] == "PodScheduled"), None)
+    return f"{room}, but its pod is not scheduled: {message or 'no scheduler has looked at it yet'}"

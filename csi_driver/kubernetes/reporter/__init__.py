@@ -1,0 +1,1 @@
+"""In the driver's process: reporting the node's capacity in a Lease."""
