@@ -9,8 +9,10 @@ LAB_PYTEST = $(LAB) --shards $(SHARDS) $(PYTEST)
 AS_ROOT = $(if $(filter 0,$(shell id -u)),,sudo env "PATH=$(PATH)")
 CLUSTER = $(AS_ROOT) tests/cluster/enter.sh
 CLUSTER_PYTEST = $(CLUSTER) $(PYTEST)
+BUILD = $(AS_ROOT) unshare --mount --pid --fork --kill-child --mount-proc tests/cluster/setup.sh
 
 .PHONY: test-cluster test-cluster-nodes test-cluster-whole bench-cluster cluster-programs sidecars image
+.PHONY: test-e2e test-e2e-mirror test-e2e-thin e2e-suite released-image release test-release
 .PHONY: test-variants test-older-lvm test-bare
 .PHONY: demo test test-unit test-host test-lab test-faults lint proto bench picture schemas lab clients
 
@@ -52,15 +54,27 @@ test-faults: lab
 
 # Each pair keeps two processors busy.
 test-cluster: cluster-programs
-	@$(MAKE) --no-print-directory -j2 -O -o cluster-programs sidecars image
-	@$(MAKE) --no-print-directory -j2 -O -k -o cluster-programs -o sidecars -o image \
+	@$(MAKE) --no-print-directory -j2 -O -o cluster-programs sidecars released-image
+	@$(MAKE) --no-print-directory -j2 -O -k -o cluster-programs -o sidecars -o image -o released-image \
 		test-cluster-nodes test-cluster-whole
 
 test-cluster-nodes: cluster-programs sidecars
 	$(CLUSTER_PYTEST) tests/cluster --ignore=tests/cluster/test_whole_node.py
 
-test-cluster-whole: cluster-programs sidecars image
+test-cluster-whole: cluster-programs sidecars released-image
 	$(CLUSTER_PYTEST) --exitfirst tests/cluster/test_whole_node.py
+
+# Kubernetes' own storage suite. FOCUS is a regular expression for the names of the tests. A second run of the
+# same source leaves out what has passed.
+test-e2e: cluster-programs
+	@$(MAKE) --no-print-directory -j2 -O -o cluster-programs e2e-suite sidecars image
+	@$(MAKE) --no-print-directory -j2 -k -o cluster-programs -o e2e-suite -o sidecars -o image test-e2e-mirror test-e2e-thin
+
+test-e2e-mirror test-e2e-thin: test-e2e-%: cluster-programs e2e-suite sidecars image
+	$(CLUSTER) python -m tests.cluster.e2e $* --focus '$(FOCUS)'
+
+e2e-suite: cluster-programs
+	@tests/cluster/setup.sh e2e
 
 bench-cluster: cluster-programs sidecars
 	.venv/bin/python -m tests.bench.ledger
@@ -74,7 +88,25 @@ sidecars:
 
 # For the tests, on a base that is bootstrapped here. The build's mounts and processes end with it.
 image: cluster-programs
-	@$(AS_ROOT) unshare --mount --pid --fork --kill-child --mount-proc tests/cluster/setup.sh image
+	@$(BUILD) image
+
+released-image: image
+	@$(BUILD) released
+
+# The wheel, the image and the chart, in dist/. BASE may name another Debian 13 image, and BUILDAH add options.
+BUILDAH ?= buildah
+VERSION = $(shell $(PYTHON) -c 'import csi_driver; print(csi_driver.VERSION)')
+release: cluster-programs
+	rm -f dist/headroom*
+	.venv/bin/python -m build --outdir dist .
+	.lab/kubernetes/bin/helm package charts/headroom --version $(VERSION) --app-version $(VERSION) --destination dist
+	$(AS_ROOT) $(BUILDAH) build --layers $(if $(BASE),--build-arg BASE=$(BASE)) \
+		--label org.opencontainers.image.version=$(VERSION) --tag headroom-csi:$(VERSION) .
+	$(AS_ROOT) $(BUILDAH) push headroom-csi:$(VERSION) docker-archive:dist/headroom-csi-$(VERSION).tar:headroom-csi:$(VERSION)
+	.venv/bin/python -m tests.cluster.check_release
+
+test-release: image
+	@$(BUILD) release
 
 lint: .venv/installed
 	.venv/bin/ruff check .

@@ -97,3 +97,11 @@ def filter_arguments(name, claims, nodes):
     ]
     pod = {"metadata": _metadata(name, namespace="default"), "spec": {"volumes": volumes}}
     return {"Pod": pod, "Nodes": None, "NodeNames": nodes}
+
+
+def volume_snapshot(name, content):
+    return {
+        "metadata": _metadata(name, namespace="default"),
+        "spec": {"source": {}},
+        "status": {"boundVolumeSnapshotContentName": content},
+    }

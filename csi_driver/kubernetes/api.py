@@ -4,7 +4,7 @@ Its own watch is not used: that ends a line at U+0085 too, which anyone can put 
 """
 
 import os
-import sys
+import re
 from collections.abc import AsyncIterator
 from pathlib import Path
 from typing import Any
@@ -21,8 +21,9 @@ from csi_driver.errors import ConfigError, Unavailable
 Object = dict[str, Any]
 
 PAGE = 500
-# The API server accepts JSON that is nested 10,000 deep, and a client can write that into managedFields.
-_MAX_DEPTH = 12_000
+# Far more than any field that is read.
+_MAX_DEPTH = 100
+_STRING_OR_BRACKET = re.compile(rb'"(?:[^"\\]++|\\.)*+"|[][{}]')
 _EXEC_V1 = "client.authentication.k8s.io/v1"
 
 
@@ -34,7 +35,6 @@ class Refused(Unavailable):
 
 class Api:
     def __init__(self, config: SingleConfig) -> None:
-        sys.setrecursionlimit(max(sys.getrecursionlimit(), _MAX_DEPTH))
         self.server = config.cluster.server
         self._http = client_adapter.AsyncClient(config, client_adapter.ConnectionParams())
 
@@ -62,7 +62,7 @@ class Api:
             rest = b""
             async for chunk in response.aiter_bytes():
                 *lines, rest = (rest + chunk).split(b"\n")
-                for event in map(msgspec.json.decode, lines):
+                for event in map(_decode, lines):
                     if event["type"] == "ERROR":
                         raise Refused(event["object"]["code"], event["object"]["message"])
                     yield event["type"], event["object"]
@@ -86,11 +86,33 @@ class Api:
             response = await self._http.request(method, path, **options)
             if response.is_error:
                 raise _refusal(response)
-            return msgspec.json.decode(response.content, type=Object)
+            return _decode(response.content)
         except (httpx.HTTPError, msgspec.DecodeError) as error:
             raise Unavailable(f"no Kubernetes API answers at {self.server}: {error!r}") from error
         except lightkube.ConfigError as error:
             raise ConfigError(f"cannot log in to {self.server}: {error}") from error
+
+
+def _decode(text: bytes) -> Object:
+    """Any user can store managedFields that are nested 10,000 deep. That must not spoil a whole list."""
+    try:
+        return msgspec.json.decode(text, type=Object)
+    except RecursionError:
+        return msgspec.json.decode(_emptied_below_max_depth(text), type=Object)
+
+
+def _emptied_below_max_depth(text: bytes) -> bytes:
+    kept, start, depth = [], 0, 0
+    for token in _STRING_OR_BRACKET.finditer(text):
+        if token[0] in (b"{", b"["):
+            depth += 1
+            if depth == _MAX_DEPTH:
+                kept.append(text[start : token.end()])
+        elif token[0] in (b"}", b"]"):
+            if depth == _MAX_DEPTH:
+                start = token.start()
+            depth -= 1
+    return b"".join([*kept, text[start:]])
 
 
 def _refusal(response: httpx.Response) -> Refused:

@@ -43,19 +43,22 @@ def creates(nodes):
 def wait_until_empty(plane):
     """Delete every pod and claim, and wait until the nodes report no volume."""
     plane.delete("pods", gracePeriodSeconds=0)
+    plane.delete("volumesnapshots")
     plane.delete("persistentvolumeclaims")
     eventually(lambda: not plane.list("persistentvolumeclaims") and not plane.list("persistentvolumes"), 300)
     eventually(lambda: not any('"count"' in str(lease) for lease in plane.list("leases", NAMESPACE)))
 
 
-def run(plane, nodes, sizes, scheduler, midway=None, patience_seconds=60):
+def run(plane, nodes, sizes, scheduler, midway=None, patience_seconds=60, restores=None):
     """`midway` is called once half of the pods exist and a third have their node. It ends when every pod
-    is bound, or none has been for so long."""
+    is bound, or none has been for so long. `restores` names a snapshot for some of the claims."""
     before = creates(nodes)
     claims = {f"pod-{n}": [f"pod-{n}-{k}" for k in range(len(each))] for n, each in enumerate(sizes)}
     for names, each in zip(claims.values(), sizes, strict=True):
         for name, size in zip(names, each, strict=True):
-            plane.create("persistentvolumeclaims", workloads.claim(name, size))
+            snapshot = (restores or {}).get(name)
+            claim = workloads.restore(name, size, snapshot) if snapshot else workloads.claim(name, size)
+            plane.create("persistentvolumeclaims", claim)
     started = latest = time.monotonic()
     for number, (pod, names) in enumerate(claims.items()):
         plane.create("pods", workloads.pod(pod, names, scheduler))

@@ -6,10 +6,10 @@ import shutil
 import threading
 
 from tests.cluster import images
-from tests.cluster.plane import NAMESPACE, eventually, run
+from tests.cluster.plane import CHART, NAMESPACE, eventually, run
 from tests.lab import machine
 
-NAME = "whole"
+NAME, ADDRESS = "whole", "192.0.2.130"
 MODULES_DIR = "/run/kernel/lib/modules"
 PODS = "198.51.100.0/24"
 
@@ -55,47 +55,68 @@ class _Kernel(machine.UserModeLinux):
 
 
 def boot(plane, kubelet_dir, disk_gib=4, add_files=None):
-    """Load the images of the chart that `plane` has installed, and wait until the node is ready.
+    """Load the images of the chart, and of the one that `plane` has installed. Wait until the node is ready.
     `add_files` is given the node's folder: images in `*.tar`, their further names in `aliases`, and a key
     for logins in `ssh.pub`."""
     settings = plane.directory / "guest"
     (settings / "cni").mkdir(parents=True)
     plane.callback(shutil.rmtree, settings)
     (settings / "variables").write_text(f"KUBELET_DIR={kubelet_dir} DISK_GIB={disk_gib}\n")
-    (settings / "aliases").touch()
     (settings / "kubelet.json").write_text(json.dumps(_KUBELET))
     (settings / "containerd.toml").write_text(_CONTAINERD.format(pause=images.PAUSE, settings=settings))
     (settings / "cni/pods.conf").write_text(json.dumps(_NETWORK))
     (settings / "kubelet").symlink_to(shutil.which("kubelet"))
     (settings / "kubeconfig").symlink_to(plane.kubeconfig)
-    names = set(re.findall(r'image: "(.*)"', plane.helm("get", "manifest", "headroom")))
-    (ours,) = (name for name in names if images.program_of(name) == "headroom")
-    images.write_archive(settings / "others.tar", images.of_chart(names - {ours}))
-    images.export_ours(settings / "ours.tar", ours)
+    every_part = ("--set=volumeGroup=data,scheduler.enabled=true,snapshots.enabled=true", "--dry-run=server")
+    names = _images_in(plane.helm("template", "headroom", CHART, *every_part)) - {images.OURS}
+    images.write_archive(settings / "others.tar", images.of_chart(names))
+    images.export_ours(settings / "ours.tar", images.OURS)
+    # Under a released chart, today's sidecars stand in for the ones that it names.
+    by_program = {images.program_of(name): name for name in names}
+    older = _images_in(plane.helm("get", "manifest", "headroom")) - names - {images.OURS}
+    if images.RELEASED in older:
+        images.export_ours(settings / "released.tar", images.RELEASED, "localhost/headroom-csi-released")
+    aliases = (f"{by_program[images.program_of(name)]} {name}\n" for name in older - {images.RELEASED})
+    (settings / "aliases").write_text("".join(aliases))
     if add_files:
         add_files(settings)
 
+    check_alive = start(plane, ["tests/cluster/guest.sh", str(settings)])
+
+    def ready():
+        check_alive()
+        conditions = (plane.get("nodes", NAME) or {}).get("status", {}).get("conditions", [])
+        return any((each["type"], each["status"]) == ("Ready", "True") for each in conditions)
+
+    eventually(ready, 600, pause=1)
+
+
+def _images_in(manifest):
+    return set(re.findall(r'image: "(.*)"', manifest))
+
+
+def start(plane, command):
+    """Boot the lab's kernel on a tap device. Returns a function that fails if the command has ended."""
     run("ip", "tuntap", "add", "guest", "mode", "tap", "vnet_hdr")
+    plane.callback(run, "ip", "link", "delete", "guest")
     run("ip", "address", "add", "192.0.2.129/25", "dev", "guest")
     run("ip", "link", "set", "guest", "up")
-    run("ip", "route", "add", PODS, "via", "192.0.2.130")
+    run("ip", "route", "add", PODS, "via", ADDRESS)
     guest = plane.enter_context(machine.Machine(_Kernel()))
     log_file = plane.directory / "guest.log"
 
     def keep_log():
         with log_file.open("w") as log:
-            for line in guest.run(["tests/cluster/guest.sh", str(settings)], seconds=4 * 3600):
+            for line in guest.run(command, seconds=4 * 3600):
                 print(line, file=log, flush=True)
 
     thread = threading.Thread(target=keep_log, daemon=True)
     thread.start()
 
-    def ready():
+    def check_alive():
         assert thread.is_alive(), log_file.read_text()[-4000:]
-        conditions = (plane.get("nodes", NAME) or {}).get("status", {}).get("conditions", [])
-        return any((each["type"], each["status"]) == ("Ready", "True") for each in conditions)
 
-    eventually(ready, 600, pause=1)
+    return check_alive
 
 
 def running(pod):

@@ -5,10 +5,7 @@ settings=$1
 . "$settings/variables"
 modprobe -d /run/kernel -a veth bridge
 hostname whole
-ip link set lo up
-ip address add 192.0.2.130/25 dev vec0
-ip link set vec0 up
-ip route add 192.0.2.1 via 192.0.2.129
+. tests/cluster/network.sh
 mount -t cgroup2 cgroup2 /sys/fs/cgroup
 
 # One disk for the node's own files, and two for volumes.

@@ -13,6 +13,7 @@ from tests.cluster.plane import run
 from tests.lab.machine import CACHE
 
 OURS = f"headroom-csi:{VERSION}"
+RELEASED, RELEASED_CHART = "headroom-csi:0.1.0", CACHE / "released/charts/headroom"
 BUSYBOX = "docker.io/library/busybox:1.37"
 PAUSE = "localhost/pause:latest"
 # conda-forge's programs use no library, but are started by this.
@@ -96,8 +97,8 @@ def _put(archive, name, content):
     archive.addfile(entry, io.BytesIO(content))
 
 
-def export_ours(path, image):
-    """The one that tests/cluster/setup.sh has built, under the name that the chart gives it."""
+def export_ours(path, image, built="localhost/headroom-csi"):
+    """One that tests/cluster/setup.sh has built, under the name that the chart gives it."""
     storage = ("--root", CACHE / "images", "--runroot", CACHE / "images-run", "--storage-driver", "overlay")
     target = f"docker-archive:{path}:docker.io/library/{image}"
-    run("buildah", *storage, "push", "--quiet", "localhost/headroom-csi", target)
+    run("buildah", *storage, "push", "--quiet", built, target)

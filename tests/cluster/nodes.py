@@ -23,9 +23,9 @@ from tests.pools import MIB
 
 # They serve a kubelet, and the whole node tests them.
 _LEFT_OUT = ("registrar", "liveness-probe")
-_LVM_CONF = """
-global {{ activation=0 }}
-activation {{ udev_sync=0 udev_rules=0 monitoring=0 }}
+LVM_CONF = """
+global {{ activation={activation} use_aio=0 }}
+activation {{ udev_sync=0 udev_rules=0 monitoring=0 reserved_memory=0 reserved_stack=0 }}
 devices {{ obtain_device_list_from_udev=0 hints="none" global_filter=[{accepted}"r|.*|"] }}
 backup {{ backup=0 archive=0 }}
 """
@@ -47,7 +47,7 @@ class Nodes:
         (root / "etc/lvm").mkdir(parents=True)
         disks = {group: [self._disk(root, size) for size in sizes] for group, sizes in groups.items()}
         accepted = "".join(f'"a|^{disk}$|", ' for each in disks.values() for disk in each)
-        (root / "etc/lvm/lvm.conf").write_text(_LVM_CONF.format(accepted=accepted))
+        (root / "etc/lvm/lvm.conf").write_text(LVM_CONF.format(accepted=accepted, activation=0))
         for group, each in disks.items():
             self.lvm(name, "vgcreate", group, *each)
         self._register(name, labels)
@@ -59,8 +59,14 @@ class Nodes:
         self._plane.delete("pods", fieldSelector=f"spec.nodeName={old}", gracePeriodSeconds=0)
         self._plane.delete("pods", "", NAMESPACE, fieldSelector=f"spec.nodeName={old}")
         eventually(lambda: not self._plane.list("pods", NAMESPACE, fieldSelector=f"spec.nodeName={old}"))
-        shutil.copytree(self._root(old) / "etc", self._root(new) / "etc")
+        self._move_disks(old, new)
         self._register(new, None)
+
+    def _move_disks(self, old, new):
+        shutil.copytree(self._root(old) / "etc", self._root(new) / "etc")
+
+    def _container(self, pod, spec):
+        return Container(self._plane, self._root(pod["spec"]["nodeName"]), pod, spec)
 
     def _register(self, name, labels):
         labels = {"kubernetes.io/os": "linux", "kubernetes.io/hostname": name, **(labels or {})}
@@ -124,8 +130,7 @@ class Nodes:
                 self._containers.pop(key).kill()
             elif not ending and spec["name"] not in _LEFT_OUT:
                 if key not in self._containers:
-                    root = self._root(pod["spec"]["nodeName"])
-                    self._containers[key] = _Container(self._plane, root, pod, spec)
+                    self._containers[key] = self._container(pod, spec)
                 self._containers[key].keep_running()
         if ending:
             self._plane.delete("pods", name, NAMESPACE, gracePeriodSeconds=0)
@@ -140,7 +145,7 @@ class Nodes:
             container.kill()
 
 
-class _Container:
+class Container:
     def __init__(self, plane, root, pod, spec):
         self.name, self.node = spec["name"], pod["spec"]["nodeName"]
         self._log, self._process = root / f"{self.name}.log", None
@@ -161,18 +166,28 @@ class _Container:
         volumes = {volume["name"]: volume for volume in pod["spec"]["volumes"]}
         for mount in spec["volumeMounts"]:
             if mount["name"] != "modules":
-                source = _volume(plane, root, pod, volumes[mount["name"]])
+                volume = volumes[mount["name"]]
+                path = volume.get("hostPath", {}).get("path")
+                source = self._host_path(root, path) if path else _files(plane, root, pod, volume)
                 target = re.sub("^/var/run/", "/run/", mount["mountPath"])
                 mounts += ["--ro-bind" if mount.get("readOnly") else "--dev-bind", source, target]
         self.sandbox = ["bwrap", *map(str, mounts)]
         self._command = [*self.sandbox, program, *arguments]
 
+    def _host_path(self, root, path):
+        directory = Path(path) if path == "/dev" else root / path.lstrip("/")
+        directory.mkdir(parents=True, exist_ok=True)
+        return directory
+
+    def _launch(self, log):
+        return subprocess.Popen(
+            self._command, env=self.environment, stdout=log, stderr=log, start_new_session=True
+        )
+
     def keep_running(self):
         if self._process is None or self._process.poll() is not None:
             with self._log.open("a") as log:
-                self._process = subprocess.Popen(
-                    self._command, env=self.environment, stdout=log, stderr=log, start_new_session=True
-                )
+                self._process = self._launch(log)
 
     def kill(self):
         with contextlib.suppress(ProcessLookupError):
@@ -180,11 +195,7 @@ class _Container:
         self._process.wait()
 
 
-def _volume(plane, root, pod, volume):
-    if path := volume.get("hostPath", {}).get("path"):
-        directory = Path(path) if path == "/dev" else root / path.lstrip("/")
-        directory.mkdir(parents=True, exist_ok=True)
-        return directory
+def _files(plane, root, pod, volume):
     directory = root / "pods" / pod["metadata"]["name"] / volume["name"]
     if not directory.exists():
         if "configMap" in volume:

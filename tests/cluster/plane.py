@@ -144,8 +144,8 @@ class Plane(contextlib.ExitStack):
     def helm(self, *arguments, **options):
         return run("helm", "--namespace", NAMESPACE, *arguments, env=self.environment, **options)
 
-    def install(self, values):
-        arguments = ("--install", "--create-namespace", "headroom", CHART, "--values=-")
+    def install(self, values, chart=CHART):
+        arguments = ("--install", "--create-namespace", "headroom", chart, "--values=-")
         return self.helm("upgrade", *arguments, input=json.dumps(values))
 
     def request(self, method, kind, name="", namespace="default", **options):

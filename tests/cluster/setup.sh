@@ -1,13 +1,34 @@
 #!/bin/sh
-# Install what the cluster tests need into .lab: setup.sh programs | sidecars | e2e | image
+# Install what the cluster tests need into .lab: setup.sh programs | sidecars | e2e | image | release | released
 set -eu
 cd "$(dirname "$0")/../.."
 cache=$PWD/.lab
+released=0c932c3
 
 need() { command -v "$1" >/dev/null || { echo "The cluster tests need $1, $2." >&2; exit 1; }; }
 
 # Static, to run in an empty image. Not optimised, which saves much of the compiler's time.
 go_install() { CGO_ENABLED=0 GOGC=400 GOBIN=$cache/bin go install -gcflags='all=-N -l -dwarf=false' -ldflags='-s -w' "$@"; }
+
+buildah="buildah --root $cache/images --runroot $cache/images-run --storage-driver overlay"
+
+# build SUITE NAME DIRECTORY. No registry is asked: the base is bootstrapped, and trusts the certificates that
+# this machine trusts.
+build() {
+    if ! $buildah inspect --type image "localhost/$1" >/dev/null 2>&1; then
+        mmdebstrap --quiet --variant=apt --dpkgopt='path-exclude=/usr/share/doc/*' \
+            --dpkgopt='path-exclude=/usr/share/man/*' --dpkgopt='path-exclude=/usr/share/locale/*' \
+            --customize-hook='upload /etc/ssl/certs/ca-certificates.crt /etc/pip.crt' \
+            --customize-hook='printf "[global]\ncert = /etc/pip.crt\n" >"$1/etc/pip.conf"' \
+            "$1" "$cache/base.tar"
+        base=$($buildah from scratch)
+        $buildah add --quiet "$base" "$cache/base.tar" / >/dev/null
+        $buildah commit --quiet --rm "$base" "localhost/$1" >/dev/null
+        rm "$cache/base.tar"
+    fi
+    $buildah build --quiet --layers --isolation chroot --pull-never --build-arg "BASE=localhost/$1" --tag "$2" "$3" >/dev/null
+    $buildah rmi --prune >/dev/null
+}
 
 case $1 in
 programs)
@@ -41,21 +62,19 @@ e2e)
     go_install . tool
     ;;
 image)
-    # No registry is asked: the base is bootstrapped, and trusts the certificates that this machine trusts.
-    buildah="buildah --root $cache/images --runroot $cache/images-run --storage-driver overlay"
-    if ! $buildah inspect --type image localhost/trixie >/dev/null 2>&1; then
-        mmdebstrap --quiet --variant=apt --dpkgopt='path-exclude=/usr/share/doc/*' \
-            --dpkgopt='path-exclude=/usr/share/man/*' --dpkgopt='path-exclude=/usr/share/locale/*' \
-            --customize-hook='upload /etc/ssl/certs/ca-certificates.crt /etc/pip.crt' \
-            --customize-hook='printf "[global]\ncert = /etc/pip.crt\n" >"$1/etc/pip.conf"' \
-            trixie "$cache/base.tar"
-        base=$($buildah from scratch)
-        $buildah add --quiet "$base" "$cache/base.tar" / >/dev/null
-        $buildah commit --quiet --rm "$base" localhost/trixie >/dev/null
-        rm "$cache/base.tar"
+    build trixie localhost/headroom-csi .
+    ;;
+release)
+    BUILDAH_ISOLATION=chroot make --no-print-directory -o cluster-programs release BUILDAH="$buildah" BASE=localhost/trixie
+    ;;
+released)
+    # The chart and the image that an upgrade starts from.
+    if [ ! -d "$cache/released" ]; then
+        git cat-file -e $released 2>/dev/null || git fetch --quiet --unshallow
+        source=$(mktemp -d "$cache/released.XXXXXX")
+        git archive $released | tar -x -C "$source"
+        build bookworm localhost/headroom-csi-released "$source"
+        mv "$source" "$cache/released"
     fi
-    $buildah build --quiet --layers --isolation chroot --pull-never --build-arg BASE=localhost/trixie \
-        --tag localhost/headroom-csi . >/dev/null
-    $buildah rmi --prune >/dev/null
     ;;
 esac

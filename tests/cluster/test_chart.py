@@ -38,8 +38,10 @@ def config_of(objects, directory):
 
 
 def test_the_chart_is_clean_and_of_this_version():
+    run("helm", "lint", "--strict", CHART)
     run("helm", "lint", "--strict", CHART, "--set=volumeGroup=data,scheduler.enabled=true")
-    assert YAML(typ="safe").load(CHART / "Chart.yaml")["appVersion"] == VERSION
+    chart = YAML(typ="safe").load(CHART / "Chart.yaml")
+    assert chart["version"] == chart["appVersion"] == VERSION
 
 
 def test_a_volume_group_s_name_is_enough(tmp_path):
@@ -126,7 +128,7 @@ def test_every_container_has_requests_and_only_the_driver_has_privileges():
         each["spec"]["template"] for (kind, _), each in objects.items() if kind in ("DaemonSet", "Deployment")
     ]
     containers = [container for pod in pods for container in pod["spec"]["containers"]]
-    assert len(containers) == 8
+    assert len(containers) == 9
     assert all(set(each["resources"]["requests"]) == {"cpu", "memory"} for each in containers)
     assert [each["name"] for each in containers if each["securityContext"].get("privileged")] == ["driver"]
     assert not re.search(r"hostNetwork|hostPort|hostPID|secrets|'\*'", str(objects))

@@ -2,12 +2,12 @@
 
 import pytest
 
-from csi_driver import TOPOLOGY_KEY
 from csi_driver.kubernetes.ledger.objects import SELECTED_NODE
 from tests import manual
 from tests.cluster import burst, workloads
 from tests.cluster.nodes import Nodes
 from tests.cluster.plane import CHART, NAMESPACE, Plane, eventually, run
+from tests.cluster.steps import STOCK, figures, node_of, only, overview, published, refused, submit
 from tests.pools import GIB, MIB
 
 NAMES = ("a", "b", "c")
@@ -60,45 +60,17 @@ def nodes(cluster):
     return cluster[1]
 
 
-def published(plane, storage_class):
-    return {
-        each["nodeTopology"]["matchLabels"][TOPOLOGY_KEY]: each["capacity"]
-        for each in plane.list("csistoragecapacities", NAMESPACE)
-        if each["storageClassName"] == storage_class
-    }
-
-
-def submit(plane, name, *sizes, storage_class="headroom", **spec):
-    claims = [f"{name}-{number}" for number in range(len(sizes))]
-    for claim, size in zip(claims, sizes, strict=True):
-        plane.create("persistentvolumeclaims", workloads.claim(claim, size, storage_class))
-    plane.create("pods", workloads.pod(name, claims, **spec))
-
-
-def node_of(plane, pod):
-    return eventually(lambda: plane.get("pods", pod)["spec"].get("nodeName"))
-
-
-def refused(plane, pod, words):
-    eventually(lambda: words in plane.events(pod))
-    assert "nodeName" not in plane.get("pods", pod)["spec"]
-
-
-def only(node):
-    return {"nodeSelector": {"kubernetes.io/hostname": node}}
-
-
 def test_each_node_publishes_each_class(plane):
     eventually(lambda: published(plane, "headroom-few") == {"a": "1Gi", "b": "0", "c": "0"})
     eventually(lambda: published(plane, "headroom-striped") == {"a": "0", "b": "400Mi", "c": "400Mi"})
 
 
 def test_the_stock_scheduler_follows_the_published_capacity(plane, nodes):
-    submit(plane, "first", "999Mi", storage_class="headroom-few", scheduler="default-scheduler")
+    submit(plane, "first", "999Mi", storage_class="headroom-few", scheduler=STOCK)
     assert node_of(plane, "first") == "a"
     assert nodes.lvm("a", "lvs", "--noheadings", "--units=m", "-o", "lv_size").split() == ["1000.00m"]
     eventually(lambda: published(plane, "headroom-few")["a"] == "24Mi")
-    submit(plane, "second", "100Mi", storage_class="headroom-few", scheduler="default-scheduler")
+    submit(plane, "second", "100Mi", storage_class="headroom-few", scheduler=STOCK)
     refused(plane, "second", "did not have enough free storage")
 
     plane.delete("pods", "first", gracePeriodSeconds=0)
@@ -149,6 +121,76 @@ def test_growth_counts_before_the_node_has_done_it(plane):
     eventually(lambda: plane.list("persistentvolumes")[0]["spec"]["capacity"]["storage"] == "901Mi")
     submit(plane, "late", "200Mi", **only("a"))
     refused(plane, "late", "needs 200Mi, and has 120Mi of 1Gi free")
+
+
+def test_growth_that_cannot_fit_is_not_booked_and_the_claim_says_what_to_do(plane):
+    submit(plane, "greedy", "100Mi", **only("a"))
+    node_of(plane, "greedy")
+    request = {"spec": {"resources": {"requests": {"storage": "1Ti"}}}}
+    plane.patch("persistentvolumeclaims", "greedy-0", request)
+    eventually(lambda: plane.list("persistentvolumes")[0]["spec"]["capacity"]["storage"] == "1Ti")
+    eventually(lambda: "lower spec.resources.requests.storage to at most 1Gi" in plane.events("greedy-0"))
+    submit(plane, "next", "924Mi", **only("a"))
+    assert node_of(plane, "next") == "a"
+
+
+def test_no_pod_is_evicted_for_one_whose_claims_would_not_fit(plane):
+    def hungry(name, *sizes, **spec):
+        claims = [f"{name}-{number}" for number in range(len(sizes))]
+        for claim, size in zip(claims, sizes, strict=True):
+            plane.create("persistentvolumeclaims", workloads.claim(claim, size))
+        pod = workloads.pod(name, claims, **only("a"), **spec)
+        pod["spec"]["containers"][0]["resources"] = {"requests": {"cpu": "40"}}
+        plane.create("pods", pod)
+
+    def evicted():
+        return "deletionTimestamp" in plane.get("pods", "victim")["metadata"]
+
+    plane.kubectl("create", "priorityclass", "urgent", "--value=1000")
+    hungry("victim")
+    node_of(plane, "victim")
+    hungry("too-large", "600Mi", "600Mi", priorityClassName="urgent")
+    refused(plane, "too-large", "Insufficient cpu")
+    assert not evicted()
+    hungry("fitting", "400Mi", "400Mi", priorityClassName="urgent")
+    eventually(evicted)
+    plane.delete("pods", "victim", gracePeriodSeconds=0)
+    assert node_of(plane, "fitting") == "a"
+
+
+def test_two_pods_share_one_new_claim_that_fills_a_node(plane, nodes):
+    before = burst.creates(nodes)
+    plane.create("persistentvolumeclaims", workloads.claim("shared", "1Gi"))
+    for pod in ("one", "two"):
+        plane.create("pods", workloads.pod(pod, ["shared"], **only("b")))
+    assert node_of(plane, "one") == node_of(plane, "two") == "b"
+    assert "Headroom" not in plane.events("two")
+    assert burst.creates(nodes) - before == {"OK": 1}
+
+
+def test_the_cluster_s_figures_and_its_pending_claims_are_shown(plane):
+    submit(plane, "grown", "99Mi", **only("a"))
+    node_of(plane, "grown")
+    plane.patch(
+        "persistentvolumeclaims", "grown-0", {"spec": {"resources": {"requests": {"storage": "300Mi"}}}}
+    )
+    submit(plane, "pair", "600Mi", "600Mi")
+    submit(plane, "homeless", "4Mi", **only("nowhere"))
+    plane.create("persistentvolumeclaims", workloads.claim("unused", "4Mi"))
+    plane.create("persistentvolumeclaims", workloads.claim("misspelt", "4Mi", "headrom"))
+    refused(plane, "homeless", "didn't match")
+    eventually(lambda: figures(plane, "a")["granted"] == 100 * MIB)
+    row = figures(plane, "a")
+    assert (row["total"], row["available"], row["reserved"]) == (GIB, 924 * MIB, 200 * MIB)
+    pending = {each["name"]: each for each in overview(plane)["pending"]}
+    assert pending.keys() == {"pair-0", "pair-1", "homeless-0", "unused", "misspelt"}
+    assert pending["pair-0"]["refusals"]["a"] == "class default needs 1200Mi, and has 724Mi of 1Gi free"
+    assert "didn't match Pod's node affinity/selector" in pending["homeless-0"]["reason"]
+    assert pending["unused"]["reason"] == "it fits on 3 of 3 nodes, and waits for a pod that uses it"
+    assert pending["misspelt"]["reason"] == "there is no StorageClass headrom"
+    text = run("headroom", "cluster", env=plane.environment)
+    assert "a default 1.00 GiB 100.00 MiB 924.00 MiB 200.00 MiB 1" in " ".join(text.split())
+    assert "default/pair-1 (600.00 MiB of headroom) is Pending: it fits on no node, together with" in text
 
 
 def test_classes_that_share_disks_take_one_pod_at_a_time(plane, nodes):

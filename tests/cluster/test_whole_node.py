@@ -1,13 +1,15 @@
 """The chart and the image, under a real kubelet and containerd. The tests are one story, in order."""
 
+import itertools
 import json
 import re
 
 import httpx2 as httpx
 import pytest
 
+from csi_driver import VERSION
 from tests import manual
-from tests.cluster import guest, workloads
+from tests.cluster import guest, images, workloads
 from tests.cluster.guest import driver_pod, in_driver, running
 from tests.cluster.plane import CHART, NAMESPACE, Plane, eventually, run
 from tests.pools import MIB
@@ -23,8 +25,8 @@ VALUES = {
     "node": {"logFormat": "json"},
     "metrics": {"enabled": True},
 }
-# Of two disks of 4 GiB: each has 1023 extents, and sets one aside for each volume.
-TOTAL_MIB = 4 * (1023 - 8)
+# Of two disks of 6 GiB: each has 1535 extents, and sets one aside for each volume.
+TOTAL_MIB = 4 * (1535 - 8)
 METRIC = r"headroom_\w+"
 
 
@@ -36,8 +38,8 @@ def slowly(check):
 def plane(tmp_path_factory):
     with Plane(tmp_path_factory.mktemp("whole")) as plane:
         plane.start().add_snapshots()
-        plane.install(VALUES)
-        guest.boot(plane, KUBELET_DIR)
+        plane.install(VALUES, images.RELEASED_CHART)
+        guest.boot(plane, KUBELET_DIR, disk_gib=6)
         yield plane
 
 
@@ -54,7 +56,16 @@ def available(plane):
     return [each["capacity"] for each in plane.list("csistoragecapacities", NAMESPACE)]
 
 
-def test_the_chart_comes_up_and_publishes_the_mirror_s_capacity(plane):
+def request(plane, size):
+    plane.patch("persistentvolumeclaims", "notes", {"spec": {"resources": {"requests": {"storage": size}}}})
+
+
+def take_and_restore(plane, size):
+    plane.kubectl("apply", "-f-", input=manual.block("kind: VolumeSnapshot").replace("1G", size))
+    slowly(lambda: plane.get("volumesnapshots", "monday").get("status", {}).get("readyToUse"))
+
+
+def test_the_released_chart_comes_up_and_publishes_the_mirror_s_capacity(plane):
     slowly(lambda: sum(map(running, plane.list("pods", NAMESPACE))) == 3)
     slowly(lambda: available(plane) == [f"{TOTAL_MIB}Mi"])
     (driver,) = slowly(lambda: plane.get("csinodes", guest.NAME)["spec"]["drivers"])
@@ -62,10 +73,34 @@ def test_the_chart_comes_up_and_publishes_the_mirror_s_capacity(plane):
 
 
 def test_a_pod_writes_to_a_mirrored_volume(plane):
-    plane.kubectl("apply", "-f-", input=manual.block("kind: Pod"))
+    plane.kubectl("apply", "-f-", input=manual.block("kind: Pod").replace("1G", "100Mi"))
     slowly(lambda: running(plane.get("pods", "notes")))
     assert inside(plane, "notes", "echo first >/notes/file; sync; cat /notes/file") == "first"
     assert in_driver(plane, "lvs", "--noheadings", "-o", "segtype,data_copies") == ["raid1", "2"]
+
+
+def test_the_pod_never_stops_writing_through_an_upgrade(plane, tmp_path):
+    def version():
+        return in_driver(plane, "headroom", "--version")[-1]
+
+    assert version() != VERSION
+    old = driver_pod(plane)
+    writer = "while date +%s >>/notes/log && sync /notes/log; do sleep 1; done; : >/broken"
+    inside(plane, "notes", f"({writer}) >&- 2>&- &")
+    (tmp_path / "charts").symlink_to(CHART.parent)
+    (tmp_path / "values.yaml").write_text("{}")
+    run("sh", "-ec", manual.command("helm upgrade"), env=plane.environment, cwd=tmp_path)
+    slowly(lambda: driver_pod(plane) not in (old, None))
+    slowly(lambda: [running(each) for each in plane.list("pods", NAMESPACE)] == [True] * 4)
+    assert version() == VERSION
+    times = [
+        int(each) for each in inside(plane, "notes", "[ ! -e /broken ]; cat /notes/log; date +%s").split()
+    ]
+    pause = max(later - earlier for earlier, later in itertools.pairwise(times))
+    print(f"{len(times) - 1} writes in {times[-1] - times[0]} s, at most {pause} s apart")
+    # The node has one processor, which the upgrade keeps busy.
+    assert pause < (times[-1] - times[0]) / 2
+    assert plane.get("pods", "notes")["status"]["containerStatuses"][0]["restartCount"] == 0
 
 
 def test_an_operator_can_look_into_the_driver_s_pod(plane):
@@ -78,42 +113,39 @@ def test_an_operator_can_look_into_the_driver_s_pod(plane):
 
 
 def test_the_driver_serves_the_metrics_that_the_alerts_and_the_dashboard_read(plane):
-    address = plane.get("pods", driver_pod(plane), NAMESPACE)["status"]["podIP"]
-    text = httpx.get(f"http://{address}:9810/metrics", trust_env=False, timeout=60).text
+    addresses = [
+        pod["status"]["podIP"]
+        for pod in plane.list(
+            "pods", NAMESPACE, labelSelector="app.kubernetes.io/component in (node,scheduler)"
+        )
+    ]
+    text = "".join(
+        httpx.get(f"http://{each}:9810/metrics", trust_env=False, timeout=60).text for each in addresses
+    )
+    assert "headroom_scheduler_unreadable_objects" in text
     read = {name for file in (CHART / "files").iterdir() for name in re.findall(METRIC, file.read_text())}
     assert read
     assert read <= set(re.findall(METRIC, text))
     assert re.search(r'headroom_volume_abnormal\{claim="notes",.*namespace="default".*\} 0', text)
 
 
-def test_the_volume_grows_while_it_is_in_use(plane):
-    plane.patch(
-        "persistentvolumeclaims", "notes", {"spec": {"resources": {"requests": {"storage": "200Mi"}}}}
-    )
+def test_the_volume_grows_while_it_is_in_use_after_a_request_that_was_too_large(plane):
+    request(plane, "1Ti")
+    slowly(lambda: "NodeResizeInfeasible" in str(plane.get("persistentvolumeclaims", "notes")["status"]))
+    assert "Lower the request to at most" in plane.kubectl("describe", "pvc/notes")
+    request(plane, "200Mi")
     slowly(lambda: plane.get("persistentvolumeclaims", "notes")["status"]["capacity"]["storage"] == "200Mi")
     assert int(inside(plane, "notes", "df -Pk /notes").split()[-5]) * 1024 > 150 * MIB
 
 
 def test_a_snapshot_is_restored_for_another_pod(plane):
-    plane.kubectl("apply", "-f-", input=manual.block("kind: VolumeSnapshot"))
-    slowly(lambda: plane.get("volumesnapshots", "monday").get("status", {}).get("readyToUse"))
+    take_and_restore(plane, "200Mi")
     inside(plane, "notes", "echo second >/notes/file; sync")
     start(plane, "reader", "restored")
     assert inside(plane, "reader", "cat /restored/file") == "first"
 
 
-def test_an_upgrade_replaces_the_driver_while_the_volume_is_in_use(plane):
-    old = driver_pod(plane)
-    inside(plane, "notes", "(while echo x >>/notes/log && sync; do sleep 1; done; : >/broken) >&- 2>&- &")
-    plane.install(VALUES | {"classes": {"default": VALUES["classes"]["default"] | {"spare": "100Mi"}}})
-    slowly(lambda: driver_pod(plane) not in (old, None))
-    slowly(lambda: available(plane) == [f"{TOTAL_MIB - 100 - 3 * 200}Mi"])
-    script = "[ ! -e /broken ] && [ -s /notes/log ] && echo third >/notes/file && sync && cat /notes/file"
-    assert inside(plane, "notes", script) == "third"
-    assert plane.get("pods", "notes")["status"]["containerStatuses"][0]["restartCount"] == 0
-
-
-def test_the_new_driver_unmounts_and_deletes_what_the_old_one_made(plane):
+def test_a_restored_volume_is_unmounted_and_deleted(plane):
     plane.delete("pods", "reader")
     plane.delete("persistentvolumeclaims", "restored")
     slowly(lambda: len(plane.list("persistentvolumes")) == 1)
@@ -157,4 +189,33 @@ def test_an_uninstall_leaves_the_data_for_the_next_install(plane):
     layout = '--set-json=classes.default.layout={"type":"raid1","copies":2}'
     plane.helm("install", "headroom", CHART, "--set=volumeGroup=data", layout, *host)
     start(plane, "later", "notes", scheduler="default-scheduler")
-    assert inside(plane, "later", "cat /notes/file") == "third"
+    assert inside(plane, "later", "cat /notes/file") == "second"
+
+
+def test_the_released_driver_s_volume_is_deleted(plane):
+    plane.delete("pods", "later")
+    plane.kubectl("delete", "volumesnapshots,persistentvolumeclaims", "--all")
+    # The adopted one is retained.
+    slowly(lambda: in_driver(plane, "lvs", "--noheadings", "-o", "lv_size") == ["16.00m"])
+
+
+def test_the_manual_s_claim_of_1g_is_snapshotted_and_restored_under_both_schedulers(plane):
+    def reinstall(scheduler):
+        old = driver_pod(plane)
+        plane.install({"volumeGroup": "data", "host": VALUES["host"], "scheduler": {"enabled": scheduler}})
+        slowly(lambda: [running(each) for each in plane.list("pods", NAMESPACE)] == [True] * (3 + scheduler))
+        return old
+
+    old = reinstall(scheduler=False)
+    slowly(lambda: driver_pod(plane) not in (old, None))
+    plane.kubectl("apply", "-f-", input=manual.block("kind: Pod"))
+    slowly(lambda: running(plane.get("pods", "notes")))
+    inside(plane, "notes", "echo monday >/notes/file; sync")
+    take_and_restore(plane, "1G")
+    start(plane, "stock", "restored", scheduler="default-scheduler")
+    reinstall(scheduler=True)
+    plane.create("persistentvolumeclaims", workloads.restore("again", "1G", "monday"))
+    start(plane, "ours", "again")
+    assert (
+        inside(plane, "stock", "cat /restored/file") == inside(plane, "ours", "cat /again/file") == "monday"
+    )

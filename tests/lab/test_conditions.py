@@ -6,12 +6,16 @@ import urllib.request
 
 import pytest
 
+from csi_proto import csi_pb2 as csi
+from tests import manual
 from tests.lab.commands import as_json
 from tests.lab.disks import run
 from tests.lab.driver import Code, eventually, refused
 from tests.lab.mishaps import await_healthy, disks_of, ext4_error, has_data, with_data
 from tests.lab.rig import class_on, device_of, lv_of, noise, write
 from tests.pools import EXTENT, LINEAR, MIB, MIRROR, THIN, striped
+
+INTERFACE = (manual.ROOT / "docs/interface.md").read_text()
 
 
 def driver_on(rig, group, layout):
@@ -36,6 +40,13 @@ def agreed(driver, id_, level, status=None):
         listed.status.volume_condition,
     ):
         assert (condition.abnormal, condition.message) == (True, "{message}. {advice}".format(**finding))
+    (entry,) = driver.call("ControllerListVolumeHealth").entries
+    for call in ("ControllerGetVolumeHealth", "NodeGetVolumeHealth"):
+        assert driver.call(call, volume_id=id_).volume_health == entry
+    worst = entry.health_statuses[0]
+    assert worst.status == (csi.INACCESSIBLE if level == "error" else csi.DEGRADED)
+    assert finding["advice"] in worst.message
+    assert all(f"`{each.reason}`" in INTERFACE for each in entry.health_statuses)
     (row,) = (each for each in as_json(driver, "volumes") if each["id"] == id_)
     assert (row["abnormal"], row["health"]) == (True, finding["message"])
     with urllib.request.urlopen("http://127.0.0.1:9808/metrics") as reply:

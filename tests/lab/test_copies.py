@@ -175,8 +175,7 @@ def test_working_space_grows(rig, gate):
     assert driver.figures()[1] == 1200 * MIB
 
 
-@pytest.mark.parametrize("then", ["deleted", "retried"])
-def test_an_overflow_is_reported_and_leaves_nothing(rig, gate, then):
+def test_an_overflow_is_final_and_leaves_nothing(rig, gate):
     group = rig.group(17)
     driver = rig.driver({"main": class_on(group)}, environment=gate.environment)
     id_, _ = filled(driver, 8 * EXTENT)
@@ -185,15 +184,16 @@ def test_an_overflow_is_reported_and_leaves_nothing(rig, gate, then):
     write(driver.target(id_), noise(8 * EXTENT, seed=1))
     gate.open()
     eventually(lambda: f"copy of {snapshot} ended" in driver.log)
-    assert not driver.snapshots()[snapshot].ready_to_use
-    with refused(Code.RESOURCE_EXHAUSTED, "changed more than"):
-        driver.create("restored", 0, "block", source=snapshot)
-    if then == "retried":
-        with refused(Code.RESOURCE_EXHAUSTED, "changed more than"):
+    moment = driver.snapshots()[snapshot].creation_time
+    for _ in range(2):
+        # Kubernetes' snapshotter takes this code as final.
+        with refused(Code.FAILED_PRECONDITION, "changed more than", "Delete snapshot"):
             driver.snapshot("s", id_)
-        assert driver.snapshot("s", id_).snapshot_id == snapshot
-        assert checksum(device_of(group, snapshot)) == checksum(driver.target(id_))
-        assert len(group.volumes()) == 2
+        with refused(Code.FAILED_PRECONDITION, "changed more than"):
+            driver.create("restored", 0, "block", source=snapshot)
+        failed = driver.snapshots()[snapshot]
+        assert (failed.ready_to_use, failed.creation_time) == (False, moment)
+        driver.restart()
     driver.delete(snapshot)
     driver.await_available(9 * EXTENT)
     assert len(mapped_devices()) == 2
@@ -245,3 +245,22 @@ def test_a_clone_of_an_unused_volume_can_be_formatted(rig):
     _, driver = rig.serve(20, layout=LINEAR)
     clone = driver.create("clone", 0, source=driver.create("blank", EXTENT).volume_id).volume_id
     assert [entry.name for entry in driver.attach(clone).iterdir()] == ["lost+found"]
+
+
+@pytest.mark.parametrize("layout", [LINEAR, THIN], ids=layout_id)
+def test_a_snapshot_can_report_its_source_s_request_and_is_restored_whole_at_that_size(rig, layout):
+    group = rig.group(20)
+    driver = rig.driver(
+        {"main": class_on(group, layout, maxVolumes=8)}, options=["--snapshot-size=requested"]
+    )
+    id_ = driver.create("v", 5_000_000, "block").volume_id
+    write(driver.attach(id_, "block"), noise(2 * EXTENT))
+    snapshot = driver.snapshot("s", id_)
+    assert snapshot.size_bytes == 5_000_000
+    restored = driver.create("restored", snapshot.size_bytes, "block", source=snapshot.snapshot_id)
+    assert checksum(device_of(group, restored.volume_id)) == checksum(driver.target(id_))
+    for number, size in enumerate((6_000_000, 10_000_000)):
+        driver.expand(id_, size)
+        assert driver.snapshot(f"grown-{number}", id_).size_bytes <= size
+    driver.options.clear()
+    assert driver.restart().snapshots()[snapshot.snapshot_id].size_bytes == 2 * EXTENT

@@ -84,3 +84,25 @@ def test_nothing_shrinks(rig):
     with refused(Code.OUT_OF_RANGE, "nothing shrinks"):
         driver.expand(id_, EXTENT, limit=EXTENT)
     assert group.sequence() == sequence
+
+
+def test_raw_growth_with_the_path_of_a_pod_that_has_left(rig):
+    _, driver = rig.serve(8)
+    id_ = driver.create("v", EXTENT, "block").volume_id
+    left = driver.attach(id_, "block", mode=Mode.SINGLE_NODE_MULTI_WRITER)
+    stays = driver.publish(id_, "block", pod="other", mode=Mode.SINGLE_NODE_MULTI_WRITER)
+    driver.unpublish(id_)
+    request = {"volume_id": id_, "volume_path": str(left), "capacity_range": {"required_bytes": 2 * EXTENT}}
+    with refused(Code.NOT_FOUND):
+        driver.call("NodeExpandVolume", **request)
+    driver.call("NodeExpandVolume", staging_target_path=str(driver.staging(id_)), **request)
+    assert len(stays.read_bytes()) == 2 * EXTENT
+
+
+def test_growth_that_does_not_fit_names_a_size_that_does(rig):
+    _, driver = rig.serve(8)
+    id_ = driver.create("v", EXTENT, "block").volume_id
+    driver.stage(id_, "block")
+    with refused(Code.OUT_OF_RANGE, f"at most {8 * EXTENT} bytes"):
+        driver.expand(id_, 1 << 40)
+    assert driver.expand(id_, 8 * EXTENT) == 8 * EXTENT

@@ -40,7 +40,7 @@ def test_a_disk_is_lost_during_a_snapshot_and_the_node_reboots(rig, layout, legs
     rig.reboot(driver, gate.open)
     assert has_data(driver, id_)
     assert driver.condition(id_).message.startswith("degraded")
-    with refused(Code.UNAVAILABLE, "its temporary snapshot is on", disk.path, "went missing"):
+    with refused(Code.FAILED_PRECONDITION, "its temporary snapshot is on", disk.path, "went missing"):
         driver.snapshot("s", id_)
     assert not driver.snapshots()[snapshot].ready_to_use
     driver.delete(snapshot)

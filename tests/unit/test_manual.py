@@ -52,7 +52,10 @@ def test_each_command_parses():
 def test_each_link_leads_somewhere(page):
     for path, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text()):
         text = (page.parent / (path or page.name)).read_text()
-        headings = {each.lower().replace(" ", "-") for each in re.findall("^#+ (.*)", text, re.MULTILINE)}
+        headings = {
+            each.lower().replace(" ", "-").replace("'", "")
+            for each in re.findall("^#+ (.*)", text, re.MULTILINE)
+        }
         assert not anchor or anchor in headings, (path, anchor)
     assert page.name == "README.md" or f"(docs/{page.name})" in (ROOT / "README.md").read_text()
 

@@ -26,7 +26,7 @@ def test_any_name_survives_as_a_valid_tag(name, twin, filled):
 def test_the_wordiest_record_fits_the_metadata_reserve():
     long = "%" * 999
     texts = {"name": long, "claim": long, "namespace": long, "failure": "#" * 100, "source": ID}
-    texts |= {"hints": "#" * hints.MAX_BYTES, "adopted": "a" * 127}
+    texts |= {"hints": "#" * hints.MAX_BYTES, "adopted": "a" * 127, "requested_bytes": 2**63 - 1}
     record = Record(
         ID, State.BUILDING, "c" * 63, "thin:" + "p" * 127, "discard", access="block+btrfs+ext4+xfs", **texts
     )

@@ -24,6 +24,8 @@ MAX_REASONS = 5
 # A new watch begins with every waiting pod, which renews the figures.
 RENEW_SECONDS = 120.0
 RETRY_SECONDS = 10.0
+# Version 0 starts from whatever the API server has cached. Otherwise it may wait for etcd, and time out.
+_WAITING = {"fieldSelector": "spec.nodeName=", "resourceVersion": "0"}
 
 
 async def explain(api: Api, extender: Extender) -> None:
@@ -34,7 +36,7 @@ async def explain(api: Api, extender: Extender) -> None:
         try:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(RENEW_SECONDS):
-                    async for change, pod in api.watch("/api/v1/pods", fieldSelector="spec.nodeName="):
+                    async for change, pod in api.watch("/api/v1/pods", **_WAITING):
                         if change != "DELETED":
                             await _explain_one(api, extender, pod)
         except Exception as error:

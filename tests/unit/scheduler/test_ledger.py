@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from csi_driver.capacity.figures import round_up
 from csi_driver.errors import Busy
 from csi_driver.kubernetes.extender import extender, holds
+from csi_driver.kubernetes.ledger.pods import Pod
 from tests import api_objects as api
 from tests.api_objects import class_report, lease
 from tests.pools import EXTENT, GIB, MIB
@@ -129,3 +130,38 @@ def test_no_burst_overcommits_and_a_restart_gives_the_same_books(data):
             later += [life(key[1], size, node) for key, size in zip(pod.claims, sizes, strict=True)]
     restarted = Cluster(*data.draw(st.permutations(list(current.values()))))
     assert restarted.extender.ledger.nodes == cluster.extender.ledger.nodes
+
+
+def test_a_claim_that_no_node_could_hold_is_not_booked():
+    cluster = one_node(
+        api.volume("old", "1Ti", "a"), api.claim("old", "1Ti", bound=True), volumes={"old": 100 * MIB}
+    )
+    cluster.put(api.claim("squatter", "1e30", node="a"))
+    assert cluster.free() == 924 * MIB
+
+
+def test_two_pods_hold_their_common_claim_once():
+    cluster = one_node()
+    first = cluster.submit("first", GIB)
+    assert (
+        cluster.extender.filter(first, ["a"])
+        == cluster.extender.filter(Pod("second", first.claims), ["a"])
+        == {}
+    )
+    # The second pod's hold outlasts the first pod's next try.
+    assert cluster.extender.filter(first, ["elsewhere"])
+    with pytest.raises(Busy, match="holds 1Gi for 1 claims"):
+        cluster.refusals(1)
+
+
+@given(st.permutations(range(4)), st.booleans())
+def test_a_retained_snapshot_is_not_taken_for_the_new_one_of_its_name(order, names_are_readable):
+    old, new = (api.snapshot_content("snap", "old", node, 100 * MIB) for node in "ab")
+    old["metadata"] |= {"name": "retained", "creationTimestamp": "2020-01-01T00:00:00Z"}
+    name = api.volume_snapshot("snap", new["metadata"]["name"]) if names_are_readable else new
+    cluster = one_node()
+    cluster.put(*([old, new, name, lease("b", main=class_report(GIB))][step] for step in order))
+    source = {"apiGroup": "snapshot.storage.k8s.io", "kind": "VolumeSnapshot", "name": "snap"}
+    assert list(cluster.refusals(1, nodes="ab", dataSource=source)) == ["a"]
+    cluster.remove(old)
+    assert list(cluster.refusals(1, nodes="ab", dataSource=source)) == ["a"]

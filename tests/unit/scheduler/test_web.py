@@ -52,3 +52,12 @@ def test_a_bad_address_stops_the_start():
     result = CliRunner().invoke(main, ["scheduler", "--namespace=x", "--listen=9809"])
     assert result.exit_code == 1
     assert "--listen must be HOST:PORT" in result.output
+
+
+def test_preemption_is_narrowed_to_the_nodes_with_room(http):
+    victims = {node: {"Pods": [{"UID": "x"}], "NumPDBViolations": 0} for node in "ab"}
+    for claim, nodes in (("small", "a"), ("pod-scratch", ""), ("unknown", "")):
+        arguments = {"Pod": api.filter_arguments("pod", [claim], [])["Pod"], "NodeNameToMetaVictims": victims}
+        assert http.post("/preempt", json=arguments).json() == {
+            "NodeNameToMetaVictims": {node: victims[node] for node in nodes}
+        }

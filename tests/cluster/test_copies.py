@@ -1,0 +1,252 @@
+"""Snapshots, restores and clones across three nodes, and the objects that backup tools and operators make."""
+
+import pytest
+
+from csi_driver.kubernetes.ledger.objects import SELECTED_NODE, SNAPSHOT_NODE
+from tests import manual
+from tests.cluster import burst, workloads
+from tests.cluster.lab_nodes import LabNodes
+from tests.cluster.plane import NAMESPACE, Plane, eventually, run
+from tests.cluster.steps import (
+    STOCK,
+    figures,
+    node_of,
+    only,
+    overview,
+    published,
+    ready_content,
+    submit,
+    take_snapshot,
+)
+from tests.cluster.workloads import marked
+from tests.pools import GIB, MIB
+
+NAMES = ("a", "b", "c")
+VALUES = {
+    "volumeGroup": "data",
+    # The spare is for the temporary snapshots of copies.
+    "classes": {"default": {"wipe": "none", "spare": "256Mi"}},
+    "scheduler": {"enabled": True},
+}
+TOTAL = 2 * GIB
+CLAIMS = "persistentvolumeclaims"
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    with Plane(tmp_path_factory.mktemp("copies")) as plane:
+        plane.start().add_snapshots()
+        nodes = LabNodes(plane)
+        for name in NAMES:
+            nodes.add(name, {"data": [TOTAL + 256 * MIB]})
+        plane.install(VALUES)
+        plane.kubectl("create", "namespace", "velero")
+        yield plane, nodes
+
+
+@pytest.fixture
+def plane(cluster):
+    plane, _ = cluster
+    eventually(lambda: list(published(plane, "headroom").values()) == ["2Gi"] * len(NAMES), 300)
+    yield plane
+    burst.wait_until_empty(plane)
+    assert not plane.forbidden()
+
+
+@pytest.fixture
+def nodes(cluster):
+    return cluster[1]
+
+
+def snapshot_on(plane, node, name, size="16Mi"):
+    """Of a new claim, which is NODE-NAME-0."""
+    submit(plane, f"{node}-{name}", size, **only(node))
+    node_of(plane, f"{node}-{name}")
+    return take_snapshot(plane, name, f"{node}-{name}-0")
+
+
+def restored_on(plane, name, snapshot, scheduler, size="16Mi"):
+    plane.create(CLAIMS, workloads.restore(name, size, snapshot))
+    plane.create("pods", workloads.pod(name, [name], scheduler))
+    return node_of(plane, name)
+
+
+def volume_of(plane, claim, namespace="default"):
+    return eventually(lambda: plane.get(CLAIMS, claim, namespace)["spec"].get("volumeName"))
+
+
+def booked(plane, node):
+    row = figures(plane, node)
+    return row["granted"] + row["reserved"]
+
+
+def crowd(plane, node):
+    """So that the stock scheduler prefers every other node."""
+    pod = workloads.pod("crowd", [], STOCK, nodeName=node)
+    pod["spec"]["containers"][0]["resources"] = {"requests": {"cpu": "60", "memory": "200Gi"}}
+    plane.create("pods", pod)
+
+
+def test_under_either_scheduler_a_copy_lands_on_its_source_s_node(plane):
+    crowd(plane, "b")
+    # Not a whole number of extents.
+    snapshot_on(plane, "b", "monday", "10M")
+    assert restored_on(plane, "ours", "monday", "headroom", "10M") == "b"
+    assert restored_on(plane, "stock", "monday", STOCK, "10M") == "b"
+    source = {"kind": "PersistentVolumeClaim", "name": "b-monday-0"}
+    plane.create(CLAIMS, workloads.claim("clone", "10M", dataSource=source))
+    plane.create("pods", workloads.pod("clone", ["clone"], STOCK))
+    assert node_of(plane, "clone") == "b"
+
+
+def test_a_retained_snapshot_is_not_taken_for_a_new_one_of_its_name(plane):
+    old = snapshot_on(plane, "a", "nightly")["metadata"]["name"]
+    plane.patch("volumesnapshotcontents", old, {"spec": {"deletionPolicy": "Retain"}})
+    plane.kubectl("delete", "volumesnapshot", "nightly")
+    snapshot_on(plane, "c", "nightly")
+    # The old one is the last that the watches have seen.
+    plane.patch("volumesnapshotcontents", old, {"metadata": {"labels": {"kept": "yes"}}})
+    assert restored_on(plane, "first", "nightly", "headroom") == "c"
+    plane.patch("volumesnapshotcontents", old, {"spec": {"deletionPolicy": "Delete"}})
+    being_deleted = "snapshot.storage.kubernetes.io/volumesnapshot-being-deleted=yes"
+    plane.kubectl("annotate", "--overwrite", "volumesnapshotcontent", old, being_deleted)
+    plane.kubectl("delete", "volumesnapshotcontent", old)
+    assert restored_on(plane, "second", "nightly", "headroom") == "c"
+
+
+def test_published_capacity_follows_a_snapshot_of_which_the_provisioner_knows_nothing(plane):
+    snapshot_on(plane, "a", "counted")
+    # The provisioner's default would take a minute for one of the two.
+    eventually(lambda: published(plane, "headroom")["a"] == "2016Mi", 20)
+    plane.kubectl("delete", "volumesnapshot", "counted")
+    eventually(lambda: published(plane, "headroom")["a"] == "2032Mi", 20)
+
+
+def test_velero_s_data_mover_backs_up_from_a_content_that_it_writes_itself(plane):
+    crowd(plane, "b")
+    original = snapshot_on(plane, "b", "velero-backup", "10M")
+    handle, size = (original["status"][key] for key in ("snapshotHandle", "restoreSize"))
+    moved = workloads.snapshot("upload", "") | {"spec": {"source": {"volumeSnapshotContentName": "upload"}}}
+    plane.request("POST", "volumesnapshots", "", "velero", json=moved)
+    spec = {key: original["spec"][key] for key in ("driver", "volumeSnapshotClassName", "deletionPolicy")}
+    spec |= {
+        "source": {"snapshotHandle": handle},
+        "volumeSnapshotRef": {"namespace": "velero", "name": "upload"},
+    }
+    # Without the label of its node, as older releases write it.
+    plane.create("volumesnapshotcontents", original | {"metadata": {"name": "upload"}, "spec": spec})
+    plane.patch(
+        "volumesnapshotcontents", original["metadata"]["name"], {"spec": {"deletionPolicy": "Retain"}}
+    )
+    plane.kubectl("delete", "volumesnapshot", "velero-backup")
+    plane.kubectl("delete", "volumesnapshotcontent", original["metadata"]["name"])
+    assert ready_content(plane, "upload", "velero")["metadata"]["labels"][SNAPSHOT_NODE] == "b"
+    plane.request("POST", CLAIMS, "", "velero", json=workloads.restore("upload", size, "upload"))
+    plane.request("POST", "pods", "", "velero", json=workloads.pod("upload", ["upload"], STOCK))
+    assert eventually(lambda: plane.get("pods", "upload", "velero")["spec"].get("nodeName")) == "b"
+    plane.delete("pods", "upload", "velero", gracePeriodSeconds=0)
+    plane.kubectl("--namespace=velero", "delete", "pvc/upload", "volumesnapshot/upload")
+    eventually(lambda: booked(plane, "b") == 12 * MIB)
+
+
+def velero_claims(plane):
+    selector = {"matchLabels": {"velero.io/dynamic-pv-restore": "default.target.x7"}}
+    target = plane.create(CLAIMS, workloads.claim("target", "1200Mi", selector=selector))
+    # Its DataDownload is of a kind that this cluster lacks, so the garbage collector leaves the claim alone.
+    owner = {"apiVersion": "velero.io/v2alpha1", "kind": "DataDownload", "name": "x7", "uid": "x7"}
+    return target, "velero", marked(workloads.claim("restore-x7", "1200Mi"), ownerReferences=[owner])
+
+
+def cdi_claims(plane):
+    source = {"apiGroup": "cdi.kubevirt.io", "kind": "VolumeImportSource", "name": "import"}
+    target = plane.create(CLAIMS, workloads.claim("target", "1200Mi", dataSourceRef=source))
+    return target, "default", workloads.claim(f"prime-{target['metadata']['uid']}", "1200Mi")
+
+
+@pytest.mark.parametrize("claims", [velero_claims, cdi_claims])
+def test_a_populator_s_two_claims_are_booked_once(plane, claims):
+    target, namespace, filler = claims(plane)
+    plane.create("pods", workloads.pod("user", ["target"]))
+    node = eventually(lambda: burst.has_node(plane, "target"))
+    assert booked(plane, node) == 1200 * MIB
+    name = filler["metadata"]["name"]
+    plane.request("POST", CLAIMS, "", namespace, json=marked(filler, annotations={SELECTED_NODE: node}))
+    volume = volume_of(plane, name, namespace)
+    assert booked(plane, node) == 1200 * MIB
+    submit(plane, "beside", "800Mi", **only(node))
+    assert node_of(plane, "beside") == node
+
+    reference = {key: target["metadata"][key] for key in ("namespace", "name", "uid")}
+    labels = target["spec"].get("selector", {}).get("matchLabels", {})
+    plane.patch(
+        "persistentvolumes", volume, {"metadata": {"labels": labels}, "spec": {"claimRef": reference}}
+    )
+    assert booked(plane, node) == 2000 * MIB
+    plane.delete(CLAIMS, name, namespace)
+    assert node_of(plane, "user") == node
+    assert (volume_of(plane, "target"), booked(plane, node)) == (volume, 2000 * MIB)
+
+
+def test_cloudnative_pg_recovers_data_and_wal_from_two_snapshots(plane):
+    crowd(plane, "c")
+    submit(plane, "pg-1", "20M", "10M", **only("c"))
+    node_of(plane, "pg-1")
+    for number in range(2):
+        plane.create("volumesnapshots", workloads.snapshot(f"backup-{number}", f"pg-1-{number}"))
+    for scheduler in ("headroom", STOCK):
+        claims = [f"{scheduler}-data", f"{scheduler}-wal"]
+        for number, size in enumerate(("20M", "10M")):
+            ready_content(plane, f"backup-{number}")
+            plane.create(CLAIMS, workloads.restore(claims[number], size, f"backup-{number}"))
+        plane.create("pods", workloads.pod(f"{scheduler}-recovery", claims, scheduler))
+        assert node_of(plane, f"{scheduler}-recovery") == "c"
+
+
+def test_a_burst_of_100_pods_with_odd_claims_and_restores(plane, nodes):
+    for node in NAMES:
+        snapshot_on(plane, node, f"of-{node}", "8Mi")
+    for claim in workloads.odd_claims():
+        plane.create(CLAIMS, claim)
+    plane.create(CLAIMS, marked(workloads.claim("squatter", "1e30"), annotations={SELECTED_NODE: "nowhere"}))
+    # A restore can go to one node only, so none comes when the nodes are nearly full.
+    restores = {f"pod-{n}-0": f"of-{NAMES[n % 3]}" for n in range(0, 70, 7)}
+    sizes = burst.sizes_of(100, len(NAMES) * (TOTAL - 16 * MIB) - 120 * 2 * MIB)
+    outcome = burst.run(plane, nodes, sizes, "headroom", patience_seconds=120, restores=restores)
+    print(outcome)
+    assert (outcome.bound, outcome.stuck, outcome.failed) == (100, 0, 0)
+    assert not overview(plane)["unreadable"]
+
+
+def test_without_our_scheduler_no_wrong_node_is_ever_tried(plane, nodes):
+    plane.install(VALUES | {"scheduler": {"enabled": False}})
+    eventually(lambda: "steers restores and clones ahead" in nodes.log("controller"))
+    eventually(lambda: "--steer=late" not in str(plane.list("pods", NAMESPACE)))
+    crowd(plane, "a")
+    submit(plane, "source", "16Mi", scheduler=STOCK, **only("a"))
+    node_of(plane, "source")
+    take_snapshot(plane, "ahead", "source-0")
+    before = burst.creates(nodes)
+    plane.create(CLAIMS, workloads.restore("early", "16Mi", "ahead"))
+    assert eventually(lambda: burst.has_node(plane, "early")) == "a"
+    plane.create("pods", workloads.pod("early", ["early"], STOCK))
+    assert node_of(plane, "early") == "a"
+    plane.create(CLAIMS, workloads.restore("large", "2Gi", "ahead"))
+    eventually(lambda: "its source is on a: class default needs 2Gi, and has 2000Mi" in plane.events("large"))
+    assert burst.creates(nodes) - before == {"OK": 1}
+
+
+def test_snapshots_move_with_their_disks(plane, nodes, tmp_path):
+    submit(plane, "lost", "16Mi", scheduler=STOCK, **only("c"))
+    node_of(plane, "lost")
+    content = take_snapshot(plane, "before", "lost-0")["metadata"]["name"]
+    nodes.replace("c", "d")
+    variables = {"CLAIM": "lost-0", "OLD": "c", "NEW": "d"}
+    run("sh", "-ec", manual.block("Move the volume"), env=plane.environment | variables, cwd=tmp_path)
+    eventually(
+        lambda: plane.get("volumesnapshotcontents", content)["metadata"]["labels"][SNAPSHOT_NODE] == "d"
+    )
+    assert restored_on(plane, "found", "before", STOCK) == "d"
+    eventually(lambda: plane.get(CLAIMS, "lost-0")["status"]["phase"] == "Bound")
+    assert take_snapshot(plane, "after", "lost-0")["metadata"]["labels"][SNAPSHOT_NODE] == "d"
+    plane.kubectl("delete", "volumesnapshot", "before", "after")
+    eventually(lambda: "snap_" not in nodes.lvm("d", "lvs", "data"))
