@@ -33,6 +33,6 @@ with Rig() as rig:
         assert {os.getxattr(each, "security.selinux") for each in target.iterdir()} == {f"{LABEL}\0".encode()}
         assert os.statvfs(target).f_flag & os.ST_NOATIME
         driver.detach(id_)
-    with refused(Code.FAILED_PRECONDITION):
+    with refused(Code.INVALID_ARGUMENT, "refused the mount flags"):
         driver.stage(ids["ext4"], flags=['context="system_u:object_r:no_such_t:s0"'])
     assert (driver.stage(ids["ext4"]) / "older").read_bytes() == b"unlabelled"
