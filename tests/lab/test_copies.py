@@ -247,7 +247,7 @@ def test_a_clone_of_an_unused_volume_can_be_formatted(rig):
     assert [entry.name for entry in driver.attach(clone).iterdir()] == ["lost+found"]
 
 
-@pytest.mark.parametrize("layout", [LINEAR, THIN], ids=layout_id)
+@pytest.mark.parametrize("layout", [LINEAR, THIN | {"size": "56Mi"}], ids=layout_id)
 def test_a_snapshot_can_report_its_source_s_request_and_is_restored_whole_at_that_size(rig, layout):
     group = rig.group(20)
     driver = rig.driver(
