@@ -9,9 +9,9 @@ from ruamel.yaml import YAML
 
 from csi_driver.cli import persistent_volumes, show
 from csi_driver.errors import InvalidRequest
-from csi_driver.volumes import adoption
-from csi_driver.volumes.adoption import Plan, Wish
-from csi_driver.volumes.records import RAW
+from csi_driver.volumes.provision import adoption
+from csi_driver.volumes.provision.adoption import Plan, AdoptRequest
+from csi_driver.volumes.state.records import RAW
 
 _LABEL = "[a-z0-9]([a-z0-9-]*[a-z0-9])?"
 _NAME = re.compile(rf"{_LABEL}(\.{_LABEL})*")
@@ -19,12 +19,12 @@ _NOT_APPLIED = "Nothing was changed. To do this, add --apply."
 
 
 def run(
-    config: Path | None, wish: Wish, node_id: str, storage_class: str | None, apply: bool, as_json: bool
+    config: Path | None, request: AdoptRequest, node_id: str, storage_class: str | None, apply: bool, as_json: bool
 ) -> None:
     for option, value, most in (
-        ("--name", wish.name, 128),
-        ("--claim", wish.namespace, 63),
-        ("--claim", wish.claim, 253),
+        ("--name", request.name, 128),
+        ("--claim", request.namespace, 63),
+        ("--claim", request.claim, 253),
         ("--storage-class", storage_class, 253),
     ):
         if value and (len(value) > most or not _NAME.fullmatch(value)):
@@ -32,7 +32,7 @@ def run(
                 f"{option}: {value[:80]!r} is not a Kubernetes name of at most {most} characters"
             )
     store = show.open_store(config, node_id)
-    plan = adoption.plan(store, wish)
+    plan = adoption.plan(store, request)
     volume = adoption.adopt(store, plan) if apply or plan.done else None
     record = (volume or plan.volume).record
     named = persistent_volumes.storage_class_of(record.class_name) if storage_class is None else storage_class
@@ -56,7 +56,7 @@ def run(
         _say([*_steps(plan, node_id), _NOT_APPLIED])
     else:
         _say(
-            [f"{wish.source} is now {volume.id}. To give it back: headroom adopt --undo {volume.id} --apply"]
+            [f"{request.source} is now {volume.id}. To give it back: headroom adopt --undo {volume.id} --apply"]
         )
         yaml = YAML()
         # Kubernetes reads YAML 1.1, where a claim named `no` must be quoted.

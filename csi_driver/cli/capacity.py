@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from csi_driver.cli import show
-from csi_driver.volumes import overview
+from csi_driver.diagnostics import overview
 
 BAR_WIDTH = 20
 

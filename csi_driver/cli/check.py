@@ -4,7 +4,7 @@ from pathlib import Path
 
 from csi_driver.cli import show
 from csi_driver.errors import ConfigError
-from csi_driver.volumes import checks
+from csi_driver.diagnostics import checks
 
 _STYLES = {"ok": "green", "warning": "yellow", "error": "bold red"}
 

@@ -11,11 +11,13 @@ from rich.text import Text
 from csi_driver.capacity.account import Part
 from csi_driver.cli import show
 from csi_driver.errors import InvalidRequest
-from csi_driver.volumes import explaining, info, naming
-from csi_driver.volumes.class_disks import how_to_open
-from csi_driver.volumes.explaining import Explanation
-from csi_driver.volumes.inventory import Volume
-from csi_driver.volumes.store import Store
+from csi_driver.diagnostics import explaining
+from csi_driver.volumes.state import info
+from csi_driver.volumes.provision import naming
+from csi_driver.volumes.backends.class_disks import how_to_open
+from csi_driver.diagnostics.explaining import Explanation
+from csi_driver.volumes.state.inventory import Volume
+from csi_driver.volumes.state.store import Store
 
 BAR_WIDTH = 36
 # The fields of a disk's use, in the order in which they are drawn.
@@ -49,7 +51,7 @@ def run(config: Path | None, what: str | None, more_disks: Sequence[int], as_jso
     name = what or store.config.default_class or ""
     if settings := store.config.classes.get(name):
         group = store.groups[settings.volume_group]
-        explanation = explaining.explain(group, group.read(), name, more_disks)
+        explanation = explaining.explain(group, group.cache.read(), name, more_disks)
         if as_json:
             show.print_json(explanation)
         else:
@@ -62,7 +64,7 @@ def run(config: Path | None, what: str | None, more_disks: Sequence[int], as_jso
 
 
 def _volume(store: Store, name: str) -> Volume:
-    inventories = list(filter(None, (group.read() for group in store.groups.values())))
+    inventories = list(filter(None, (group.cache.read() for group in store.groups.values())))
     found = naming.matches(name, inventories)
     if not found:
         raise naming.not_found(name, inventories, store.config.classes)

@@ -152,7 +152,7 @@ def adopt(
     GROUP/NAME, a path to its device, or its name alone.
     """
     from csi_driver.cli import adopt as command
-    from csi_driver.volumes.adoption import Wish
+    from csi_driver.volumes.provision.adoption import AdoptRequest
 
     namespace, _, claim_name = claim.partition("/")
     if claim and not (namespace and claim_name):
@@ -160,7 +160,7 @@ def adopt(
     if undo:
         command.undo(config, source, apply, as_json)
     else:
-        wish = Wish(source, class_name, kind, name, namespace, claim_name)
+        wish = AdoptRequest(source, class_name, kind, name, namespace, claim_name)
         command.run(config, wish, node_id, storage_class, apply, as_json)
 
 
@@ -169,7 +169,7 @@ def adopt(
 def schema(of: str) -> None:
     """Print the JSON Schema of the configuration or the info document."""
     from csi_driver import config
-    from csi_driver.volumes import info
+    from csi_driver.volumes.state import info
 
     body = config.schema() if of == "config" else info.schema()
     click.echo(json.dumps({"$schema": "https://json-schema.org/draft/2020-12/schema", **body}, indent=2))

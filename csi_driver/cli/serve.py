@@ -14,8 +14,8 @@ from csi_driver.errors import ConfigError
 from csi_driver.host import programs
 from csi_driver.rpc.options import Options
 from csi_driver.rpc.server import Server, free_socket
-from csi_driver.volumes import janitor
-from csi_driver.volumes.store import Store
+from csi_driver.volumes.reconcile import loop
+from csi_driver.volumes.state.store import Store
 
 log = logging.getLogger(__name__)
 
@@ -61,14 +61,14 @@ def run(
         reporting.start(store, report_namespace)
     observe = None
     if metrics_address is not None:
-        from csi_driver.rpc import metrics
+        from csi_driver.diagnostics import metrics
 
         observe = metrics.serve(store, metrics_address)
     # A thread that computes hands over this soon, so that GetCapacity does not queue behind a create.
     sys.setswitchinterval(0.0002)
     # The modules need not be searched for garbage again and again.
     gc.freeze()
-    janitor.start(store)
+    loop.start(store)
     server = Server(store, path, Options(advertise_health, snapshot_size == "requested"), observe)
     log.info("Headroom %s serves node %r on %s", VERSION, node_id, endpoint)
     log.info("stopping on %s", signal.Signals(os.read(signals, 1)[0]).name)

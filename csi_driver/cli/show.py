@@ -12,7 +12,7 @@ from rich.text import Text
 
 from csi_driver import config
 from csi_driver.errors import ConfigError
-from csi_driver.volumes.store import Store
+from csi_driver.volumes.state.store import Store
 
 _UNITS = ("B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB")
 

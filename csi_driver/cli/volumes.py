@@ -6,8 +6,8 @@ from typing import BinaryIO
 from rich.text import Text
 
 from csi_driver.cli import persistent_volumes, show
-from csi_driver.volumes import overview
-from csi_driver.volumes.overview import DiskRow, VolumeRow
+from csi_driver.diagnostics import overview
+from csi_driver.diagnostics.overview import DiskRow, VolumeRow
 
 
 def run(config: Path | None, pvs: BinaryIO | None, as_json: bool) -> None:

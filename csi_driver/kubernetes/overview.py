@@ -8,7 +8,8 @@ import msgspec
 from csi_driver.errors import Busy, InvalidRequest
 from csi_driver.kubernetes import report
 from csi_driver.kubernetes.api import Api, Object
-from csi_driver.kubernetes.ledger import facts, watching
+from csi_driver.kubernetes.ledger import cached
+from csi_driver.kubernetes.ledger import watching
 from csi_driver.kubernetes.ledger.fitting import Until
 from csi_driver.kubernetes.ledger.ledger import Ledger, Need
 from csi_driver.kubernetes.ledger.pods import PodObject
@@ -72,7 +73,7 @@ def overview_of(ledger: Ledger, waiting_pods: list[Object]) -> Overview:
         if not claim.volume and not claim.deleting
     )
     unreadable = [
-        UnreadableObject(facts.KINDS[kind], *key, reason)
+        UnreadableObject(cached.KINDS[kind], *key, reason)
         for kind, each in ledger.unreadable.items()
         for key, reason in sorted(each.items())
     ]
@@ -97,7 +98,7 @@ def _class_rows(ledger: Ledger) -> Iterator[ClassRow]:
             )
 
 
-def _pending(ledger: Ledger, key: facts.Key, claim: facts.Claim, pod: Object | None) -> PendingClaim | None:
+def _pending(ledger: Ledger, key: cached.Key, claim: cached.Claim, pod: Object | None) -> PendingClaim | None:
     """None for a claim of another driver."""
     row = PendingClaim(
         *key, claim.storage_class, claim.size_bytes, pod["metadata"]["name"] if pod else None, ""

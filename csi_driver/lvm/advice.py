@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from csi_driver.lvm.state import LogicalVolume, VolumeGroup
+from csi_driver.lvm.model import LogicalVolume, VolumeGroup
 
 FOR_DEAD_POOL = "Stop all users of the thin pool's volumes. Staging one of them then starts the pool anew."
 FOR_DEAD_ARRAY = "The kernel's log has the details. LVM cannot mend that: restore from a backup."

@@ -13,7 +13,7 @@ from contextlib import contextmanager
 
 from csi_driver.errors import Busy, ProgramFailed, WrongState
 from csi_driver.host import mapper
-from csi_driver.lvm.state import LogicalVolume
+from csi_driver.lvm.model import LogicalVolume
 
 # A driver that has just started may still be resuming what the last one left suspended.
 RESUME_SECONDS = 10.0

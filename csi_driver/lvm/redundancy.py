@@ -9,7 +9,7 @@ from collections.abc import Set
 from dataclasses import dataclass
 
 from csi_driver.host import mapper, targets
-from csi_driver.lvm.state import LogicalVolume, Part, VolumeGroup, device_name
+from csi_driver.lvm.model import LogicalVolume, Part, VolumeGroup, device_name
 
 
 def survives(segment_type: str, legs: int, lost: Set[int]) -> bool:

@@ -11,7 +11,7 @@ from csi_driver.errors import NoExtents, ProgramFailed, Stalled, Unavailable
 from csi_driver.host import udev
 from csi_driver.host.programs import run_hot
 from csi_driver.lvm import nodes, settings, shell
-from csi_driver.lvm.state import Scope
+from csi_driver.lvm.model import Scope
 
 _NO_EXTENTS = re.compile("[Ii]nsufficient .*(space|extents)|Not enough PVs with free space")
 # LVM says this of each of the host's settings that one of ours replaces.

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from csi_driver.errors import ProgramFailed
-from csi_driver.host.dialogue import MAX_LINE_BYTES, Dialogue, Ended
+from csi_driver.host.coprocess import MAX_LINE_BYTES, Coprocess, Ended
 from csi_driver.lvm.settings import Settings
 
 # After so long, a scan of the host's disks is taken to hang on one of them.
@@ -45,7 +45,7 @@ def _hangs_in_its_scan(pid: int) -> bool:
 class _Shell:
     def __init__(self, settings: Settings) -> None:
         self.settings, self.era, self.commands = settings, _era, 0
-        self.dialogue = Dialogue("lvm", settings.environment)
+        self.dialogue = Coprocess("lvm", settings.environment)
 
     def run(self, words: Sequence[str]) -> None:
         self.commands += 1

@@ -10,7 +10,7 @@ import grpc
 from google.protobuf.message import Message
 
 from csi_driver import errors
-from csi_driver.volumes.waiting import patience
+from csi_driver.volumes.state.locks import patience
 
 log = logging.getLogger(__name__)
 

@@ -7,9 +7,15 @@ from csi_driver.errors import Exhausted, InvalidRequest, NotFound
 from csi_driver.rpc import replies, requests
 from csi_driver.rpc.options import Options
 from csi_driver.rpc.requests import KUBERNETES_PREFIX, Unsupported
-from csi_driver.volumes import access, creation, health, ids, removal, snapshots, space
-from csi_driver.volumes.ids import Kind
-from csi_driver.volumes.store import Store
+from csi_driver.volumes.attach import access
+from csi_driver.volumes.provision import creation
+from csi_driver.diagnostics import health
+from csi_driver.volumes.state import ids
+from csi_driver.volumes.provision import removal
+from csi_driver.volumes.provision import snapshots
+from csi_driver.volumes.backends import space
+from csi_driver.volumes.state.ids import Kind
+from csi_driver.volumes.state.store import Store
 from csi_proto import csi_pb2 as csi
 
 _RPC = csi.ControllerServiceCapability.RPC
@@ -70,7 +76,7 @@ class Controller:
         hints, info_file = requests.placement(parameters)
         if request.mutable_parameters:
             raise InvalidRequest("this driver has no mutable parameters")
-        order = creation.Order(
+        order = creation.CreateRequest(
             name=requests.name(request.name),
             class_name=parameters.get("class", self._default_class),
             sizes=requests.sizes(request.capacity_range),
@@ -103,7 +109,7 @@ class Controller:
             accesses = requests.accesses(request.volume_capabilities)
         except Unsupported as error:
             accesses, problems = (), [str(error)]
-        volume = self._store.get(id_, Kind.VOLUME)
+        volume = self._store.lookup.get(id_, Kind.VOLUME)
         record = volume.record
         problems += [access.mismatch(each.resolved(record), record, volume.size_bytes) for each in accesses]
         if parameters.get("class", record.class_name) != record.class_name:
@@ -122,7 +128,7 @@ class Controller:
         return csi.ValidateVolumeCapabilitiesResponse(confirmed=confirmed)
 
     def ListVolumes(self, request: csi.ListVolumesRequest) -> csi.ListVolumesResponse:
-        volumes = self._store.listing(Kind.VOLUME)
+        volumes = self._store.lookup.listing(Kind.VOLUME)
         page, token = replies.page(volumes, Kind.VOLUME, request.starting_token, request.max_entries)
         reply = csi.ListVolumesResponse(next_token=token)
         examiner = health.Examiner(self._store)
@@ -170,7 +176,7 @@ class Controller:
     def ListSnapshots(self, request: csi.ListSnapshotsRequest) -> csi.ListSnapshotsResponse:
         matching = [
             each
-            for each in self._store.listing(Kind.SNAPSHOT)
+            for each in self._store.lookup.listing(Kind.SNAPSHOT)
             if request.snapshot_id in ("", each.id) and request.source_volume_id in ("", each.record.source)
         ]
         page, token = replies.page(matching, Kind.SNAPSHOT, request.starting_token, request.max_entries)

@@ -7,7 +7,7 @@ from google.protobuf.wrappers_pb2 import BoolValue
 
 from csi_driver import DRIVER_NAME, VERSION
 from csi_driver.errors import HeadroomError
-from csi_driver.volumes.abilities import Abilities
+from csi_driver.diagnostics.abilities import Abilities
 from csi_proto import csi_pb2 as csi
 
 log = logging.getLogger(__name__)

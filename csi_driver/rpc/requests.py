@@ -11,8 +11,8 @@ from csi_driver.capacity.hints import Hints
 from csi_driver.errors import InvalidRequest
 from csi_driver.host.filesystems import FILESYSTEMS
 from csi_driver.host.mounts import options_of
-from csi_driver.volumes.access import Access
-from csi_driver.volumes.records import RAW
+from csi_driver.volumes.attach.access import Access
+from csi_driver.volumes.state.records import RAW
 from csi_proto import csi_pb2 as csi
 
 MAX_NAME_BYTES = 128

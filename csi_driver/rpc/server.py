@@ -12,7 +12,7 @@ from csi_driver.rpc.controller import Controller
 from csi_driver.rpc.identity import Identity
 from csi_driver.rpc.node import Node
 from csi_driver.rpc.options import Options
-from csi_driver.volumes.store import Store
+from csi_driver.volumes.state.store import Store
 from csi_proto import csi_pb2 as csi
 
 MAX_SOCKET_PATH_BYTES = 107

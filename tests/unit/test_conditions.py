@@ -6,7 +6,7 @@ import pytest
 
 from csi_driver.host.targets import Raid
 from csi_driver.lvm.redundancy import survives
-from csi_driver.volumes.conditions import HEALTHY, Condition, combined
+from csi_driver.volumes.health.conditions import HEALTHY, Condition, combined
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,9 @@ from ruamel.yaml import YAML
 from csi_driver import config
 from csi_driver.capacity.account import Part
 from csi_driver.cli.main import main
-from csi_driver.volumes import abilities, info, records
+from csi_driver.diagnostics import abilities
+from csi_driver.volumes.state import info
+from csi_driver.volumes.state import records
 from tests import manual
 from tests.manual import PAGES, ROOT
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from csi_driver.kubernetes import report
-from csi_driver.kubernetes.ledger import facts
-from csi_driver.kubernetes.ledger.accounts import NodeBooks
+from csi_driver.kubernetes.ledger import cached
+from csi_driver.kubernetes.ledger.accounts import NodeCapacity
 from csi_driver.kubernetes.ledger.fitting import Until
 from csi_driver.kubernetes.ledger.ledger import Ledger, Need
 from csi_driver.kubernetes.ledger.quantities import quantity
@@ -17,7 +17,7 @@ from csi_driver.kubernetes.ledger.refusals import refusals_of
 class SelectNode:
     """Send a restore or a clone to the node of its source."""
 
-    claim: facts.Key
+    claim: cached.Key
     uid: str
     node: str
 
@@ -33,7 +33,7 @@ class LabelSnapshot:
 
 @dataclass(frozen=True)
 class Warn:
-    claim: facts.Key
+    claim: cached.Key
     uid: str
     reason: str
     message: str
@@ -89,5 +89,5 @@ def refused_growth(ledger: Ledger) -> Iterator[Action]:
                 yield Warn(key, claim.uid, "GrowthDoesNotFit", message)
 
 
-def _is_fresh(books: NodeBooks) -> bool:
+def _is_fresh(books: NodeCapacity) -> bool:
     return time.time() - books.lease.renewed <= report.STALE_SECONDS

@@ -11,7 +11,8 @@ from csi_driver.kubernetes import events
 from csi_driver.kubernetes.api import Api
 from csi_driver.kubernetes.controller import actions
 from csi_driver.kubernetes.controller.actions import Action, LabelSnapshot, SelectNode, Warn
-from csi_driver.kubernetes.ledger import facts, objects
+from csi_driver.kubernetes.ledger import cached
+from csi_driver.kubernetes.ledger import objects
 from csi_driver.kubernetes.ledger.ledger import Changes, Ledger
 from csi_driver.kubernetes.ledger.watching import CONTENTS
 
@@ -34,14 +35,14 @@ class Controller:
         self._scheduled: set[str] = set()
         self._not_before: dict[Action, float] = {}
 
-    def update(self, kind: type[facts.Fact], changes: Changes, whole: bool = False) -> None:
+    def update(self, kind: type[cached.Fact], changes: Changes, whole: bool = False) -> None:
         self._ledger.update(kind, changes, whole)
         for fact in changes.values():
-            if isinstance(fact, facts.Claim) and fact.source and fact.node:
+            if isinstance(fact, cached.Claim) and fact.source and fact.node:
                 self._scheduled.add(fact.uid)
         self._changed.set()
 
-    def fall_behind(self, kind: type[facts.Fact]) -> None:
+    def fall_behind(self, kind: type[cached.Fact]) -> None:
         self._ledger.fall_behind(kind)
 
     async def run(self) -> None:
@@ -89,7 +90,7 @@ class Controller:
                 claim = await self._api.patch(path, {"metadata": metadata})
                 # Book it now, unless the watch has already brought this or a later version.
                 if self._ledger.claims.all.get(action.claim) is known:
-                    self._ledger.update(facts.Claim, {action.claim: objects.claim(claim)})
+                    self._ledger.update(cached.Claim, {action.claim: objects.claim(claim)})
             case LabelSnapshot(name, uid, node):
                 metadata = {"uid": uid, "labels": {objects.SNAPSHOT_NODE: node}}
                 await self._api.patch(f"{CONTENTS}/{name}", {"metadata": metadata})

@@ -5,9 +5,9 @@ import time
 
 from csi_driver.errors import Busy, InvalidRequest
 from csi_driver.kubernetes.extender import scoring
-from csi_driver.kubernetes.extender.holds import Holds
-from csi_driver.kubernetes.ledger import facts
-from csi_driver.kubernetes.ledger.facts import KINDS
+from csi_driver.kubernetes.extender.reservations import Holds
+from csi_driver.kubernetes.ledger import cached
+from csi_driver.kubernetes.ledger.cached import KINDS
 from csi_driver.kubernetes.ledger.fitting import Refusal, Until
 from csi_driver.kubernetes.ledger.ledger import Changes, Ledger, Need
 from csi_driver.kubernetes.ledger.pods import Pod
@@ -26,18 +26,18 @@ class Extender:
         self._holds = Holds()
         self._changed = threading.Condition()
 
-    def update(self, kind: type[facts.Fact], changes: Changes, whole: bool = False) -> None:
+    def update(self, kind: type[cached.Fact], changes: Changes, whole: bool = False) -> None:
         with self._changed:
             self.ledger.update(kind, changes, whole)
-            if kind is facts.Claim:
+            if kind is cached.Claim:
                 for key in self._holds.claims():
                     claim = self.ledger.claims.all.get(key)
                     if claim is None or claim.node or claim.volume:
                         self._holds.release(claim=key)
-            if whole or kind in (facts.Claim, facts.StorageClass):
+            if whole or kind in (cached.Claim, cached.StorageClass):
                 self._changed.notify_all()
 
-    def fall_behind(self, kind: type[facts.Fact]) -> None:
+    def fall_behind(self, kind: type[cached.Fact]) -> None:
         with self._changed:
             self.ledger.fall_behind(kind)
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from enum import StrEnum
 
 from csi_driver.capacity.hints import is_within
-from csi_driver.kubernetes.ledger.accounts import NodeBooks
+from csi_driver.kubernetes.ledger.accounts import NodeCapacity
 from csi_driver.kubernetes.ledger.fitting import Held, Refusal, demands_on
 from csi_driver.kubernetes.ledger.ledger import Need
 
@@ -18,7 +18,7 @@ class Strategy(StrEnum):
 
 
 def scores(
-    nodes: dict[str, NodeBooks], needs: list[Need], held: Mapping[tuple[str, str], Held], strategy: Strategy
+    nodes: dict[str, NodeCapacity], needs: list[Need], held: Mapping[tuple[str, str], Held], strategy: Strategy
 ) -> dict[str, int]:
     """The scale is coarse, so it is stretched over these nodes, and the best alone gets the top score."""
     if not nodes:
@@ -36,7 +36,7 @@ def _stretched(values: dict[str, float]) -> dict[str, float]:
     return {name: (value - low) / (high - low) if high > low else 1.0 for name, value in values.items()}
 
 
-def _fullness(books: NodeBooks, needs: list[Need], sums: Mapping[tuple[str, str], Held]) -> float:
+def _fullness(books: NodeCapacity, needs: list[Need], sums: Mapping[tuple[str, str], Held]) -> float:
     """The mean over the pod's classes, once its volumes are there."""
     demands = demands_on(books, needs)
     if isinstance(demands, Refusal):
@@ -49,7 +49,7 @@ def _fullness(books: NodeBooks, needs: list[Need], sums: Mapping[tuple[str, str]
     return 1 - free / len(demands)
 
 
-def _wishes_met(books: NodeBooks, needs: list[Need]) -> int:
+def _wishes_met(books: NodeCapacity, needs: list[Need]) -> int:
     met = 0
     for need in needs:
         wishes = need.storage_class

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from csi_driver.capacity.figures import round_up
-from csi_driver.kubernetes.ledger import facts
+from csi_driver.kubernetes.ledger import cached
 from csi_driver.kubernetes.report import STALE_SECONDS, ClassReport
 
 
@@ -18,8 +18,8 @@ class Charge:
     lv_name: str = ""
     # When the API learnt of it. None for a claim, which waits for as long as it takes.
     created: float | None = None
-    storage_class: facts.StorageClass | None = None
-    claim: facts.Key | None = None
+    storage_class: cached.StorageClass | None = None
+    claim: cached.Key | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,24 +69,24 @@ class Account:
 
 
 @dataclass(slots=True)
-class NodeBooks:
-    lease: facts.Lease
+class NodeCapacity:
+    lease: cached.Lease
     accounts: dict[str, Account]
     # What a `near` hint can name: the volumes here, and the groups that they have joined.
     names: set[str]
     # The driver will refuse these, so they are not counted. Otherwise any user could close a node.
-    excesses: dict[facts.Key, Excess] = field(default_factory=dict)
+    excesses: dict[cached.Key, Excess] = field(default_factory=dict)
 
     def class_name(self, given: str) -> str:
         return given or self.lease.report.default_class
 
 
-def books_of(lease: facts.Lease, charges: Iterable[Charge]) -> NodeBooks:
+def capacity_of(lease: cached.Lease, charges: Iterable[Charge]) -> NodeCapacity:
     accounts = {name: Account(each) for name, each in lease.report.classes.items()}
     listed = [(account, each) for account in accounts.values() for each in account.report.volumes]
     by_lv_name = {each.lv_name: (account, each) for account, each in listed}
     by_csi_name = {each.name: (account, each) for account, each in listed}
-    books = NodeBooks(lease, accounts, set(by_lv_name))
+    books = NodeCapacity(lease, accounts, set(by_lv_name))
     for charge in charges:
         if charge.storage_class:
             books.names.update(charge.storage_class.groups)

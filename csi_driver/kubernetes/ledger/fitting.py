@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import NamedTuple
 
-from csi_driver.kubernetes.ledger.accounts import Account, NodeBooks
+from csi_driver.kubernetes.ledger.accounts import Account, NodeCapacity
 from csi_driver.kubernetes.ledger.ledger import Need
 from csi_driver.kubernetes.ledger.quantities import quantity
 from csi_driver.kubernetes.report import STALE_SECONDS
@@ -51,7 +51,7 @@ class Demand:
     hinted: dict[str, int]
 
 
-def demands_on(books: NodeBooks, needs: list[Need]) -> dict[str, Demand] | Refusal:
+def demands_on(books: NodeCapacity, needs: list[Need]) -> dict[str, Demand] | Refusal:
     demands: dict[str, Demand] = {}
     for need in needs:
         name = books.class_name(need.storage_class.class_name)
@@ -68,7 +68,7 @@ def demands_on(books: NodeBooks, needs: list[Need]) -> dict[str, Demand] | Refus
 
 
 def judge(
-    books: NodeBooks, needs: list[Need], held: Mapping[tuple[str, str], Held], now: float
+    books: NodeCapacity, needs: list[Need], held: Mapping[tuple[str, str], Held], now: float
 ) -> Refusal | None:
     """`now` is in seconds since the epoch."""
     if now - books.lease.renewed > STALE_SECONDS:
@@ -88,7 +88,7 @@ def judge(
     return None
 
 
-def _shortage(books: NodeBooks, name: str, demands: dict[str, Demand]) -> str | None:
+def _shortage(books: NodeCapacity, name: str, demands: dict[str, Demand]) -> str | None:
     demand = demands[name]
     account, report = demand.account, demand.account.report
     if report.obstacle:
@@ -113,7 +113,7 @@ def _shortage(books: NodeBooks, name: str, demands: dict[str, Demand]) -> str | 
     return None
 
 
-def _unmet(books: NodeBooks, name: str, demand: Demand, needs: list[Need]) -> str | None:
+def _unmet(books: NodeCapacity, name: str, demand: Demand, needs: list[Need]) -> str | None:
     account, report = demand.account, demand.account.report
     for hints, size_bytes in demand.hinted.items():
         if (hinted := report.hinted.get(hints)) is None:
@@ -141,7 +141,7 @@ def _unmet(books: NodeBooks, name: str, demand: Demand, needs: list[Need]) -> st
 
 
 def _contention(
-    books: NodeBooks, name: str, demand: Demand, sums: Mapping[tuple[str, str], Held]
+    books: NodeCapacity, name: str, demand: Demand, sums: Mapping[tuple[str, str], Held]
 ) -> Refusal | None:
     """Whether other pods are in the way. Where no ledger is exact, any other is."""
     account, report, node = demand.account, demand.account.report, books.lease.node

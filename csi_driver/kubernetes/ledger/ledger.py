@@ -8,9 +8,9 @@ from typing import Any, Generic, TypeVar
 import msgspec
 
 from csi_driver.errors import Busy, InvalidRequest
-from csi_driver.kubernetes.ledger import facts
-from csi_driver.kubernetes.ledger.accounts import Charge, NodeBooks, books_of
-from csi_driver.kubernetes.ledger.facts import KINDS, Fact, Key, Unreadable
+from csi_driver.kubernetes.ledger import cached
+from csi_driver.kubernetes.ledger.accounts import Charge, NodeCapacity, capacity_of
+from csi_driver.kubernetes.ledger.cached import KINDS, Fact, Key, Unreadable
 
 _F = TypeVar("_F", bound=Fact)
 # None removes an object.
@@ -43,8 +43,8 @@ class Need:
     """A claim that has no volume yet."""
 
     key: Key
-    claim: facts.Claim
-    storage_class: facts.StorageClass
+    claim: cached.Claim
+    storage_class: cached.StorageClass
     # Before the node's rounding.
     size_bytes: int
     # Where its source is. Empty if it has none, or if that is not known to be ours.
@@ -58,13 +58,13 @@ class Need:
 
 class Ledger:
     def __init__(self) -> None:
-        self.storage_classes = Table[facts.StorageClass]()
-        self.claims = Table[facts.Claim]()
-        self.volumes = Table[facts.Volume]()
-        self.snapshots = Table[facts.Snapshot]()
-        self.snapshot_names = Table[facts.SnapshotName]()
-        self.leases = Table[facts.Lease]()
-        self.nodes: dict[str, NodeBooks] = {}
+        self.storage_classes = Table[cached.StorageClass]()
+        self.claims = Table[cached.Claim]()
+        self.volumes = Table[cached.Volume]()
+        self.snapshots = Table[cached.Snapshot]()
+        self.snapshot_names = Table[cached.SnapshotName]()
+        self.leases = Table[cached.Lease]()
+        self.nodes: dict[str, NodeCapacity] = {}
         # Why each such object could not be read.
         self.unreadable: dict[type[Fact], dict[Key, str]] = {kind: {} for kind in KINDS}
         # The kinds that have not been read yet, or whose watch has failed.
@@ -73,12 +73,12 @@ class Ledger:
     def update(self, kind: type[Fact], changes: Changes, whole: bool = False) -> None:
         """Take in objects of one kind. If these are the `whole`, all others are removed."""
         tables: dict[type[Fact], Table[Any]] = {
-            facts.StorageClass: self.storage_classes,
-            facts.Claim: self.claims,
-            facts.Volume: self.volumes,
-            facts.Snapshot: self.snapshots,
-            facts.SnapshotName: self.snapshot_names,
-            facts.Lease: self.leases,
+            cached.StorageClass: self.storage_classes,
+            cached.Claim: self.claims,
+            cached.Volume: self.volumes,
+            cached.Snapshot: self.snapshots,
+            cached.SnapshotName: self.snapshot_names,
+            cached.Lease: self.leases,
         }
         table, unreadable = tables[kind], self.unreadable[kind]
         if whole:
@@ -94,11 +94,11 @@ class Ledger:
                 table.put(key, new)
                 touched.update(self._nodes_of(old), self._nodes_of(new))
         # The first VolumeSnapshot and the last change how every source is found.
-        if kind is facts.SnapshotName and len(table.all) <= len(changes):
+        if kind is cached.SnapshotName and len(table.all) <= len(changes):
             touched.update(self.nodes)
         for node in touched:
             if lease := self._lease_of(node):
-                self.nodes[node] = books_of(lease, self._charges(node))
+                self.nodes[node] = capacity_of(lease, self._charges(node))
             else:
                 self.nodes.pop(node, None)
 
@@ -110,11 +110,11 @@ class Ledger:
         """Those of a pod's claims that this driver has yet to make a volume for."""
         needs = []
         for key in dict.fromkeys(claims):
-            claim = self._required(self.claims, facts.Claim, key, f"claim {key[1]}")
+            claim = self._required(self.claims, cached.Claim, key, f"claim {key[1]}")
             if not claim.volume:
                 description = f"the StorageClass of claim {key[1]}"
                 self._required(
-                    self.storage_classes, facts.StorageClass, ("", claim.storage_class), description
+                    self.storage_classes, cached.StorageClass, ("", claim.storage_class), description
                 )
                 if need := self.need(key, claim):
                     needs.append(need)
@@ -129,7 +129,7 @@ class Ledger:
             raise InvalidRequest(f"Headroom cannot read {description}: {reason}")
         raise Busy(f"the ledger has not yet seen {description}")
 
-    def need(self, key: Key, claim: facts.Claim) -> Need | None:
+    def need(self, key: Key, claim: cached.Claim) -> Need | None:
         """What the claim's volume would take. None if it is not for this driver."""
         storage_class = self.storage_classes.all.get(("", claim.storage_class))
         if storage_class is None or not storage_class.ours:
@@ -139,7 +139,7 @@ class Ledger:
         size_bytes = max(claim.size_bytes, smallest, self._size_of(source) if source else 0)
         return Need(key, claim, storage_class, size_bytes, source.node if source else "")
 
-    def _source(self, source: facts.Source) -> facts.Volume | facts.Snapshot | None:
+    def _source(self, source: cached.Source) -> cached.Volume | cached.Snapshot | None:
         if not source.is_snapshot:
             claim = self.claims.all.get(source.key)
             return self.volumes.all.get(("", claim.volume)) if claim else None
@@ -152,7 +152,7 @@ class Ledger:
             snapshot = max(named, key=lambda each: (each.created, each.uid), default=None)
         return snapshot if snapshot and not snapshot.failed else None
 
-    def _size_of(self, source: facts.Volume | facts.Snapshot) -> int:
+    def _size_of(self, source: cached.Volume | cached.Snapshot) -> int:
         """The API's figure may be a request: one before rounding, or for growth that was refused."""
         lease = self._lease_of(source.node)
         listed = (
@@ -160,18 +160,18 @@ class Ledger:
         )
         return next((each.size_bytes for each in listed if each.lv_name == source.lv_name), source.size_bytes)
 
-    def _lease_of(self, node: str) -> facts.Lease | None:
+    def _lease_of(self, node: str) -> cached.Lease | None:
         return max(self.leases.on(node).values(), key=lambda lease: lease.renewed, default=None)
 
     def _nodes_of(self, fact: Fact | None) -> Iterator[str]:
         """The nodes whose books the fact bears on."""
-        if isinstance(fact, facts.StorageClass):
+        if isinstance(fact, cached.StorageClass):
             yield from self.nodes
         elif fact:
             yield fact.node
-        if isinstance(fact, facts.Claim) and (volume := self.volumes.all.get(("", fact.volume))):
+        if isinstance(fact, cached.Claim) and (volume := self.volumes.all.get(("", fact.volume))):
             yield volume.node
-        if isinstance(fact, facts.SnapshotName) and (snapshot := self.snapshots.all.get(("", fact.content))):
+        if isinstance(fact, cached.SnapshotName) and (snapshot := self.snapshots.all.get(("", fact.content))):
             yield snapshot.node
 
     def _charges(self, node: str) -> Iterator[Charge]:
@@ -212,7 +212,7 @@ class Ledger:
             elif need := self.need(key, claim):
                 yield need
 
-    def _wanted_bytes(self, name: str, volume: facts.Volume) -> int:
+    def _wanted_bytes(self, name: str, volume: cached.Volume) -> int:
         """With growth that is asked for. After a refusal, only the report knows the size."""
         claim = self.claims.all.get(volume.claim) if volume.claim else None
         if claim is None or claim.volume != name:

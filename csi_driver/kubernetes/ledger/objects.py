@@ -11,9 +11,9 @@ from csi_driver.errors import InvalidRequest
 from csi_driver.host.filesystems import DEFAULT_FILESYSTEM, FILESYSTEMS
 from csi_driver.kubernetes import report
 from csi_driver.kubernetes.api import Object
-from csi_driver.kubernetes.ledger import facts
+from csi_driver.kubernetes.ledger import cached
 from csi_driver.kubernetes.ledger.quantities import bytes_of
-from csi_driver.volumes import ids
+from csi_driver.volumes.state import ids
 
 SELECTED_NODE = "volume.kubernetes.io/selected-node"
 SNAPSHOT_GROUP = "snapshot.storage.k8s.io"
@@ -24,13 +24,13 @@ _VELERO_RESTORE = "velero.io/dynamic-pv-restore"
 _ENDS_WITH_UID = re.compile(r".*-([0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})")
 
 
-def key_of(item: Object) -> facts.Key:
+def key_of(item: Object) -> cached.Key:
     return item["metadata"].get("namespace", ""), item["metadata"]["name"]
 
 
-def storage_class(item: Object) -> facts.StorageClass:
+def storage_class(item: Object) -> cached.StorageClass:
     if item["provisioner"] != DRIVER_NAME:
-        return facts.StorageClass("", ours=False)
+        return cached.StorageClass("", ours=False)
     parameters = item.get("parameters", {})
     filesystem = FILESYSTEMS.get(parameters.get("csi.storage.k8s.io/fstype"), FILESYSTEMS[DEFAULT_FILESYSTEM])
     text = parameters.get("hints", "")
@@ -39,7 +39,7 @@ def storage_class(item: Object) -> facts.StorageClass:
     except InvalidRequest as error:
         hints, problem = Hints(), str(error)
     near = hints.values("near")
-    return facts.StorageClass(
+    return cached.StorageClass(
         "",
         class_name=parameters.get("class", ""),
         min_bytes=filesystem.min_bytes,
@@ -52,7 +52,7 @@ def storage_class(item: Object) -> facts.StorageClass:
     )
 
 
-def claim(item: Object) -> facts.Claim:
+def claim(item: Object) -> cached.Claim:
     metadata, spec, status = item["metadata"], item["spec"], item.get("status", {})
     annotations = metadata.get("annotations", {})
     selected = annotations.get(SELECTED_NODE) if status.get("phase") != "Lost" else None
@@ -63,7 +63,7 @@ def claim(item: Object) -> facts.Claim:
     reference = spec.get("dataSourceRef") or spec.get("dataSource") or {}
     source = _source(metadata["namespace"], reference)
     awaits, fills = _populating(item, by_populator=bool(reference) and source is None)
-    return facts.Claim(
+    return cached.Claim(
         node=ids.node_label(selected) if selected else "",
         uid=metadata["uid"],
         storage_class=class_name,
@@ -91,14 +91,14 @@ def _populating(item: Object, by_populator: bool) -> tuple[str, str]:
     return "", named[1] if named else ""
 
 
-def _source(namespace: str, reference: Object) -> facts.Source | None:
+def _source(namespace: str, reference: Object) -> cached.Source | None:
     kind = reference.get("apiGroup") or "", reference.get("kind")
     if kind not in (("", "PersistentVolumeClaim"), (SNAPSHOT_GROUP, "VolumeSnapshot")):
         return None
-    return facts.Source((reference.get("namespace") or namespace, reference["name"]), bool(kind[0]))
+    return cached.Source((reference.get("namespace") or namespace, reference["name"]), bool(kind[0]))
 
 
-def volume(item: Object) -> facts.Volume | None:
+def volume(item: Object) -> cached.Volume | None:
     spec = item["spec"]
     csi, reference = spec.get("csi", {}), spec.get("claimRef")
     if csi.get("driver") != DRIVER_NAME:
@@ -111,7 +111,7 @@ def volume(item: Object) -> facts.Volume | None:
         if (expression["key"], expression["operator"]) == (TOPOLOGY_KEY, "In")
         for value in expression["values"]
     )
-    return facts.Volume(
+    return cached.Volume(
         node=next(nodes, ids.node_of(csi["volumeHandle"])),
         lv_name=ids.lv_name_of(csi["volumeHandle"]),
         class_name=csi.get("volumeAttributes", {}).get("class", ""),
@@ -122,7 +122,7 @@ def volume(item: Object) -> facts.Volume | None:
     )
 
 
-def snapshot(content: Object) -> facts.Snapshot | None:
+def snapshot(content: Object) -> cached.Snapshot | None:
     metadata, spec, status = content["metadata"], content["spec"], content.get("status", {})
     if spec["driver"] != DRIVER_NAME:
         return None
@@ -130,7 +130,7 @@ def snapshot(content: Object) -> facts.Snapshot | None:
     source_id = spec["source"].get("volumeHandle", "")
     node = metadata.get("labels", {}).get(SNAPSHOT_NODE)
     reference = spec["volumeSnapshotRef"]
-    return facts.Snapshot(
+    return cached.Snapshot(
         node=ids.node_label(node) if node else ids.node_of(id_ or source_id),
         uid=metadata["uid"],
         named=(reference.get("namespace", ""), reference.get("name", "")),
@@ -144,13 +144,13 @@ def snapshot(content: Object) -> facts.Snapshot | None:
     )
 
 
-def snapshot_name(item: Object) -> facts.SnapshotName:
-    return facts.SnapshotName("", item.get("status", {}).get("boundVolumeSnapshotContentName", ""))
+def snapshot_name(item: Object) -> cached.SnapshotName:
+    return cached.SnapshotName("", item.get("status", {}).get("boundVolumeSnapshotContentName", ""))
 
 
-def lease(item: Object) -> facts.Lease:
+def lease(item: Object) -> cached.Lease:
     found = msgspec.json.decode(item["metadata"]["annotations"][report.KEY], type=report.Report)
-    return facts.Lease(ids.node_label(found.node), found, _seconds(item["spec"]["renewTime"]))
+    return cached.Lease(ids.node_label(found.node), found, _seconds(item["spec"]["renewTime"]))
 
 
 def _seconds(timestamp: str) -> float:

@@ -4,13 +4,13 @@ from dataclasses import dataclass
 
 import msgspec
 
-from csi_driver.kubernetes.ledger import facts
+from csi_driver.kubernetes.ledger import cached
 
 
 @dataclass(frozen=True)
 class Pod:
     uid: str
-    claims: tuple[facts.Key, ...]
+    claims: tuple[cached.Key, ...]
 
 
 class _Metadata(msgspec.Struct):

@@ -4,10 +4,10 @@ import time
 from collections.abc import Mapping
 from functools import lru_cache
 
-from csi_driver.kubernetes.ledger.accounts import NodeBooks
+from csi_driver.kubernetes.ledger.accounts import NodeCapacity
 from csi_driver.kubernetes.ledger.fitting import Held, Refusal, Until, judge
 from csi_driver.kubernetes.ledger.ledger import Ledger, Need
-from csi_driver.volumes import ids
+from csi_driver.volumes.state import ids
 
 label_of = lru_cache(maxsize=1 << 14)(ids.node_label)
 
@@ -35,7 +35,7 @@ def refusals_of(
 def roomiest_first(ledger: Ledger, needs: list[Need]) -> list[str]:
     """The names of the nodes that have reported."""
 
-    def free_bytes(books: NodeBooks) -> int:
+    def free_bytes(books: NodeCapacity) -> int:
         names = {books.class_name(need.storage_class.class_name) for need in needs}
         return sum(books.accounts[name].free_bytes for name in names & books.accounts.keys())
 

@@ -11,8 +11,9 @@ from typing import Protocol
 
 from csi_driver.kubernetes import report
 from csi_driver.kubernetes.api import Api, Object, Refused
-from csi_driver.kubernetes.ledger import facts, objects
-from csi_driver.kubernetes.ledger.facts import KINDS
+from csi_driver.kubernetes.ledger import cached
+from csi_driver.kubernetes.ledger import objects
+from csi_driver.kubernetes.ledger.cached import KINDS
 from csi_driver.kubernetes.ledger.ledger import Changes
 
 log = logging.getLogger(__name__)
@@ -26,21 +27,21 @@ ABSENT_SECONDS = 15.0
 
 
 class Follower(Protocol):
-    def update(self, kind: type[facts.Fact], changes: Changes, whole: bool = False) -> None: ...
+    def update(self, kind: type[cached.Fact], changes: Changes, whole: bool = False) -> None: ...
 
-    def fall_behind(self, kind: type[facts.Fact]) -> None: ...
+    def fall_behind(self, kind: type[cached.Fact]) -> None: ...
 
 
 @dataclass(frozen=True)
 class Feed:
-    kind: type[facts.Fact]
+    kind: type[cached.Fact]
     path: str
-    reader: Callable[[Object], facts.Fact | None]
+    reader: Callable[[Object], cached.Fact | None]
     query: dict[str, str] = field(default_factory=dict)
     # The answers with which the ledger does without this kind.
     absent_if: tuple[HTTPStatus, ...] = ()
 
-    def read(self, item: Object) -> facts.Fact | facts.Unreadable | None:
+    def read(self, item: Object) -> cached.Fact | cached.Unreadable | None:
         """Whatever goes wrong with one object must not stop the others from being read."""
         try:
             return self.reader(item)
@@ -48,27 +49,27 @@ class Feed:
             reason = f"{type(error).__name__}: {error}"[:200]
             name = "/".join(filter(None, objects.key_of(item)))
             log.warning("cannot read %s, one of the %s: %r", name, KINDS[self.kind], reason)
-            return facts.Unreadable(reason)
+            return cached.Unreadable(reason)
 
 
 def feeds(namespace: str) -> list[Feed]:
     leases = f"/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases"
     names = f"/apis/{objects.SNAPSHOT_GROUP}/v1/volumesnapshots"
     return [
-        Feed(facts.StorageClass, "/apis/storage.k8s.io/v1/storageclasses", objects.storage_class),
-        Feed(facts.Claim, "/api/v1/persistentvolumeclaims", objects.claim),
-        Feed(facts.Volume, "/api/v1/persistentvolumes", objects.volume),
-        Feed(facts.Snapshot, CONTENTS, objects.snapshot, {}, (HTTPStatus.NOT_FOUND,)),
+        Feed(cached.StorageClass, "/apis/storage.k8s.io/v1/storageclasses", objects.storage_class),
+        Feed(cached.Claim, "/api/v1/persistentvolumeclaims", objects.claim),
+        Feed(cached.Volume, "/api/v1/persistentvolumes", objects.volume),
+        Feed(cached.Snapshot, CONTENTS, objects.snapshot, {}, (HTTPStatus.NOT_FOUND,)),
         Feed(
-            facts.SnapshotName, names, objects.snapshot_name, {}, (HTTPStatus.NOT_FOUND, HTTPStatus.FORBIDDEN)
+            cached.SnapshotName, names, objects.snapshot_name, {}, (HTTPStatus.NOT_FOUND, HTTPStatus.FORBIDDEN)
         ),
-        Feed(facts.Lease, leases, objects.lease, {"labelSelector": report.KEY}),
+        Feed(cached.Lease, leases, objects.lease, {"labelSelector": report.KEY}),
     ]
 
 
 async def read_all(api: Api, follower: Follower, feed: Feed) -> str | None:
     """Returns the version to watch from, or None if the cluster has no such kind."""
-    found: dict[facts.Key, facts.Fact | facts.Unreadable] = {}
+    found: dict[cached.Key, cached.Fact | cached.Unreadable] = {}
     version = None
     try:
         async for page in api.pages(feed.path, **feed.query):

@@ -17,8 +17,8 @@ from csi_driver.capacity.hints import Hints
 from csi_driver.errors import HeadroomError, InvalidRequest
 from csi_driver.kubernetes import report
 from csi_driver.kubernetes.reporter.pod_api import PodApi
-from csi_driver.kubernetes.reporter.survey import survey
-from csi_driver.volumes.store import Store
+from csi_driver.kubernetes.reporter.collecting import survey
+from csi_driver.volumes.state.store import Store
 
 log = logging.getLogger(__name__)
 
@@ -50,7 +50,7 @@ def _run(store: Store, api: PodApi, namespace: str) -> None:
 
 
 def _sequences(store: Store) -> list[int | None]:
-    return [group.last.vg.sequence if group.last else None for group in store.groups.values()]
+    return [group.cache.last.vg.sequence if group.cache.last else None for group in store.groups.values()]
 
 
 def _send(store: Store, api: PodApi, namespace: str) -> None:

@@ -4,7 +4,8 @@ from datetime import UTC, datetime, timedelta
 
 from csi_driver.kubernetes.extender.extender import Extender
 from csi_driver.kubernetes.extender.scoring import Strategy
-from csi_driver.kubernetes.ledger import facts, objects
+from csi_driver.kubernetes.ledger import cached
+from csi_driver.kubernetes.ledger import objects
 from csi_driver.kubernetes.ledger.pods import Pod
 from tests import api_objects as api
 from tests.api_objects import class_report, lease
@@ -16,23 +17,23 @@ LONG_AGO = datetime.now(UTC) - timedelta(hours=1)
 def fact_of(item):
     spec = item.get("spec", {})
     if "volumeSnapshotRef" in spec:
-        return facts.Snapshot, objects.key_of(item), objects.snapshot(item)
+        return cached.Snapshot, objects.key_of(item), objects.snapshot(item)
     if "source" in spec:
-        return facts.SnapshotName, objects.key_of(item), objects.snapshot_name(item)
+        return cached.SnapshotName, objects.key_of(item), objects.snapshot_name(item)
     for sign, kind, read in (
-        ("csi", facts.Volume, objects.volume),
-        ("resources", facts.Claim, objects.claim),
-        ("renewTime", facts.Lease, objects.lease),
+        ("csi", cached.Volume, objects.volume),
+        ("resources", cached.Claim, objects.claim),
+        ("renewTime", cached.Lease, objects.lease),
     ):
         if sign in spec:
             return kind, objects.key_of(item), read(item)
-    return facts.StorageClass, objects.key_of(item), objects.storage_class(item)
+    return cached.StorageClass, objects.key_of(item), objects.storage_class(item)
 
 
 class Cluster:
     def __init__(self, *items, strategy=Strategy.SPREAD):
         self.extender = Extender(strategy)
-        for kind in facts.KINDS:
+        for kind in cached.KINDS:
             self.extender.update(kind, {}, whole=True)
         self.put(api.storage_class("headroom"), *items)
 

@@ -5,9 +5,9 @@ import pytest
 from csi_driver.errors import Busy
 from csi_driver.kubernetes import report
 from csi_driver.kubernetes.extender import explaining
-from csi_driver.kubernetes.ledger import facts
+from csi_driver.kubernetes.ledger import cached
 from csi_driver.kubernetes.ledger.pods import Pod
-from csi_driver.volumes.ids import node_label
+from csi_driver.volumes.state.ids import node_label
 from tests import api_objects as api
 from tests.api_objects import class_report, lease
 from tests.pools import EXTENT, GIB, MIB
@@ -51,7 +51,7 @@ def test_a_node_that_can_create_nothing_is_out():
 
 def test_pods_without_new_claims_of_ours_pass_even_while_the_ledger_is_behind():
     cluster = Cluster(api.storage_class("theirs", "other.example"))
-    cluster.extender.fall_behind(facts.Lease)
+    cluster.extender.fall_behind(cached.Lease)
     assert cluster.refusals() == cluster.refusals(GIB, bound=True) == {}
     assert cluster.refusals(GIB, storage_class="theirs") == {}
     with pytest.raises(Busy, match="reading Leases"):

@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 
 from csi_driver.capacity.figures import round_up
 from csi_driver.errors import Busy
-from csi_driver.kubernetes.extender import extender, holds
+from csi_driver.kubernetes.extender import extender
+from csi_driver.kubernetes.extender import reservations
 from csi_driver.kubernetes.ledger.pods import Pod
 from tests import api_objects as api
 from tests.api_objects import class_report, lease
@@ -83,7 +84,7 @@ def test_a_hold_ends_with_its_claim_or_its_time(monkeypatch):
     cluster.extender.filter(cluster.submit("first", GIB), ["a"])
     cluster.remove(api.claim("first0", GIB))
     assert cluster.extender.filter(cluster.submit("second", GIB), ["a"]) == {}
-    monkeypatch.setattr(holds, "EXPIRY_SECONDS", 0)
+    monkeypatch.setattr(reservations, "EXPIRY_SECONDS", 0)
     assert cluster.refusals(GIB) == {}
 
 

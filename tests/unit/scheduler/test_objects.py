@@ -8,7 +8,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from csi_driver.kubernetes.ledger import facts, watching
+from csi_driver.kubernetes.ledger import cached
+from csi_driver.kubernetes.ledger import watching
 from csi_driver.kubernetes.ledger.pods import Pod
 from csi_driver.kubernetes.ledger.quantities import MAX_BYTES, bytes_of
 from tests import api_objects as api
@@ -53,11 +54,11 @@ def test_a_damaged_object_affects_only_the_pods_that_use_it(data):
     kind, item = data.draw(
         st.sampled_from(
             [
-                (facts.Claim, api.claim("odd", GIB, node="b", dataSource={"kind": "X", "name": "x"})),
-                (facts.Volume, api.volume("odd", GIB, "b")),
-                (facts.Snapshot, api.snapshot_content("odd", "odd", "b", GIB)),
-                (facts.StorageClass, api.storage_class("odd", hints="near=x")),
-                (facts.Lease, api.lease("b", main=api.class_report(GIB))),
+                (cached.Claim, api.claim("odd", GIB, node="b", dataSource={"kind": "X", "name": "x"})),
+                (cached.Volume, api.volume("odd", GIB, "b")),
+                (cached.Snapshot, api.snapshot_content("odd", "odd", "b", GIB)),
+                (cached.StorageClass, api.storage_class("odd", hints="near=x")),
+                (cached.Lease, api.lease("b", main=api.class_report(GIB))),
             ]
         )
     )
@@ -79,7 +80,7 @@ def test_a_damaged_object_affects_only_the_pods_that_use_it(data):
 def test_an_unreadable_claim_is_logged_counted_and_named_to_its_pod(caplog):
     cluster, key = one_node(), ("default", "odd")
     with caplog.at_level(logging.WARNING):
-        cluster.extender.update(facts.Claim, {key: FEEDS[facts.Claim].read(api.claim("odd", "1Zi"))})
+        cluster.extender.update(cached.Claim, {key: FEEDS[cached.Claim].read(api.claim("odd", "1Zi"))})
     assert "cannot read default/odd" in caplog.text
     assert cluster.extender.unreadable()["PersistentVolumeClaims"] == 1
     assert cluster.extender.filter(Pod("pod", (key,)), ["a"]) == {

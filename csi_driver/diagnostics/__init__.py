@@ -1,0 +1,1 @@
+"""Figures, listings, conditions, `check` and metrics. They read, and change nothing."""

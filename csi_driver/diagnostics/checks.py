@@ -1,0 +1,177 @@
+"""Whether a node is fit to serve its classes, and what to do where it is not."""
+
+from collections.abc import Iterator
+from itertools import starmap
+
+from csi_driver.capacity.layouts import layout_of
+from csi_driver.config import Thin
+from csi_driver.errors import HeadroomError
+from csi_driver.host.filesystems import DEFAULT_FILESYSTEM, FILESYSTEMS
+from csi_driver.lvm import settings
+from csi_driver.volumes.health import device_health
+from csi_driver.diagnostics import health
+from csi_driver.diagnostics import host_checks
+from csi_driver.diagnostics.abilities import FEATURES, Abilities
+from csi_driver.volumes.backends.class_capacity import rivals_of, volumes_in_metadata
+from csi_driver.volumes.health.conditions import Condition, Level
+from csi_driver.volumes.state.group import Group
+from csi_driver.volumes.state.inventory import Inventory
+from csi_driver.diagnostics.overview import Row, class_row, pools_to_come
+from csi_driver.volumes.state.store import Store
+
+
+class Finding(Row):
+    level: Level
+    subject: str
+    message: str
+    # None only for what is ok.
+    advice: str | None = None
+
+
+def finding(level: Level, subject: str, message: str, advice: str | None = None) -> Finding:
+    return Finding(level=level, subject=subject, message=message, advice=advice)
+
+
+def check(store: Store) -> Iterator[Finding]:
+    try:
+        node = Abilities()
+    except (HeadroomError, OSError) as error:
+        yield finding(
+            "error", "LVM", str(error), "Install lvm2, run this as root, and see `lvmconfig --validate`."
+        )
+        return
+    yield from _tools(store, node)
+    yield from starmap(finding, host_checks.of_node())
+    present = False
+    for group in store.groups.values():
+        subject = f"group {group.name}"
+        try:
+            inventory = group.cache.read(report=True)
+        except HeadroomError as error:
+            advice = f"See what `vgs {group.name}` says, and the kernel's log."
+            yield from _hidden(group, "error") or [finding("error", subject, str(error), advice)]
+            continue
+        if inventory is None:
+            message = "it is not on this node, so its classes have no capacity"
+            advice = f"If it should be, run `vgcreate {group.name} DISK...`."
+            yield from _hidden(group, "warning") or [finding("warning", subject, message, advice)]
+            continue
+        present = True
+        absent = not all(disk.is_here for disk in inventory.vg.disks.values())
+        if (absent or not inventory.vg.writable) and (causes := _hidden(group, "error")):
+            # The disks are here, so advice on replacing them would mislead.
+            yield from causes
+            continue
+        yield from _group(store, group, inventory)
+        yield from starmap(finding, host_checks.of_backup(inventory.vg))
+        for name in group.classes:
+            yield from _class(group, inventory, name, node)
+    if not present:
+        yield finding(
+            "error", "node", "no class has a group here", "Create a group, or correct `volumeGroup`."
+        )
+
+
+def _hidden(group: Group, level: Level) -> list[Finding]:
+    return [finding(level, f"group {group.name}", *cause) for cause in host_checks.of_hidden(group.name)]
+
+
+def _tools(store: Store, node: Abilities) -> Iterator[Finding]:
+    if not settings.current().activation:
+        advice = "Set global/activation=1 in lvm.conf, unless this node is only for tests."
+        yield finding(
+            "warning", "tools", "LVM has activation off, so no volume can be mounted or wiped", advice
+        )
+        return
+    thick = any(not isinstance(each.layout, Thin) for each in store.config.classes.values())
+    lacking = False
+    for feature in (*FILESYSTEMS, *["thick-copies"] * thick):
+        if lacks := node.lacks(FEATURES[feature]):
+            lacking = True
+            level: Level = "error" if feature == DEFAULT_FILESYSTEM else "warning"
+            yield finding(level, "tools", f"{feature} cannot be used", _provide(lacks))
+    if not lacking:
+        yield finding("ok", "tools", f"the programs and kernel modules for {', '.join(FILESYSTEMS)} are here")
+    if settings.current().scans_volumes:
+        advice = "Set devices/scan_lvs=0 in lvm.conf, or filter Headroom's volumes out there."
+        yield finding("warning", "LVM", "it reads what tenants write into raw block volumes", advice)
+
+
+def _provide(lacks: list[str]) -> str:
+    return f"Provide {', '.join(lacks)}."
+
+
+def _group(store: Store, group: Group, inventory: Inventory) -> Iterator[Finding]:
+    vg, subject = inventory.vg, f"group {group.name}"
+    if trouble := device_health.of_group(vg):
+        yield _of(subject, trouble)
+    else:
+        yield finding(
+            "ok", subject, f"its {len(vg.disks)} disks are here" if len(vg.disks) > 1 else "its disk is here"
+        )
+    yield _metadata(group, inventory)
+    for problem in inventory.unreadable.values():
+        yield finding(
+            "error", subject, problem, "Run the version that made it, or mend the tags by docs/format.md."
+        )
+    for name in sorted(
+        {volume.record.class_name for volume in inventory.volumes.values()} - set(group.classes)
+    ):
+        message = f"it has volumes of class {name}, which is not configured on it, so they cannot grow"
+        yield finding(
+            "warning", subject, message, "Configure the class again, or move the data and delete them."
+        )
+    examiner = health.Examiner(store)
+    for volume in inventory.volumes.values():
+        if volume.visible and (condition := examiner.condition_of(volume)).abnormal:
+            yield _of(f"volume {volume.id}", condition)
+
+
+def _of(subject: str, condition: Condition) -> Finding:
+    return finding(condition.level, subject, condition.message, condition.advice)
+
+
+def _metadata(group: Group, inventory: Inventory) -> Finding:
+    """Each class takes its part of the area if it fills its slots."""
+    taken, rooms = 0.0, []
+    for name, each in group.classes.items():
+        room = volumes_in_metadata(inventory, layout_of(each.layout))
+        slots = each.max_volumes - sum(v.record.class_name == name for v in inventory.volumes.values())
+        taken += max(0, slots) / max(room, 0.5)
+        rooms.append(f"{room} of class {name}")
+    subject, message = (
+        f"group {group.name}",
+        f"its metadata area has room for about {' or '.join(rooms)} more",
+    )
+    if taken <= 1:
+        return finding("ok", subject, message)
+    advice = "Lower maxVolumes, or make the group anew with a larger `vgcreate --metadatasize`."
+    return finding("warning", subject, f"{message}, which is fewer than maxVolumes allows", advice)
+
+
+def _class(group: Group, inventory: Inventory, name: str, node: Abilities) -> Iterator[Finding]:
+    subject, layout = f"class {name}", group.classes[name].layout
+    row, why = (
+        class_row(group, inventory, name),
+        f"See `headroom explain {name}`, then change the disks or the class.",
+    )
+    pool_condition = health.of_class_pool(inventory.vg, group.classes[name])
+    if pool_condition.abnormal:
+        yield _of(subject, pool_condition)
+    elif lacks := node.layout_lacks(layout_of(layout).kind):
+        yield finding("error", subject, f"this node cannot build its layout, {row.layout}", _provide(lacks))
+    elif isinstance(layout, Thin) and layout.pool in pools_to_come(group, inventory):
+        yield finding(
+            "warning", subject, row.note or "", "Start `headroom serve`. If it runs, its log says why."
+        )
+    elif not row.total:
+        yield finding(
+            "error", subject, f"its total is zero: {row.note or 'nothing is left of its disks'}", why
+        )
+    elif not row.available:
+        yield finding("warning", subject, f"nothing is available: {row.note or 'it is full'}", why)
+    if rivals := rivals_of(inventory.vg, group.classes, name):
+        message = f"its ledger is not exact, as it shares space with {', '.join(rivals)}"
+        yield finding("warning", subject, message, "Give each class its own group, thin pool or diskTag.")
+    else:
+        yield finding("ok", subject, "its ledger is exact")

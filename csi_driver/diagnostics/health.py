@@ -1,0 +1,134 @@
+"""How a volume is: its condition, and how full. Also the condition of the storage under all volumes."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+from csi_driver.config import StorageClass, Thin
+from csi_driver.errors import HeadroomError, NotFound
+from csi_driver.host import mapper, mount_table
+from csi_driver.host.mount_table import Mount
+from csi_driver.lvm.model import LogicalVolume, VolumeGroup
+from csi_driver.volumes.attach import attachments
+from csi_driver.volumes.health import device_health
+from csi_driver.volumes.health import filesystem_health
+from csi_driver.volumes.health.conditions import Condition, combined
+from csi_driver.volumes.state.group import Group
+from csi_driver.volumes.state.ids import Kind
+from csi_driver.volumes.state.inventory import Volume
+from csi_driver.volumes.state.store import Gone, Store
+
+GROUP_UNREACHABLE = "GroupUnreachable"
+
+
+@dataclass(frozen=True)
+class Usage:
+    size_bytes: int
+    # None for a raw block volume, or a filesystem that does not answer.
+    filesystem: os.statvfs_result | None
+    condition: Condition
+
+
+class Examiner:
+    """For one call or listing: it reads the mount table once."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+
+    def condition_of(self, volume: Volume) -> Condition:
+        return combined(self._findings(volume))
+
+    def _findings(self, volume: Volume) -> Iterator[Condition]:
+        yield from under(volume.vg, volume.lv, self._store.class_of(volume))
+        yield from device_health.of_layout(volume.lv, volume.record.layout)
+        # A read-only mount does not show that errors have made its filesystem read-only.
+        mount = min(self._mounts.get(volume.lv.device_uuid, ()), key=lambda m: m.read_only, default=None)
+        if mount and (condition := filesystem_health.of_mount(mount).condition(volume)):
+            yield condition
+        if mapper.is_suspended(volume.lv.device_name):
+            yield Condition("ok", "suspended: its users wait until LVM, or whoever suspended it, resumes it")
+
+    @cached_property
+    def _mounts(self) -> dict[str, list[Mount]]:
+        """By the UUID of their device, those that no other covers."""
+        by_device = defaultdict(list)
+        for mount in {mount.point: mount for mount in mount_table.table()}.values():
+            if mount.device:
+                by_device[mount.device.uuid].append(mount)
+        return by_device
+
+
+def under(vg: VolumeGroup, lv: LogicalVolume, settings: StorageClass | None) -> Iterator[Condition]:
+    """What is wrong below the filesystem of a volume of this class, or with its thin pool."""
+    yield from device_health.of_disks(vg, lv)
+    if (pool := vg.holder_of(lv)).is_thin_pool:
+        thin = settings.layout if settings and isinstance(settings.layout, Thin) else Thin(pool.name)
+        yield from device_health.of_pool(pool, thin.threshold)
+
+
+def of_class_pool(vg: VolumeGroup, settings: StorageClass) -> Condition:
+    pool = vg.volumes.get(settings.layout.pool) if isinstance(settings.layout, Thin) else None
+    return combined(under(vg, pool, settings) if pool else ())
+
+
+def of_storage(store: Store) -> Iterator[Condition]:
+    """What is wrong with the groups and thin pools. A node need not have each configured group."""
+    for group in store.groups.values():
+        trouble = _trouble_reading(group)
+        if group.cache.last:
+            for each in [trouble] if trouble else _of_group(group.cache.last.vg, group.classes.values()):
+                yield replace(each, message=f"group {group.name}: {each.message}")
+
+
+def _of_group(vg: VolumeGroup, classes: Iterable[StorageClass]) -> Iterator[Condition]:
+    if trouble := device_health.of_group(vg):
+        yield trouble
+    for settings in classes:
+        yield from of_class_pool(vg, settings).parts
+
+
+def _trouble_reading(group: Group) -> Condition | None:
+    """If there is none, `group.cache.last` is the group as it is now."""
+    try:
+        return None if group.cache.read(fresh=True) else _unreachable(Gone(group.name, None))
+    except HeadroomError as error:
+        return _unreachable(error)
+
+
+def _unreachable(error: HeadroomError) -> Condition:
+    return Condition("error", str(error), "Bring its disks back.", GROUP_UNREACHABLE)
+
+
+def of_all_volumes(store: Store) -> list[tuple[Volume, Condition]]:
+    """By ID. The volumes of a group that is away, or does not answer, are as they were last seen."""
+    examiner, found = Examiner(store), []
+    for group in store.groups.values():
+        trouble = _trouble_reading(group)
+        for volume in group.cache.last.volumes.values() if group.cache.last else ():
+            if volume.record.kind is Kind.VOLUME and volume.visible:
+                found.append((volume, trouble or examiner.condition_of(volume)))
+    return sorted(found, key=lambda pair: pair[0].id)
+
+
+def examine(store: Store, id_: str) -> tuple[Volume, Condition]:
+    try:
+        volume = store.lookup.get(id_, Kind.VOLUME, fresh=True)
+    except Gone as gone:
+        if gone.volume is None or not gone.volume.visible:
+            raise
+        return gone.volume, _unreachable(gone)
+    return volume, Examiner(store).condition_of(volume)
+
+
+def usage(store: Store, id_: str, path: Path) -> Usage:
+    volume, condition = examine(store, id_)
+    mount = attachments.mount_at(attachments.real(path), id_)
+    if mount is None:
+        raise NotFound(f"{id_} is not mounted at {str(path)!r}")
+    answers = filesystem_health.of_mount(mount) is not filesystem_health.FilesystemState.SHUT_DOWN
+    return Usage(
+        volume.size_bytes, os.statvfs(mount.point) if answers and not mount.is_node else None, condition
+    )

@@ -1,0 +1,101 @@
+"""What `check` says of the host: its udev, its metadata backups, and settings that hide a group's disks."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Literal
+
+from csi_driver.errors import HeadroomError
+from csi_driver.host import udev
+from csi_driver.lvm import hidden, settings
+from csi_driver.lvm.hidden import Sighting
+from csi_driver.lvm.model import VolumeGroup
+
+# A level, a subject, a message and advice.
+Remark = tuple[Literal["ok", "warning", "error"], str, str, str | None]
+
+
+def of_node() -> Iterator[Remark]:
+    now = settings.current()
+    if now.under_udev:
+        yield _udev_rule()
+    if now.devices_file.is_file() and not now.uses_devices_file:
+        message = f"{now.devices_file} exists, but the driver's LVM does not use it, and so reads every disk"
+        advice = "If the host's LVM uses it by default, write devices/use_devicesfile=1 into lvm.conf."
+        yield "warning", "LVM", message, advice
+
+
+def _udev_rule() -> Remark:
+    if not udev.devices_without_rule():
+        return "ok", "udev", "Headroom's rule keeps it from reading tenants' data", None
+    message = "Headroom's rule is not in effect, so the host reads what tenants write into their volumes"
+    advice = "Run `headroom udev-rule --install /etc/udev/rules.d`, or set the chart's host.udevRulesDir."
+    return "warning", "udev", message, advice
+
+
+def of_backup(vg: VolumeGroup) -> Iterator[Remark]:
+    directory, subject = settings.current().backup_directory, f"group {vg.name}"
+    if directory is None:
+        yield "ok", subject, "its metadata has no backup, as lvm.conf has backup/backup=0", None
+    elif _holds_current(directory / vg.name, vg):
+        yield "ok", subject, f"its metadata has a current backup in {directory}", None
+    elif not vg.missing_disks:
+        advice = (
+            f"Run `vgcfgbackup {vg.name}`. If the directory is read-only, set backup/backup_dir in lvm.conf."
+        )
+        yield "warning", subject, f"its metadata has no current backup in {directory}", advice
+
+
+def _holds_current(backup: Path, vg: VolumeGroup) -> bool:
+    try:
+        text = backup.read_text(errors="replace")
+    except OSError:
+        return False
+    match = re.search(r'^\s*id = "(.*)"\s*seqno = (\d+)', text, re.MULTILINE)
+    return match is not None and match[1] == vg.uuid and int(match[2]) >= vg.sequence
+
+
+def of_hidden(name: str) -> list[tuple[str, str]]:
+    """Each setting that keeps the group, or a disk of it, from the driver: a message and advice."""
+    try:
+        seen, present = hidden.disks_seen(name), hidden.disks_seen(name, unfiltered=True)
+        causes = list(_ownership(name, present[0])) if present else []
+    except HeadroomError:  # The caller reports the group's trouble as it is.
+        return []
+    found = {disk.uuid for disk in seen}
+    return causes + [_why_hidden(disk) for disk in present if disk.uuid not in found]
+
+
+def _ownership(name: str, disk: Sighting) -> Iterator[tuple[str, str]]:
+    if disk.exported:
+        yield "it is exported", f"If no other host uses it, run `vgimport {name}`."
+    elif not hidden.is_own(disk.system_id):
+        own = hidden.own_system_id() or "none"
+        yield (
+            f"it has the system ID {disk.system_id}, and the driver's LVM has {own}",
+            "A pod has neither the host's name nor its machine ID. If the group is this host's, set "
+            f'global/system_id_source="lvmlocal" in lvm.conf and local/system_id="{disk.system_id}" in '
+            "lvmlocal.conf.",
+        )
+
+
+def _why_hidden(disk: Sighting) -> tuple[str, str]:
+    now = settings.current()
+    file = now.devices_file
+    if not now.uses_devices_file or not file.is_file():
+        return (
+            f"a filter in lvm.conf hides its disk {disk.path}",
+            "Accept the disk in devices/filter and devices/global_filter.",
+        )
+    pvid = disk.uuid.replace("-", "")
+    entry = re.search(rf"^IDTYPE=(\S+) .*\bPVID={re.escape(pvid)}", file.read_text(errors="replace"), re.M)
+    if entry is None:
+        return (
+            f"{file} does not list its disk {disk.path}",
+            f"Run `lvmdevices --adddev {disk.path}` on the host.",
+        )
+    return (
+        f"{file} lists its disk {disk.path} by an ID of type {entry[1]}, which LVM here cannot match",
+        "The ID has changed, or a newer LVM wrote it. Run `lvmdevices --update` on the host. If that is not "
+        f"enough, run `lvmdevices --adddev {disk.path} --deviceidtype devname` there.",
+    )

@@ -1,0 +1,124 @@
+"""Metrics for Prometheus. Those of classes and volumes are read from the disks at each scrape."""
+
+import threading
+from collections.abc import Iterator
+from concurrent.futures import Future, wait
+
+from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector, start_http_server
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.registry import Collector
+
+from csi_driver.addresses import host_and_port
+from csi_driver.config import Thin
+from csi_driver.errors import ConfigError
+from csi_driver.rpc.calls import Observer
+from csi_driver.diagnostics import health
+from csi_driver.diagnostics import overview
+from csi_driver.volumes.state.group import Group
+from csi_driver.volumes.state.ids import Kind
+from csi_driver.volumes.state.inventory import Inventory
+from csi_driver.volumes.state.store import Store
+
+# Below Prometheus's default timeout, so that a group that hangs hides no other.
+READ_SECONDS = 8.0
+_BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300)
+_GAUGES = {
+    "class_total_bytes": ("What the class holds when it is empty.", ["class"]),
+    "class_available_bytes": ("What can be created now.", ["class"]),
+    "class_volumes": ("The volumes and snapshots that count against maxVolumes.", ["class"]),
+    "class_max_volumes": ("The class's maxVolumes.", ["class"]),
+    "thin_pool_data_ratio": ("How full the pool's data is, from 0 to 1.", ["class"]),
+    "thin_pool_metadata_ratio": ("How full the pool's metadata is, from 0 to 1.", ["class"]),
+    "volume_abnormal": ("1 for a volume in trouble, else 0.", ["class", "volume", "namespace", "claim"]),
+    "jobs": ("The wipes and copies that run or wait.", ["kind"]),
+    "job_remaining_bytes": ("What wipes and copies have still to write.", ["kind"]),
+}
+_Gauges = dict[str, GaugeMetricFamily]
+
+
+def serve(store: Store, address: str) -> Observer:
+    host, port = host_and_port("--metrics-address", address)
+    registry = CollectorRegistry()
+    ProcessCollector(registry=registry)
+    registry.register(_Disks(store))
+    calls = Counter("headroom_calls", "CSI calls that have ended.", ["method", "code"], registry=registry)
+    times = Histogram(
+        "headroom_call_seconds", "How long they took.", ["method"], registry=registry, buckets=_BUCKETS
+    )
+    try:
+        start_http_server(port, host or "0.0.0.0", registry)
+    except (OSError, UnicodeError) as error:
+        raise ConfigError(f"cannot listen on {address}: {error}") from error
+
+    def observe(method: str, code: str, seconds: float) -> None:
+        calls.labels(method, code).inc()
+        times.labels(method).observe(seconds)
+
+    return observe
+
+
+class _Disks(Collector):
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._lock = threading.Lock()
+        self._reads: dict[Group, Future[Inventory | None]] = {}
+
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        gauges = {
+            name: GaugeMetricFamily(f"headroom_{name}", text, labels=labels)
+            for name, (text, labels) in _GAUGES.items()
+        }
+        reads = {group: self._read(group) for group in self._store.groups.values()}
+        wait(reads.values(), READ_SECONDS)
+        remaining: dict[str, list[float]] = {"wipe": [], "copy": []}
+        examiner = health.Examiner(self._store)
+        for group, read in reads.items():
+            answers = read.done() and not read.exception()
+            inventory = read.result() if answers else group.cache.last
+            for name in group.classes:
+                _add_class(gauges, group, inventory, name, answers)
+            # Those of a group that is gone, or does not answer, are all in trouble.
+            for volume in group.cache.last.volumes.values() if group.cache.last else ():
+                record = volume.record
+                if record.kind is Kind.VOLUME and volume.visible:
+                    abnormal = not (answers and inventory) or examiner.condition_of(volume).abnormal
+                    labels = [record.class_name, volume.id, record.namespace, record.claim]
+                    gauges["volume_abnormal"].add_metric(labels, abnormal)
+                if (progress := overview.progress_of(volume)) and progress.of in remaining:
+                    remaining[progress.of].append(round(volume.size_bytes * (1 - progress.percent / 100)))
+        for kind, sizes in remaining.items():
+            gauges["jobs"].add_metric([kind], len(sizes))
+            gauges["job_remaining_bytes"].add_metric([kind], sum(sizes))
+        return iter(gauges.values())
+
+    def _read(self, group: Group) -> Future[Inventory | None]:
+        """One read at a time for each group, however often a hung one is scraped."""
+        with self._lock:
+            if group not in self._reads or self._reads[group].done():
+                self._reads[group] = Future()
+                threading.Thread(target=_fill, args=(self._reads[group], group), daemon=True).start()
+            return self._reads[group]
+
+
+def _fill(future: Future[Inventory | None], group: Group) -> None:
+    try:
+        future.set_result(group.cache.read(fresh=True))
+    except Exception as error:
+        future.set_exception(error)
+
+
+def _add_class(gauges: _Gauges, group: Group, inventory: Inventory | None, name: str, answers: bool) -> None:
+    row, settings = overview.class_row(group, inventory, name), group.classes[name]
+    own = [v for v in inventory.volumes.values() if v.record.class_name == name] if inventory else []
+    gauges["class_total_bytes"].add_metric([name], row.total)
+    gauges["class_available_bytes"].add_metric([name], row.available if answers else 0)
+    gauges["class_volumes"].add_metric([name], sum(not volume.record.serves for volume in own))
+    gauges["class_max_volumes"].add_metric([name], settings.max_volumes)
+    if (
+        inventory
+        and isinstance(settings.layout, Thin)
+        and (pool := inventory.vg.volumes.get(settings.layout.pool))
+    ):
+        for part, percent in (("data", pool.data_percent), ("metadata", pool.metadata_percent)):
+            if percent is not None:
+                gauges[f"thin_pool_{part}_ratio"].add_metric([name], percent / 100)

@@ -1,0 +1,167 @@
+"""The classes and the volumes of a node, as an operator lists them. Nothing here changes anything."""
+
+import msgspec
+
+from csi_driver.capacity.layouts import layout_of
+from csi_driver.config import Thin
+from csi_driver.host import serials
+from csi_driver.diagnostics import health
+from csi_driver.volumes.backends import space
+from csi_driver.volumes.backends.class_disks import pool_shortfall
+from csi_driver.volumes.state.group import Group
+from csi_driver.volumes.state.ids import Kind
+from csi_driver.volumes.state.inventory import Inventory, Volume
+from csi_driver.volumes.state.records import State
+from csi_driver.volumes.state.store import Store
+
+
+class Row(msgspec.Struct, rename="camel", kw_only=True):
+    """Its JSON is public: keys are added, and never renamed. Sizes are in bytes."""
+
+
+class ClassRow(Row):
+    class_name: str = msgspec.field(name="class")
+    total: int
+    available: int
+    volumes: int
+    # A running driver does not tell these.
+    snapshots: int | None = None
+    max_volumes: int | None = None
+    layout: str | None = None
+    volume_group: str | None = None
+    # Why nothing is available, or why the figures will change.
+    note: str | None = None
+
+
+class DiskRow(Row):
+    path: str
+    uuid: str
+    serials: list[str]
+    # Where an absent disk was, if that is known.
+    last_path: str | None = None
+
+
+class Progress(Row):
+    # `wipe`, `copy` or `sync`.
+    of: str
+    percent: float
+
+
+class VolumeRow(Row):
+    id: str
+    kind: str
+    name: str
+    namespace: str | None
+    claim: str | None
+    class_name: str = msgspec.field(name="class")
+    size: int
+    volume_group: str
+    disks: list[DiskRow]
+    state: str
+    health: str
+    abnormal: bool
+    progress: Progress | None
+    # None where it is not known, and for what is not a whole volume.
+    orphan: bool | None = None
+
+
+def class_row(group: Group, inventory: Inventory | None, name: str) -> ClassRow:
+    figures, settings = space.figures_in(group, inventory, name), group.classes[name]
+    notes = [figures.obstacle] if figures.obstacle else []
+    if inventory and (pools := pools_to_come(group, inventory)):
+        thin = settings.layout
+        if not isinstance(thin, Thin):
+            notes.append(
+                f"the driver has yet to create thin pool {', '.join(pools)}, which takes from this group"
+            )
+        elif thin.pool in pools:
+            notes = [f"the driver has yet to create thin pool {thin.pool}"]
+    own = inventory.volumes.values() if inventory else ()
+    kinds = [volume.record.kind for volume in own if volume.record.class_name == name and volume.visible]
+    return ClassRow(
+        class_name=name,
+        total=figures.total,
+        available=figures.available,
+        volumes=kinds.count(Kind.VOLUME),
+        snapshots=kinds.count(Kind.SNAPSHOT),
+        max_volumes=settings.max_volumes,
+        layout=layout_of(settings.layout).name,
+        volume_group=group.name,
+        note="; ".join(notes) or None,
+    )
+
+
+def pools_to_come(group: Group, inventory: Inventory) -> list[str]:
+    """The thin pools that are absent, and that a driver would create."""
+    vg = inventory.vg
+    return sorted(
+        {
+            thin.pool
+            for settings in group.classes.values()
+            if isinstance(thin := settings.layout, Thin) and thin.size and thin.pool not in vg.volumes
+            if vg.writable and not vg.missing_disks and not pool_shortfall(vg, settings)
+        }
+    )
+
+
+def class_rows(store: Store) -> list[ClassRow]:
+    inventories = {name: group.cache.read() for name, group in store.groups.items()}
+    return [
+        class_row(store.groups[settings.volume_group], inventories[settings.volume_group], name)
+        for name, settings in store.config.classes.items()
+    ]
+
+
+def volume_rows(store: Store) -> list[VolumeRow]:
+    """Volumes and snapshots in every state. The working space of a copy is left out."""
+    rows, examiner = [], health.Examiner(store)
+    for inventory in filter(None, (group.cache.read(report=True) for group in store.groups.values())):
+        disks = {
+            uuid: DiskRow(
+                path=disk.name,
+                uuid=uuid,
+                serials=serials.of_device(disk.path),
+                last_path=disk.last_path or None,
+            )
+            for uuid, disk in inventory.vg.disks.items()
+        }
+        for volume in inventory.volumes.values():
+            if (kind := volume.record.kind) and kind is not Kind.TEMPORARY:
+                under = sorted(
+                    (disks[uuid] for uuid in volume.vg.disks_under(volume.lv)), key=lambda d: d.path
+                )
+                rows.append(_volume_row(examiner, volume, kind, under))
+    return sorted(
+        rows, key=lambda row: (row.class_name, row.namespace or "", row.claim or "", row.name, row.id)
+    )
+
+
+def _volume_row(examiner: health.Examiner, volume: Volume, kind: Kind, disks: list[DiskRow]) -> VolumeRow:
+    record, condition = volume.record, examiner.condition_of(volume)
+    failed = record.state is State.FAILED
+    return VolumeRow(
+        id=volume.id,
+        kind=kind.noun,
+        name=record.name,
+        namespace=record.namespace or None,
+        claim=record.claim or None,
+        class_name=record.class_name,
+        size=volume.size_bytes,
+        volume_group=volume.vg.name,
+        disks=disks,
+        state=record.state.value,
+        health=f"the copy failed: {record.failure}" if failed else condition.message,
+        abnormal=failed or condition.abnormal,
+        progress=progress_of(volume),
+    )
+
+
+def progress_of(volume: Volume) -> Progress | None:
+    record, sync = volume.record, volume.lv.sync_percent
+    if record.deleted:
+        return Progress(of="wipe", percent=round(100 * record.wiped_bytes / volume.size_bytes, 2))
+    if record.state is State.COPYING:
+        return Progress(of="copy", percent=round(100 * record.copied_bytes / volume.size_bytes, 2))
+    if record.state is State.COPIED:
+        return Progress(of="copy", percent=100.0)
+    return Progress(of="sync", percent=sync) if sync is not None and sync < 100 else None

@@ -1,0 +1,143 @@
+"""Reading LVM's labels and metadata straight from the disks. Nothing here writes, or takes a lock.
+
+A disk's label points to its metadata areas. The header of an area points to the committed text, and holds
+its checksum, so it changes with every commit, whoever makes it.
+"""
+
+import mmap
+import os
+import re
+import struct
+import zlib
+from collections.abc import Callable, Iterable
+from itertools import takewhile
+from typing import NamedTuple
+
+from csi_driver.lvm.model import Disk
+
+_BLOCK = 4096
+_SECTOR = 512
+_LABEL = struct.Struct("<8s12xI8s")
+_AREA = struct.Struct("<QQ")
+_HEADER = struct.Struct("<4x16s12xQQQII")
+_MAGIC = b" LVM2 x[5A%r0N*>"
+_IGNORED = 1
+_CRC_START = 0xF597A6CF
+_HISTORY_BYTES = 8 << 20
+_DISK_PATH = re.compile(rb'\nid = "([\w-]+)"\ndevice = "(/[^"\n]+)"')
+
+
+class Unreadable(Exception):
+    """The disks do not show one whole commit. LVM itself has to be asked."""
+
+
+class Commit(NamedTuple):
+    """What one metadata area says is current."""
+
+    path: str
+    area_start: int
+    area_bytes: int
+    offset: int
+    length: int
+    checksum: int
+
+    @property
+    def free_bytes(self) -> int:
+        """As LVM counts it: the next text must fit beside this one."""
+        return max(0, (self.area_bytes - _SECTOR) // 2 - _SECTOR - self.length) // _SECTOR * _SECTOR
+
+
+class Labels:
+    """For one thread at a time. No disk is kept open, which would stop its removal."""
+
+    def __init__(self, on_new_device: Callable[[], None]) -> None:
+        """`on_new_device` is called when a disk has a device number that it did not have before."""
+        self._on_new_device = on_new_device
+        self._numbers: dict[str, int] = {}
+        # Direct I/O needs an aligned buffer, which a mapping is.
+        self._start = mmap.mmap(-1, 2 * _BLOCK)
+
+    def commits(self, disks: Iterable[Disk]) -> list[Commit]:
+        """Each disk is read, even one without metadata, so that its loss shows."""
+        try:
+            commits = [commit for disk in disks for commit in self._commits_on(disk)]
+        except (OSError, struct.error) as error:
+            raise Unreadable from error
+        if len({(commit.length, commit.checksum) for commit in commits}) != 1:
+            raise Unreadable
+        return commits
+
+    def _commits_on(self, disk: Disk) -> list[Commit]:
+        descriptor = os.open(disk.path, os.O_RDONLY | os.O_DIRECT | os.O_CLOEXEC)
+        try:
+            number = os.fstat(descriptor).st_rdev
+            if self._numbers.get(disk.uuid) != number:
+                self._numbers[disk.uuid] = number
+                self._on_new_device()
+            if os.preadv(descriptor, [self._start], 0) != len(self._start):
+                raise Unreadable
+            commits = []
+            for area in _areas(self._start[: 4 * _SECTOR], disk.uuid):
+                header = self._start[area : area + _SECTOR] or _read(descriptor, area, _SECTOR)
+                magic, size, offset, length, checksum, flags = _HEADER.unpack_from(header)
+                if magic != _MAGIC:
+                    raise Unreadable
+                if not flags & _IGNORED:
+                    commits.append(Commit(disk.path, area, size, offset, length, checksum))
+            return commits
+        finally:
+            os.close(descriptor)
+
+
+def _areas(start: bytes, uuid: str) -> list[int]:
+    """Where the metadata areas begin, if this is that disk."""
+    at = start.find(b"LABELONE")
+    _, contents, kind = _LABEL.unpack_from(start, max(at, 0))
+    at += contents
+    if kind != b"LVM2 001" or start[at : at + 32] != uuid.replace("-", "").encode():
+        raise Unreadable
+    # After the UUID and the size come two lists that end in zero: the data areas, and the metadata areas.
+    offsets = (_AREA.unpack_from(start, each)[0] for each in range(at + 40, len(start), _AREA.size))
+    list(takewhile(bool, offsets))
+    return list(takewhile(bool, offsets))
+
+
+def text_of(commit: Commit) -> bytes:
+    """An area is a ring, so the text may go on at its start."""
+    first = min(commit.length, commit.area_bytes - commit.offset)
+    try:
+        descriptor = os.open(commit.path, os.O_RDONLY | os.O_DIRECT | os.O_CLOEXEC)
+        try:
+            text = _read(descriptor, commit.area_start + commit.offset, first)
+            if first < commit.length:
+                text += _read(descriptor, commit.area_start + _SECTOR, commit.length - first)
+        finally:
+            os.close(descriptor)
+    except (OSError, ValueError, OverflowError) as error:
+        raise Unreadable from error
+    if zlib.crc32(text, _CRC_START ^ 0xFFFFFFFF) ^ 0xFFFFFFFF != commit.checksum:
+        raise Unreadable
+    return text
+
+
+def last_paths(commit: Commit) -> dict[str, str]:
+    """By UUID, the newest path that the area's earlier texts give for each disk. LVM itself forgets a
+    missing disk's path at the next commit."""
+    end = min(commit.area_bytes, max(commit.offset + commit.length, _HISTORY_BYTES))
+    start = max(0, end - _HISTORY_BYTES)
+    descriptor = os.open(commit.path, os.O_RDONLY | os.O_DIRECT | os.O_CLOEXEC)
+    try:
+        history = _read(descriptor, commit.area_start + start, end - start)
+    finally:
+        os.close(descriptor)
+    # In the ring, what lies after the current text is older than what lies before it.
+    cut = commit.offset + commit.length - start
+    found = _DISK_PATH.findall(history[cut:] + history[:cut])
+    return {uuid.decode(): os.fsdecode(path) for uuid, path in found}
+
+
+def _read(descriptor: int, offset: int, length: int) -> bytes:
+    skip = offset % _BLOCK
+    with mmap.mmap(-1, -(-(skip + length) // _BLOCK) * _BLOCK) as buffer:
+        os.preadv(descriptor, [buffer], offset - skip)
+        return buffer[skip : skip + length]

@@ -1,0 +1,45 @@
+"""Publishing: giving a staged volume to a workload."""
+
+from pathlib import Path
+
+from csi_driver.errors import Conflict, WrongState
+from csi_driver.host import mapper, mount_table, mounts
+from csi_driver.volumes.attach import attachments
+from csi_driver.volumes.health import filesystem_health
+from csi_driver.volumes.state import info
+from csi_driver.volumes.attach.access import Access
+from csi_driver.volumes.state.ids import Kind
+from csi_driver.volumes.state.records import RAW
+from csi_driver.volumes.state.store import Store
+
+
+def publish(store: Store, id_: str, staging: Path | None, target: Path, access: Access) -> None:
+    with store.operations.locks.hold(id_):
+        volume = store.lookup.get(id_, Kind.VOLUME)
+        target, kind = attachments.real(target), access.resolved(volume.record)
+        staged = attachments.mount_at(attachments.real(staging), id_) if staging else None
+        read_only = access.read_only or bool(staged and not staged.is_node and staged.read_only)
+        if mount := mount_table.at(target):
+            same = (RAW if mount.is_node else mount.fs_type) == kind and mount.read_only == read_only
+            if not (attachments.belongs(mount, id_) and same):
+                raise Conflict(f"{str(target)!r} holds another volume, or this one published in another way")
+            return
+        if staged is None or (RAW if staged.is_node else staged.fs_type) != kind:
+            raise WrongState(f"{id_} is not staged as {kind} at staging_target_path")
+        if (state := filesystem_health.of_mount(staged)).is_dead:
+            raise WrongState(f"{id_} cannot be published: {state.condition(volume)}")
+        if access.exclusive:
+            for other in attachments.mounts_of(id_):
+                if other.site != staged.site:
+                    raise WrongState(f"{id_} has a single writer, at {str(other.point)!r}")
+        attachments.make_point(target, is_file=staged.is_node)
+        if not staged.is_node:
+            if not staged.read_only:
+                info.keep_file(volume, staged.point)
+            mounts.bind(staged, target, access.options, read_only)
+        elif read_only:
+            view = mapper.ensure_read_only_view(volume.open_device(), attachments.view_name(id_))
+            mounts.bind(view, target, read_only=True)
+        else:
+            # Not the staged node, which cannot be bound again if it has been replaced in /dev.
+            mounts.bind(volume.open_device().path, target)

@@ -1,0 +1,138 @@
+"""Staging: activating a volume, formatting it if it has never been used, and mounting it once."""
+
+import logging
+from pathlib import Path
+
+from csi_driver.errors import Conflict, InvalidRequest, ProgramFailed, WrongState
+from csi_driver.host import mapper, mount_table, mounts
+from csi_driver.host.filesystems import FILESYSTEMS, Filesystem
+from csi_driver.host.mount_table import Mount
+from csi_driver.lvm import activation
+from csi_driver.volumes.attach import attachments
+from csi_driver.volumes.health import filesystem_health
+from csi_driver.volumes.attach import formatting
+from csi_driver.volumes.provision import growth
+from csi_driver.diagnostics import health
+from csi_driver.volumes.state import info
+from csi_driver.volumes.attach.access import Access, mismatch
+from csi_driver.volumes.attach.attachments import STAGED_NODE
+from csi_driver.volumes.health.conditions import combined
+from csi_driver.volumes.state.group import Group
+from csi_driver.volumes.state.ids import Kind
+from csi_driver.volumes.state.inventory import Volume
+from csi_driver.volumes.state.records import RAW
+from csi_driver.volumes.state.store import Store
+from csi_driver.volumes.state.locks import Pending
+
+log = logging.getLogger(__name__)
+
+
+def stage(store: Store, id_: str, path: Path, access: Access) -> None:
+    with store.operations.locks.hold(id_):
+        volume = store.jobs.retry(lambda: _activatable(store, id_))
+        group, path, kind = store.group_of(volume), attachments.real(path), access.resolved(volume.record)
+        mount = _still_staged(volume, path, kind, access)
+        if mount is None:
+            _refuse_taken(volume, path, kind)
+            if kind == RAW:
+                _stage_raw(group, volume, path)
+            else:
+                volume = _stage_filesystem(store, volume, path, FILESYSTEMS[kind], access)
+        if kind != RAW and not access.read_only:
+            try:
+                growth.fill(group, volume, FILESYSTEMS[kind], path)
+            except (ProgramFailed, WrongState) as error:  # Its data matters more. The next stage tries again.
+                log.warning("%s is staged, but its filesystem does not fill it: %s", id_, error)
+            info.keep_file(volume, path)
+
+
+def _activatable(store: Store, id_: str) -> Volume:
+    """LVM activates no volume whose snapshot is on a missing disk. That copy fails, and gives it up."""
+    volume = store.lookup.get(id_, Kind.VOLUME, fresh=True)
+    missing = set(volume.vg.missing_disks)
+    if missing and not mapper.is_live(volume.lv.device_name):
+        for snapshot in store.group_of(volume).cache.require().classic_snapshots_of(volume):
+            if missing & snapshot.vg.disks_under(snapshot.lv):
+                raise Pending(f"a temporary snapshot of {id_} is on a missing disk, and is being removed")
+    return volume
+
+
+def _still_staged(volume: Volume, path: Path, kind: str, access: Access) -> Mount | None:
+    """The mount of an earlier call. One that is of no use any more is taken down, if nothing else has it."""
+    attachments.unmount(path / STAGED_NODE, lambda _: False)
+    mount = attachments.mount_at(path, volume.id)
+    if mount is None:
+        return None
+    if (RAW if mount.is_node else mount.fs_type) != kind:
+        raise Conflict(f"{volume.id} is staged at {str(path)!r}, but not as {kind}")
+    if kind != RAW and mount.read_only != access.read_only:
+        raise Conflict(
+            f"{volume.id} is staged at {str(path)!r} {'read-only' if mount.read_only else 'writable'}"
+        )
+    if filesystem_health.of_mount(mount).is_dead and all(
+        other.site == mount.site for other in attachments.mounts_of(volume.id)
+    ):
+        log.warning("mounting %s anew, as its filesystem has stopped", volume.id)
+        mounts.unmount(path)
+        return None
+    return mount
+
+
+def _refuse_taken(volume: Volume, path: Path, kind: str) -> None:
+    if mount_table.at(path) or mount_table.at(path / STAGED_NODE):
+        raise Conflict(f"something else is mounted at {str(path)!r}")
+    for other in attachments.mounts_of(volume.id):
+        if other.is_node != (kind == RAW):
+            raise WrongState(f"{volume.id} is in use at {str(other.point)!r}, and not as {kind}")
+    if problem := mismatch(kind, volume.record, volume.size_bytes):
+        raise WrongState(problem)
+
+
+def _stage_raw(group: Group, volume: Volume, path: Path) -> None:
+    attachments.make_point(path, is_file=False)
+    device = activation.open_for_sole_use(volume.vg, volume.lv)
+    # Its user may write anything, so it is no longer blank, nor known to hold the filesystem that it did.
+    group.update(volume, content=RAW)
+    attachments.make_point(path / STAGED_NODE, is_file=True)
+    mounts.bind(device.path, path / STAGED_NODE)
+
+
+def _stage_filesystem(
+    store: Store, volume: Volume, path: Path, filesystem: Filesystem, access: Access
+) -> Volume:
+    attachments.make_point(path, is_file=False)
+    device = activation.open_for_sole_use(volume.vg, volume.lv).path
+    below = combined(health.under(volume.vg, volume.lv, store.class_of(volume)))
+    try:
+        volume = formatting.ensure(store.group_of(volume), volume, device, filesystem)
+        # A repair writes, so it needs a device that works.
+        may_repair = below.level != "error" and not access.read_only and not attachments.mounts_of(volume.id)
+        if may_repair and not filesystem.repair(device):
+            raise WrongState(
+                f"{volume.id} has damage that needs a person. {formatting.repair_advice(volume, filesystem)}"
+            )
+        _mount(volume, device, path, filesystem, access)
+    except (ProgramFailed, WrongState, InvalidRequest, OSError) as error:
+        # With its device in trouble the filesystem only seems damaged, and a repair could make it so.
+        volume = store.group_of(volume).cache.reread(volume.id)
+        below = combined(health.under(volume.vg, volume.lv, store.class_of(volume)))
+        if below.level == "error":
+            raise WrongState(f"{volume.id} cannot be mounted: {below}") from error
+        raise
+    return volume
+
+
+def _mount(volume: Volume, device: Path, path: Path, filesystem: Filesystem, access: Access) -> None:
+    options = (*access.options, *filesystem.mount_options, "ro" if access.read_only else "rw")
+    try:
+        mounts.mount(device, path, filesystem.name, options)
+    except mounts.Refused as error:
+        if access.options and "bad option" in str(error):
+            raise InvalidRequest(
+                f"the kernel refused the mount flags, or else the {filesystem.name} filesystem; its log says "
+                f"which. For damage: {formatting.repair_advice(volume, filesystem)}"
+            ) from None
+        raise WrongState(
+            f"the kernel refused the {filesystem.name} of {volume.id} ({error}); its log says why. "
+            f"{formatting.repair_advice(volume, filesystem)}"
+        ) from None

@@ -1,0 +1,1 @@
+"""Thick and thin classes behind one interface, and how much room a class has."""

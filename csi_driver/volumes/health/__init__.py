@@ -1,0 +1,1 @@
+"""Conditions, worked out from what the kernel says now."""

@@ -1,0 +1,1 @@
+"""Work that outlasts a call. `table` lists the kinds."""

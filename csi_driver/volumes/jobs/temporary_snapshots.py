@@ -1,0 +1,78 @@
+"""The temporary LVM snapshot that holds a volume still while it is copied, and its borrowed space."""
+
+import logging
+
+from csi_driver.capacity.extents import Run, per_disk
+from csi_driver.errors import Exhausted
+from csi_driver.lvm import commands, freezing
+from csi_driver.volumes.state import ids
+from csi_driver.volumes.backends import space
+from csi_driver.volumes.backends.class_capacity import ClassCapacity, capacity_of
+from csi_driver.volumes.state.group import Group
+from csi_driver.volumes.state.inventory import Inventory, Volume
+from csi_driver.volumes.state.records import Record, State
+from csi_driver.volumes.state.store import Store
+from csi_driver.volumes.state.locks import Pending
+
+log = logging.getLogger(__name__)
+
+# All of it is wiped afterwards, so it starts small: enough for the writes between two looks at it.
+FIRST_BYTES = 512 << 20
+MIN_BYTES = 256 << 10
+GROW_AT_FILL = 1 / 3
+
+
+def create(store: Store, inventory: Inventory, source: Volume, serves: str) -> None:
+    """With the source's group locked: fix the source's contents as they are now."""
+    if any(each.record.serves == serves for each in inventory.temporary()):
+        raise Pending(f"the working space of an earlier try at {serves} is still being wiped")
+    group, class_name = store.group_of(source), source.record.class_name
+    settings = store.class_of(source)
+    record = Record(
+        id=ids.new_id(ids.Kind.TEMPORARY, store.node_label, group.name),
+        state=State.READY,
+        class_name=class_name,
+        layout=source.record.layout,
+        wipe=settings.wipe if settings else source.record.wipe,
+        source=source.id,
+        serves=serves,
+    )
+    name = ids.lv_name_of(record.id)
+    if source.lv.is_thin:
+        with freezing.suspendable(source.lv):
+            commands.snapshot_thin(source.lv, name, record.tags())
+        return
+    if settings is None:
+        raise Exhausted(f"class {class_name} is no longer configured, so a copy has no working space")
+    wanted = min(FIRST_BYTES, commands.snapshot_bytes_for(source.size_bytes))
+
+    def fits(capacity: ClassCapacity) -> bool:
+        return per_disk(_borrow(capacity, wanted)).total() * source.vg.extent_bytes >= min(wanted, MIN_BYTES)
+
+    capacity = space.require(group, inventory, class_name, fits, "the working space of a copy", Exhausted)
+    source.open_device()
+    with freezing.suspendable(source.lv):
+        commands.snapshot_thick(inventory.vg, source.lv, name, record.tags(), _borrow(capacity, wanted))
+
+
+def grow(group: Group, id_: str) -> bool:
+    """Double the working space, as far as there is any to borrow. False if there was none."""
+    with group.lock.held():
+        inventory = group.cache.require()
+        scratch = inventory.volumes[id_]
+        settings = group.classes.get(scratch.record.class_name)
+        most = commands.snapshot_bytes_for(inventory.vg.volumes[scratch.lv.origin].size_bytes)
+        wanted = min(scratch.size_bytes, most - scratch.size_bytes)
+        if settings is None or wanted <= 0:
+            return False
+        runs = _borrow(capacity_of(inventory, scratch.record.class_name, settings), wanted)
+        if runs:
+            commands.extend_snapshot(inventory.vg, scratch.lv.name, runs)
+            log.info(
+                "grew the working space of %s by %d extents", scratch.record.serves, per_disk(runs).total()
+            )
+        return bool(runs)
+
+
+def _borrow(capacity: ClassCapacity, size_bytes: int) -> list[Run]:
+    return capacity.ledger.lend(-(-size_bytes // capacity.ledger.pool.extent_bytes)) if capacity.ledger else []

@@ -1,0 +1,1 @@
+"""Creating, snapshotting, growing, deleting and adopting volumes."""

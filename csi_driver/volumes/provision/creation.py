@@ -1,0 +1,150 @@
+"""Creating volumes: empty, restored from a snapshot, or cloned."""
+
+from dataclasses import dataclass, field
+
+import msgspec
+
+from csi_driver.capacity.figures import SizeRange
+from csi_driver.capacity.hints import NO_HINTS, Hints
+from csi_driver.capacity.layouts import layout_of
+from csi_driver.errors import Conflict, Exhausted, InvalidRequest, NotFound
+from csi_driver.volumes.attach import access
+from csi_driver.volumes.jobs import copying
+from csi_driver.volumes.state import ids
+from csi_driver.volumes.backends import placing
+from csi_driver.volumes.provision import removal
+from csi_driver.volumes.backends import space
+from csi_driver.volumes.attach.access import Access
+from csi_driver.volumes.backends.class_capacity import capacity_of
+from csi_driver.volumes.provision.building import allocate, under_construction
+from csi_driver.volumes.state.ids import Kind
+from csi_driver.volumes.state.inventory import Volume
+from csi_driver.volumes.state.records import BLANK, Record, State
+from csi_driver.volumes.reconcile.changes import settled
+from csi_driver.volumes.state.store import Store
+from csi_driver.volumes.state.locks import Pending
+
+
+@dataclass(frozen=True)
+class CreateRequest:
+    name: str
+    class_name: str
+    sizes: SizeRange = field(default_factory=SizeRange)
+    accesses: tuple[Access, ...] = ()
+    # The ID of a snapshot or a volume to copy.
+    source: str = ""
+    claim: str = ""
+    namespace: str = ""
+    hints: Hints = NO_HINTS
+    info_file: bool = False
+
+    def kinds(self, like: Record | None) -> list[str]:
+        return sorted({each.resolved(like) for each in self.accesses})
+
+
+def create_volume(store: Store, request: CreateRequest) -> Volume:
+    with store.operations.locks.hold(f"the volume named {request.name!r}"), store.operations.sources.hold(request.source, most=None):
+        return store.jobs.retry(lambda: _attempt(store, request))
+
+
+def _attempt(store: Store, request: CreateRequest) -> Volume:
+    if existing := store.lookup.named(Kind.VOLUME, request.name):
+        return _again(store, existing, request)
+    settings = store.config.classes.get(request.class_name)
+    if settings is None:
+        raise Exhausted(
+            f"this node has no class {request.class_name!r}, only {', '.join(store.config.classes)}"
+        )
+    if reason := placing.unmet(store, request.hints):
+        raise Exhausted(reason)
+    group = store.groups[settings.volume_group]
+    source = _source(store, request) if request.source else None
+    kinds = request.kinds(source.record if source else None)
+    record = Record(
+        id=ids.new_id(Kind.VOLUME, store.node_label, group.name),
+        state=State.BUILDING if source else State.READY,
+        class_name=request.class_name,
+        layout=layout_of(settings.layout).name,
+        wipe=settings.wipe,
+        name=request.name,
+        access="+".join(kinds),
+        content=BLANK,
+        source=request.source,
+        claim=request.claim,
+        namespace=request.namespace,
+        hints=str(request.hints),
+        info_file=request.info_file,
+    )
+    with under_construction(store, group, record.id):
+        with group.lock.held():
+            inventory = settled(store, group)
+            if inventory and (existing := inventory.named(Kind.VOLUME, request.name)):
+                return _again(store, existing, request)
+            step = capacity_of(inventory, request.class_name, settings).figures.step if inventory else 0
+            if inventory is None or not step:
+                raise Exhausted(
+                    f"class {request.class_name}: {space.figures_in(group, inventory, request.class_name)}"
+                )
+            if source is None:
+                size = request.sizes.grant(step, access.min_bytes(kinds))
+                capacity = space.for_volume(group, inventory, request.class_name, size, request.hints)
+                return allocate(group, inventory.vg, capacity, _asked(record, request, size), size)
+            size = request.sizes.grant(step, max(access.min_bytes(kinds), source.size_bytes), source.size_bytes)
+            for kind in kinds:
+                if problem := access.mismatch(kind, source.record, size):
+                    raise InvalidRequest(problem)
+            volume = copying.allocate_copy(group, inventory, _asked(record, request, size), size, source)
+        volume = copying.begin(store, volume)
+    return _again(store, volume, request)
+
+
+def _asked(record: Record, request: CreateRequest, size_bytes: int) -> Record:
+    return msgspec.structs.replace(record, requested_bytes=request.sizes.short_of(size_bytes))
+
+
+def _source(store: Store, request: CreateRequest) -> Volume:
+    kind = ids.kind_of(request.source) or Kind.VOLUME
+    source = get_source(store, request.source, kind)
+    if source.record.state is State.FAILED:
+        raise copying.failure_of(source)
+    if source.record.state is not State.READY:
+        raise Pending(f"{source.id} is still being copied")
+    return source
+
+
+def get_source(store: Store, id_: str, kind: Kind) -> Volume:
+    try:
+        return store.lookup.get(id_, kind)
+    except NotFound:
+        if ids.kind_of(id_) is kind and ids.node_of(id_) != store.node_label:
+            raise Exhausted(f"{id_} is on node {ids.node_of(id_)}, and this is {store.node_label}") from None
+        raise
+
+
+def _again(store: Store, volume: Volume, request: CreateRequest) -> Volume:
+    """Answer for a volume of this name that exists."""
+    record = volume.record
+    for same, what in (
+        (record.class_name == request.class_name, f"in class {record.class_name}"),
+        (request.sizes.admits(volume.size_bytes), f"with {volume.size_bytes} bytes"),
+        (set(request.kinds(record)) <= set(record.access.split("+")), f"for use as {record.access}"),
+        (
+            record.source == request.source,
+            f"with the source {record.source}" if record.source else "with no source",
+        ),
+        (
+            set(request.hints.required) <= set(volume.hints.required)
+            and request.hints.names == volume.hints.names,
+            f"with the hints {record.hints!r}",
+        ),
+        (record.info_file == request.info_file, f"with infoFile={str(record.info_file).lower()}"),
+    ):
+        if not same:
+            raise Conflict(f"a volume named {request.name!r} exists {what}")
+    if record.state is State.FAILED:
+        # No caller has its ID, so none would ever delete it.
+        removal.discard(store, volume)
+        raise copying.failure_of(volume)
+    if record.state is not State.READY:
+        raise Pending(f"the volume named {request.name!r} is still being copied")
+    return volume

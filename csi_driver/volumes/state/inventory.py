@@ -1,0 +1,102 @@
+"""A volume group's report, sorted into what is ours and what is not."""
+
+from collections.abc import Hashable
+from typing import Any, NamedTuple
+
+from csi_driver.capacity.extents import Held
+from csi_driver.capacity.hints import Hints
+from csi_driver.errors import WrongState
+from csi_driver.host import mapper
+from csi_driver.lvm import activation
+from csi_driver.lvm.model import LogicalVolume, VolumeGroup
+from csi_driver.volumes.state import ids
+from csi_driver.volumes.state.records import Record, State, read_record
+
+
+class Volume(NamedTuple):
+    """A volume, snapshot or scratch volume of ours."""
+
+    record: Record
+    lv: LogicalVolume
+    vg: VolumeGroup
+
+    @property
+    def id(self) -> str:
+        return self.record.id
+
+    @property
+    def size_bytes(self) -> int:
+        return self.lv.size_bytes
+
+    @property
+    def held(self) -> Held:
+        return self.lv.held
+
+    def open_device(self) -> mapper.Mapping:
+        return activation.open_device(self.vg, self.lv)
+
+    @property
+    def hints(self) -> Hints:
+        return Hints.parse(self.record.hints)
+
+    @property
+    def visible(self) -> bool:
+        """Whether callers may have its ID: a volume's once it is whole, a snapshot's once it is taken."""
+        if self.record.kind is ids.Kind.SNAPSHOT:
+            return not self.record.deleted and self.record.state is not State.BUILDING
+        return self.record.kind is ids.Kind.VOLUME and self.record.state is State.READY
+
+
+class Inventory:
+    def __init__(self, vg: VolumeGroup, earlier: "Inventory | None" = None) -> None:
+        """`earlier` only saves reading the same tags again."""
+        self.vg = vg
+        # For what is worked out from this inventory alone, and asked for often.
+        self.memo: dict[Hashable, Any] = {}
+        self._by_lv: dict[str, Volume] = {}
+        self._by_state: dict[State, list[Volume]] = {state: [] for state in State}
+        self.volumes: dict[str, Volume] = {}
+        # Ours by their tags, but not to be understood. They count as foreign, and are never touched.
+        self.unreadable: dict[str, str] = {}
+        known = earlier._by_lv if earlier else {}
+        for lv in vg.volumes.values():
+            old = known.get(lv.name)
+            try:
+                same = old and (old.lv is lv or old.lv.tags == lv.tags)
+                record = old.record if old and same else read_record(lv.name, lv.tags)
+            except WrongState as error:
+                self.unreadable[lv.name] = str(error)
+            else:
+                if record:
+                    volume = self.volumes[record.id] = self._by_lv[lv.name] = Volume(record, lv, vg)
+                    self._by_state[record.state].append(volume)
+
+    def get(self, id_: str) -> Volume | None:
+        if problem := self.unreadable.get(ids.lv_name_of(id_)):
+            raise WrongState(problem)
+        return self.volumes.get(id_)
+
+    def named(self, kind: ids.Kind, name: str) -> Volume | None:
+        for volume in self.volumes.values():
+            record = volume.record
+            if (
+                record.name == name
+                and record.kind is kind
+                and not record.deleted
+                and record.state is not State.BUILDING
+            ):
+                return volume
+        return None
+
+    def where(self, *states: State) -> list[Volume]:
+        return [volume for state in states for volume in self._by_state[state]]
+
+    def scratch(self) -> list[Volume]:
+        return [volume for volume in self.volumes.values() if volume.record.serves]
+
+    def classic_snapshots_of(self, volume: Volume) -> list[Volume]:
+        """Our own, which copies read from."""
+        return [v for v in self.temporary() if v.lv.is_classic_snapshot and v.lv.origin == volume.lv.name]
+
+    def foreign(self) -> list[LogicalVolume]:
+        return [lv for lv in self.vg.volumes.values() if lv.name not in self._by_lv]

@@ -1,0 +1,169 @@
+"""What is stored in LVM tags. docs/format.md describes it, and every later version must read it."""
+
+import re
+from collections.abc import Set
+from enum import StrEnum
+from urllib.parse import quote, unquote
+
+import msgspec
+
+from csi_driver.capacity import hints
+from csi_driver.capacity.extents import Run
+from csi_driver.capacity.sharing import Sharing
+from csi_driver.config import Wipe
+from csi_driver.errors import InvalidRequest, WrongState
+from csi_driver.volumes.state import ids
+
+FORMAT = "1"
+PREFIX = "headroom."
+# Enough for a name of 128 bytes that all need escaping. Only claim names and messages are ever cut.
+_MAX_VALUE_CHARS = 384
+# Hints have their own limit, and would change their meaning if they were cut.
+MAX_RECORD_BYTES = 2816 + 3 * hints.MAX_BYTES
+
+# `Record.content`, beside the names of filesystems.
+BLANK = "blank"
+FORMATTING = "formatting"
+RAW = "block"
+
+_UNWIPED = f"{PREFIX}unwiped:"
+_UNWIPED_TAG = re.compile(rf"{re.escape(_UNWIPED)}([^:]+):([1-9][0-9]*|0):([1-9][0-9]*)=(.+)")
+
+_KINDS = {kind.value: kind for kind in ids.Kind}
+
+
+class State(StrEnum):
+    # Never handed out, and holds nothing. It is removed unless a running call is at work on it.
+    BUILDING = "building"
+    COPYING = "copying"
+    # Whole, with working space still to give back.
+    COPIED = "copied"
+    FAILED = "failed"
+    READY = "ready"
+    # Gone for the caller, but intact for as long as copies read from it.
+    DELETED = "deleted"
+    WIPING = "wiping"
+
+
+class Record(msgspec.Struct, frozen=True, omit_defaults=True):
+    id: str
+    state: State
+    class_name: str = msgspec.field(name="class")
+    layout: str
+    wipe: Wipe
+    name: str = ""
+    # What CreateVolume asked for: filesystems or `block`, joined by `+`.
+    access: str = ""
+    # BLANK and FORMATTING are the only states in which a volume may be formatted.
+    content: str = ""
+    # The size that the filesystem was last made or grown to.
+    filled_bytes: int = msgspec.field(name="filled", default=0)
+    # The filesystem still has the identity of the one that it was copied from.
+    twin: bool = False
+    source: str = ""
+    # For a scratch volume, the copy that reads it.
+    serves: str = ""
+    # For a snapshot, the moment that it holds.
+    taken_ns: int = msgspec.field(name="taken", default=0)
+    wiped_bytes: int = msgspec.field(name="wiped", default=0)
+    failure: str = ""
+    claim: str = ""
+    namespace: str = ""
+    # As `Hints` spells them.
+    hints: str = ""
+    info_file: bool = msgspec.field(name="info", default=False)
+    # How far a copy has come. It is only for show: after a restart a copy begins again.
+    copied_bytes: int = msgspec.field(name="copied", default=0)
+    # The name that the logical volume had before it was adopted.
+    adopted: str = ""
+    # The size that was last asked for, if more than that was granted. A snapshot has its source's.
+    requested_bytes: int = msgspec.field(name="requested", default=0)
+
+    @property
+    def kind(self) -> ids.Kind | None:
+        return _KINDS.get(self.id.partition("_")[0])
+
+    @property
+    def deleted(self) -> bool:
+        return self.state in (State.DELETED, State.WIPING)
+
+    def tags(self) -> frozenset[str]:
+        fields = {"format": FORMAT, **msgspec.to_builtins(self)}
+        return frozenset(
+            f"{PREFIX}{key}={_escaped(value)[: None if key == 'hints' else _MAX_VALUE_CHARS]}"
+            for key, value in fields.items()
+        )
+
+
+def _escaped(value: object) -> str:
+    text = str(value).lower() if isinstance(value, bool) else str(value)
+    return quote(text, safe="+:/").replace("~", "%7E").replace("%", "#")
+
+
+def read_record(lv_name: str, tags: Set[str]) -> Record | None:
+    """None for a volume that is not ours, which includes a renamed one, or a copy that LVM gave our tags."""
+    pairs = [tag.removeprefix(PREFIX).partition("=")[::2] for tag in tags if tag.startswith(PREFIX)]
+    if not any(
+        key == "id" and ids.kind_of(value) and ids.lv_name_of(value) == lv_name for key, value in pairs
+    ):
+        return None
+    fields = {key: unquote(value.replace("#", "%")) for key, value in pairs}
+    if fields.get("format") != FORMAT:
+        raise WrongState(
+            f"{lv_name} has tags of format {fields.get('format')}, and this version reads {FORMAT}"
+        )
+    if len(fields) < len(pairs):
+        raise WrongState(f"{lv_name} has two {PREFIX}* tags with the same key")
+    try:
+        record = msgspec.convert(fields, Record, strict=False)
+        hints.Hints.parse(record.hints)
+    except (msgspec.ValidationError, InvalidRequest) as error:
+        raise WrongState(f"{lv_name} has damaged {PREFIX}* tags: {error}") from error
+    return record
+
+
+def own_tags(tags: Set[str]) -> set[str]:
+    return {tag for tag in tags if tag.startswith(PREFIX)}
+
+
+def id_tag(id_: str) -> str:
+    return f"{PREFIX}id={_escaped(id_)}"
+
+
+def adopted_tag(former_name: str) -> str:
+    return f"{PREFIX}adopted={_escaped(former_name)}"
+
+
+def unwiped_tag(run: Run, class_name: str) -> str:
+    """The extents are in the key, since a volume's keys must all differ."""
+    return f"{_UNWIPED}{run.disk}:{run.start}:{run.length}={class_name}"
+
+
+def read_unwiped(tags: Set[str]) -> dict[Run, str]:
+    """Extents that are yet to be wiped, with the class that had them."""
+    matches = (_UNWIPED_TAG.fullmatch(tag) for tag in tags if tag.startswith(_UNWIPED))
+    return {Run(match[1], int(match[2]), int(match[3])): match[4] for match in matches if match}
+
+
+def sharing_tags(class_name: str, group_tags: Set[str]) -> set[str]:
+    return {tag for tag in group_tags if tag.startswith(_sharing_prefix(class_name))}
+
+
+def sharing_tag(class_name: str, sharing: Sharing) -> str:
+    shares = "/".join("+".join(sorted(share)) for share in sharing.shares)
+    return f"{_sharing_prefix(class_name)}{sharing.basis}:{shares}"
+
+
+def read_sharing(class_name: str, group_tags: Set[str]) -> Sharing | None:
+    """None if there is no sound record. The volumes themselves then show how the disks were shared out."""
+    tags = sharing_tags(class_name, group_tags)
+    if len(tags) != 1:
+        return None
+    basis, _, text = tags.pop().removeprefix(_sharing_prefix(class_name)).partition(":")
+    shares = tuple(frozenset(share.split("+")) - {""} for share in text.split("/"))
+    disjoint = sum(map(len, shares)) == len(frozenset().union(*shares))
+    return Sharing(shares, basis) if disjoint else None
+
+
+def _sharing_prefix(class_name: str) -> str:
+    return f"{PREFIX}sharing={FORMAT}:{class_name}:"
