@@ -4,9 +4,12 @@ mount(8) drops such options, without a word, unless it finds the host's /etc/sel
 container has neither, and the kubelet does not relabel a volume that it has asked to be mounted with a label.
 """
 
-import ctypes
 import os
+import sys
 from pathlib import Path
+
+from csi_driver.errors import ProgramFailed
+from csi_driver.host.programs import run_hot
 
 _LABELS = ("context=", "fscontext=", "defcontext=", "rootcontext=")
 # Options that are flags of mount(2). Each is its bit, and the option that clears it.
@@ -29,6 +32,11 @@ _FLAGS = {
 _CLEARING = {opposite: bit for bit, opposite in _FLAGS.values() if opposite}
 # mount(8) keeps these from the kernel.
 _FOR_FSTAB = ("defaults", "auto", "noauto", "nouser", "_netdev")
+# In a process of its own, which can be given up when a disk hangs. Its status is the error's number.
+_MOUNT = """import ctypes, os, sys
+device, point, kind, flags, data = map(os.fsencode, sys.argv[1:])
+failed = ctypes.CDLL(None, use_errno=True).mount(device, point, kind, ctypes.c_ulong(int(flags)), data)
+sys.exit(ctypes.get_errno() if failed else 0)"""
 
 
 def applies_to(options: tuple[str, ...]) -> bool:
@@ -51,6 +59,7 @@ def mount(device: Path, point: Path, fs_type: str, options: tuple[str, ...]) -> 
             flags &= ~_CLEARING[option]
         elif option not in _FOR_FSTAB and not option.startswith(("x-", "X-", "comment=")):
             rest.append(option)
-    arguments = bytes(device), bytes(point), fs_type.encode(), ctypes.c_ulong(flags), ",".join(rest).encode()
-    if ctypes.CDLL(None, use_errno=True).mount(*arguments):
-        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    try:
+        run_hot(sys.executable, "-ISc", _MOUNT, str(device), str(point), fs_type, str(flags), ",".join(rest))
+    except ProgramFailed as error:
+        raise OSError(error.status, os.strerror(error.status)) from None

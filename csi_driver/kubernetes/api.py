@@ -3,6 +3,7 @@
 Its own watch is not used: that ends a line at U+0085 too, which anyone can put into an annotation.
 """
 
+import json
 import os
 import re
 from collections.abc import AsyncIterator
@@ -87,18 +88,21 @@ class Api:
             if response.is_error:
                 raise _refusal(response)
             return _decode(response.content)
-        except (httpx.HTTPError, msgspec.DecodeError) as error:
+        except httpx.LocalProtocolError:  # Its text quotes the token.
+            raise ConfigError("the token has a line break or another character that HTTP forbids") from None
+        except (httpx.HTTPError, ValueError) as error:
             raise Unavailable(f"no Kubernetes API answers at {self.server}: {error!r}") from error
         except lightkube.ConfigError as error:
             raise ConfigError(f"cannot log in to {self.server}: {error}") from error
 
 
 def _decode(text: bytes) -> Object:
-    """Any user can store managedFields that are nested 10,000 deep. That must not spoil a whole list."""
+    """The server stores managedFields as any user writes them: nested 10,000 deep, or not valid Unicode.
+    That must not spoil a whole list."""
     try:
         return msgspec.json.decode(text, type=Object)
-    except RecursionError:
-        return msgspec.json.decode(_emptied_below_max_depth(text), type=Object)
+    except (RecursionError, ValueError):
+        return dict(json.loads(_emptied_below_max_depth(text).decode(errors="replace")))
 
 
 def _emptied_below_max_depth(text: bytes) -> bytes:

@@ -77,21 +77,23 @@ def test_any_claim_that_is_accepted_is_read_as_kubernetes_reads_it(plane, size, 
     assert refusal_for("plain") is None
 
 
-def test_a_claim_that_is_nested_deeply(plane):
+@pytest.mark.parametrize(
+    ("name", "fields", "sign"),
+    [
+        ("deep", b'{"f:a":' * 9990 + b"{}" + b"}" * 9990, b'{"f:a":' * 9000),
+        ("not-utf-8", b'{"f:odd\xff":{}}', b"f:odd"),
+        ("surrogate", rb'{"f:odd\ud800":{}}', b"f:odd"),
+    ],
+    ids=["deep", "not-utf-8", "surrogate"],
+)
+def test_managed_fields_that_no_parser_expects(plane, name, fields, sign):
     send_report(plane)
-    entry = {
-        "manager": "m",
-        "operation": "Apply",
-        "apiVersion": "v1",
-        "fieldsType": "FieldsV1",
-        "fieldsV1": "X",
-    }
-    text = json.dumps(workloads.marked(workloads.claim("deep", "1Mi"), managedFields=[entry]))
-    text = text.replace('"X"', '{"f:a":' * 9990 + "{}" + "}" * 9990)
-    response = plane.http.post(CLAIMS, content=text, headers={"Content-Type": "application/json"})
-    assert response.text.count("f:a") > 9000
-    assert refusal_for("deep") is None
-    assert "deep" in {each["name"] for each in overview(plane)["pending"]}
+    entry = {"manager": "m", "operation": "Apply", "apiVersion": "v1", "fieldsType": "FieldsV1"}
+    claim = workloads.marked(workloads.claim(name, "1Mi"), managedFields=[entry | {"fieldsV1": "X"}])
+    body = json.dumps(claim).encode().replace(b'"X"', fields)
+    assert sign in plane.http.post(CLAIMS, content=body, headers={"Content-Type": "application/json"}).content
+    assert refusal_for(name) is None
+    assert name in {each["name"] for each in overview(plane)["pending"]}
 
 
 def test_a_report_that_cannot_be_read_is_logged_and_counted(plane):

@@ -52,6 +52,9 @@ def waiting_copies(ledger: Ledger) -> Iterator[Need]:
 
 def steering(ledger: Ledger, need: Need) -> Action | None:
     """The stock scheduler knows nothing of sources, but it keeps to a node that is already selected."""
+    if need.claim.size_bytes < need.least_request:
+        message = f"ask for at least {quantity(need.least_request)}, which is the size of its source"
+        return Warn(need.key, need.claim.uid, "SmallerThanSource", message)
     books = ledger.nodes.get(need.source_node)
     if books is None or need.claim.node == need.source_node:
         return None

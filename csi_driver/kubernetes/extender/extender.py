@@ -61,6 +61,11 @@ class Extender:
         with self._changed:
             self._holds.release(pod=pod.uid, now=time.monotonic())
             needs = self._awaited_needs(pod, deadline)
+            for need in needs:
+                if self._holds.is_never_chosen(need.key, time.monotonic()):
+                    raise InvalidRequest(
+                        f"claim {need.key[1]} passed for a minute, and no node was written to it"
+                    )
             refusals = self._refusals(needs, nodes)
             if doubtful := [node for node, refusal in refusals.items() if refusal.until is Until.CHOICE]:
                 self._await_choices(needs, doubtful, min(deadline, self._holds.newest + WAIT_SECONDS))

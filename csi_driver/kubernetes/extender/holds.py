@@ -16,6 +16,8 @@ from csi_driver.kubernetes.ledger.ledger import Need
 
 # Only a scheduler that died before it wrote its choice leaves a hold for so long.
 EXPIRY_SECONDS = 60.0
+# A claim that is held again and again for so long, and never gets its node, is refused for a while.
+RENEWAL_SECONDS, PENALTY_SECONDS = 60.0, 600.0
 
 
 @dataclass(slots=True)
@@ -49,6 +51,8 @@ class Holds:
         self.sums: defaultdict[tuple[str, str], Held] = defaultdict(Held)
         # By claim, the oldest first.
         self._holds: dict[Key, _Hold] = {}
+        # When each claim was first and last held, until it gets its node.
+        self._tries: dict[Key, tuple[float, float]] = {}
 
     @property
     def newest(self) -> float:
@@ -66,6 +70,13 @@ class Holds:
             hold.parts[node] = self.sums[node, name], books.accounts[name].granted(need.size_bytes)
         self._holds[need.key] = hold
         hold.count(1)
+        first, last = self._tries.get(need.key, (now, now))
+        self._tries[need.key] = (first if now - last < RENEWAL_SECONDS else now), now
+
+    def is_never_chosen(self, claim: Key, now: float) -> bool:
+        """Its node cannot be written, as when its annotations are full. Its holds would block other pods."""
+        first, last = self._tries.get(claim, (now, now))
+        return last - first > RENEWAL_SECONDS and now - last < PENALTY_SECONDS
 
     @contextmanager
     def set_aside(self, needs: list[Need]) -> Iterator[None]:
@@ -85,7 +96,7 @@ class Holds:
                 hold.favour(node)
 
     def claims(self) -> set[Key]:
-        return set(self._holds)
+        return set(self._tries)
 
     def release(self, *, pod: str = "", claim: Key | None = None, now: float | None = None) -> None:
         """Those of a pod, those for a claim, or those that have expired by now."""
@@ -93,6 +104,8 @@ class Holds:
             hold.pods.discard(pod)
             if not hold.pods or key == claim or (now is not None and now - hold.since > EXPIRY_SECONDS):
                 self._drop(key)
+        if claim:
+            self._tries.pop(claim, None)
         if not self._holds:
             self.sums.clear()
 

@@ -16,7 +16,7 @@ class Charge:
     size_bytes: int
     csi_name: str
     lv_name: str = ""
-    # When the API learnt of it. None for a claim, which waits for as long as it takes.
+    # When the API learnt of it, or for a claim, when it was last written to. None if that is not known.
     created: float | None = None
     storage_class: facts.StorageClass | None = None
     claim: facts.Key | None = None
@@ -101,12 +101,12 @@ def books_of(lease: facts.Lease, charges: Iterable[Charge]) -> NodeBooks:
                     name, each.size_bytes, each.size_bytes + holder.room_bytes
                 )
         elif account := accounts.get(name):
-            if charge.claim and charge.created is None and not account.could_give(charge.size_bytes):
+            if charge.claim and not charge.lv_name and not account.could_give(charge.size_bytes):
                 books.excesses[charge.claim] = Excess(name, 0, account.room_bytes)
                 continue
             account.promised_volumes += 1
             account.promised_bytes += account.granted(charge.size_bytes)
-            # One that a far later report still lacks is lost, and nothing should wait for it.
+            # One that a far later report still lacks is lost or refused, and nothing should wait for it.
             if charge.created is None or charge.created > lease.renewed - STALE_SECONDS:
                 account.busy = True
                 account.busy_with_hints |= bool(charge.storage_class and charge.storage_class.required_hints)

@@ -49,6 +49,8 @@ class Claim(_Fact, frozen=True):
     # The driver has refused to grow it to `size_bytes`.
     refused: bool = False
     deleting: bool = False
+    # While it has a node and no volume: when it was last written to, if that is known.
+    written: float | None = None
     # A populator makes a second claim, and later gives its volume to the first. The first `awaits` what
     # the second `fills`.
     awaits: str = ""

@@ -49,6 +49,8 @@ class Need:
     size_bytes: int
     # Where its source is. Empty if it has none, or if that is not known to be ours.
     source_node: str = ""
+    # The provisioner refuses a copy that asks for less than the API says of its source.
+    least_request: int = 0
 
     @property
     def unplaced(self) -> "Need":
@@ -137,7 +139,20 @@ class Ledger:
         source = self._source(claim.source) if claim.source else None
         smallest = 1 if claim.block else storage_class.min_bytes
         size_bytes = max(claim.size_bytes, smallest, self._size_of(source) if source else 0)
-        return Need(key, claim, storage_class, size_bytes, source.node if source else "")
+        return Need(
+            key,
+            claim,
+            storage_class,
+            size_bytes,
+            source.node if source else "",
+            self._least_request(claim, source),
+        )
+
+    def _least_request(self, claim: facts.Claim, source: facts.Volume | facts.Snapshot | None) -> int:
+        if isinstance(source, facts.Snapshot):
+            return source.size_bytes
+        original = self.claims.all.get(claim.source.key) if claim.source and source else None
+        return original.size_bytes if original else 0
 
     def _source(self, source: facts.Source) -> facts.Volume | facts.Snapshot | None:
         if not source.is_snapshot:
@@ -187,8 +202,10 @@ class Ledger:
                 volume.claim,
             )
         for need in self._coming(node):
-            storage_class, name = need.storage_class, need.claim.csi_name
-            yield Charge(storage_class.class_name, need.size_bytes, name, "", None, storage_class, need.key)
+            storage_class, name, written = need.storage_class, need.claim.csi_name, need.claim.written
+            yield Charge(
+                storage_class.class_name, need.size_bytes, name, "", written, storage_class, need.key
+            )
         if snapshots := self.snapshots.on(node):
             sources = {volume.lv_name: volume for volume in volumes.values()}
             # Only its source tells a snapshot's class. One that outlives it is in the report by then.
@@ -209,7 +226,7 @@ class Ledger:
                 continue
             if fillers[claim.awaits] > 0:
                 fillers[claim.awaits] -= 1
-            elif need := self.need(key, claim):
+            elif (need := self.need(key, claim)) and claim.size_bytes >= need.least_request:
                 yield need
 
     def _wanted_bytes(self, name: str, volume: facts.Volume) -> int:

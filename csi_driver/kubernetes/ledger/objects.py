@@ -73,9 +73,15 @@ def claim(item: Object) -> facts.Claim:
         source=source,
         refused=status.get("allocatedResourceStatuses", {}).get("storage") == "NodeResizeInfeasible",
         deleting="deletionTimestamp" in metadata,
+        written=_last_written(metadata) if selected and "volumeName" not in spec else None,
         awaits=awaits and f"{awaits}/{class_name}/{size_bytes}",
         fills=fills and f"{fills}/{class_name}/{size_bytes}",
     )
+
+
+def _last_written(metadata: Object) -> float | None:
+    times = (each["time"] for each in metadata.get("managedFields", []) if each.get("time"))
+    return max(map(_seconds, times), default=None)
 
 
 def _populating(item: Object, by_populator: bool) -> tuple[str, str]:

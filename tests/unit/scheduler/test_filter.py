@@ -114,6 +114,12 @@ def test_a_lost_volume_keeps_no_one_waiting():
     assert Cluster(*shared(api.volume("lost", "4Mi", "a", created=LONG_AGO))).refusals(1) == {}
 
 
+def test_nor_does_a_claim_that_is_never_made():
+    claim = api.claim("never", "4Mi", node="a")
+    claim["metadata"]["managedFields"] = [{"time": LONG_AGO.isoformat()}]
+    assert Cluster(*shared(claim)).refusals(1) == {}
+
+
 def test_one_pod_s_claims_in_classes_that_share_disks_count_against_each_other():
     cluster = Cluster(*shared(api.claim("x", "1Gi"), api.claim("y", "512Mi", "mirror")))
     refusals = cluster.extender.filter(Pod("pod", (("default", "x"), ("default", "y"))), ["a"])

@@ -57,6 +57,14 @@ def test_contexts_plugins_and_a_list_of_files(kubeconfig, tmp_path):
     assert "not the name of a namespace" in error_of(files, "--namespace=a/b")
 
 
+def test_a_token_with_a_line_break_is_not_quoted(kubeconfig, tmp_path):
+    kubeconfig["users"][0]["user"]["token"] = "secret\n"
+    (tmp_path / "config").write_text(json.dumps(kubeconfig))
+    error = error_of([tmp_path / "config"])
+    assert "line break" in error
+    assert "secret" not in error
+
+
 def test_a_malformed_kubeconfig_is_not_quoted(tmp_path):
     (tmp_path / "config").write_text("users: [{token: secret")
     error = error_of([tmp_path / "config"])

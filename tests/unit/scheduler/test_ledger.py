@@ -165,3 +165,27 @@ def test_a_retained_snapshot_is_not_taken_for_the_new_one_of_its_name(order, nam
     assert list(cluster.refusals(1, nodes="ab", dataSource=source)) == ["a"]
     cluster.remove(old)
     assert list(cluster.refusals(1, nodes="ab", dataSource=source)) == ["a"]
+
+
+def test_a_restore_that_the_provisioner_will_refuse_is_not_booked():
+    cluster = one_node(api.snapshot_content("snap", "old", "a", 100 * MIB), snapshots={"snap": 100 * MIB})
+    source = {"apiGroup": "snapshot.storage.k8s.io", "kind": "VolumeSnapshot", "name": "snap"}
+    cluster.put(
+        api.claim("small", 1, node="a", dataSource=source),
+        api.claim("right", "100Mi", node="a", dataSource=source),
+    )
+    assert cluster.free() == 824 * MIB
+
+
+def test_a_claim_that_never_gets_its_node_stops_blocking_others(monkeypatch):
+    now = [0.0]
+    monkeypatch.setattr(extender.time, "monotonic", lambda: now[0])
+    cluster = one_node()
+    pod = cluster.submit("stuck", GIB)
+    for seconds in range(0, 80, 10):
+        now[0] = seconds
+        assert cluster.extender.filter(pod, ["a"]) == {}
+    assert "no node was written" in cluster.extender.filter(pod, ["a"])["a"]
+    assert cluster.refusals(GIB) == {}
+    now[0] += holds.PENALTY_SECONDS
+    assert cluster.extender.filter(pod, ["a"]) == {}
