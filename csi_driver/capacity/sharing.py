@@ -1,4 +1,4 @@
-"""The sharing-out: which leg each disk of a class serves."""
+"""The leg assignment: which leg each disk of a class serves."""
 
 import hashlib
 from collections import Counter
@@ -22,7 +22,7 @@ class Sharing:
 
 
 def share_out(pool: Pool, layout: Layout, recorded: Sharing | None) -> Sharing:
-    """The recorded sharing-out if it still applies, else the best one around the volumes that exist."""
+    """The recorded leg assignment if it still applies, else the best one around the volumes that exist."""
     if recorded is None or len(recorded.shares) != layout.legs:
         shares = _deal(pool, layout, _pins(pool, layout, {}))
     elif recorded.basis == _basis(pool, layout, recorded.shares):
@@ -65,7 +65,7 @@ def _held_back(usable: Counter[str], layout: Layout, share: frozenset[str]) -> i
 
 
 def usable_extents(pool: Pool, shares: Shares) -> Counter[str]:
-    """Each disk's extents, less what is foreign or lies against the sharing-out."""
+    """Each disk's extents, less what is foreign or lies against the leg assignment."""
     usable = pool.not_foreign.copy()
     astray = (volumes for shape, volumes in pool.by_shape.items() if not _follows(shape, shares))
     for volume in chain.from_iterable(astray):
@@ -118,7 +118,7 @@ def _pins(pool: Pool, layout: Layout, former: Mapping[str, int]) -> dict[str, in
     pins: dict[str, int] = {}
 
     def urgency(shape: Shape) -> tuple[bool, int]:
-        # First those that fit the former sharing-out, then those that leave the least to guess.
+        # First those that fit the former leg assignment, then those that leave the least to guess.
         return _fit(shape, former, {}) is not None, sum(disk in pins for leg in shape for disk in leg)
 
     waiting = sorted(shapes)

@@ -94,7 +94,7 @@ class ThickLedger:
             free.append(choice.best(self._free_on(self.shares[share] - others), extents))
         if any(per_disk(runs).total() < extents for runs in free):
             raise OutOfRange(
-                "the volume lies against the class's sharing-out, and has no room to keep its legs apart"
+                "the volume lies against the class's leg assignment, and has no room to keep its legs apart"
             )
         return placement.extend(free, volume.legs, extents)
 

@@ -10,7 +10,7 @@ from ruamel.yaml import YAML
 from csi_driver.cli import persistent_volumes, show
 from csi_driver.errors import InvalidRequest
 from csi_driver.volumes.provision import adoption
-from csi_driver.volumes.provision.adoption import Plan, AdoptRequest
+from csi_driver.volumes.provision.adoption import AdoptRequest, Plan
 from csi_driver.volumes.state.records import RAW
 
 _LABEL = "[a-z0-9]([a-z0-9-]*[a-z0-9])?"
@@ -19,7 +19,12 @@ _NOT_APPLIED = "Nothing was changed. To do this, add --apply."
 
 
 def run(
-    config: Path | None, request: AdoptRequest, node_id: str, storage_class: str | None, apply: bool, as_json: bool
+    config: Path | None,
+    request: AdoptRequest,
+    node_id: str,
+    storage_class: str | None,
+    apply: bool,
+    as_json: bool,
 ) -> None:
     for option, value, most in (
         ("--name", request.name, 128),
@@ -55,9 +60,8 @@ def run(
     elif volume is None:
         _say([*_steps(plan, node_id), _NOT_APPLIED])
     else:
-        _say(
-            [f"{request.source} is now {volume.id}. To give it back: headroom adopt --undo {volume.id} --apply"]
-        )
+        undo = f"headroom adopt --undo {volume.id} --apply"
+        _say([f"{request.source} is now {volume.id}. To give it back: {undo}"])
         yaml = YAML()
         # Kubernetes reads YAML 1.1, where a claim named `no` must be quoted.
         yaml.version, yaml.width = (1, 1), 1 << 20

@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from csi_driver.cli import show
-from csi_driver.errors import ConfigError
 from csi_driver.diagnostics import checks
+from csi_driver.errors import ConfigError
 
 _STYLES = {"ok": "green", "warning": "yellow", "error": "bold red"}
 

@@ -10,12 +10,12 @@ from rich.text import Text
 
 from csi_driver.capacity.account import Part
 from csi_driver.cli import show
-from csi_driver.errors import InvalidRequest
 from csi_driver.diagnostics import explaining
-from csi_driver.volumes.state import info
-from csi_driver.volumes.provision import naming
-from csi_driver.volumes.backends.class_disks import how_to_open
 from csi_driver.diagnostics.explaining import Explanation
+from csi_driver.errors import InvalidRequest
+from csi_driver.volumes.backends.class_disks import how_to_open
+from csi_driver.volumes.provision import naming
+from csi_driver.volumes.state import info
 from csi_driver.volumes.state.inventory import Volume
 from csi_driver.volumes.state.store import Store
 

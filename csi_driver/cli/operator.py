@@ -160,8 +160,8 @@ def adopt(
     if undo:
         command.undo(config, source, apply, as_json)
     else:
-        wish = AdoptRequest(source, class_name, kind, name, namespace, claim_name)
-        command.run(config, wish, node_id, storage_class, apply, as_json)
+        request = AdoptRequest(source, class_name, kind, name, namespace, claim_name)
+        command.run(config, request, node_id, storage_class, apply, as_json)
 
 
 @click.command()

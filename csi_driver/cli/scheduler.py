@@ -20,8 +20,9 @@ from csi_driver.kubernetes.ledger import watching
 
 log = logging.getLogger(__name__)
 
-# Holds end with their process. This lets kube-scheduler write the choices that they stood for.
-SETTLE_SECONDS = 2.0
+# Reservations are kept in memory. After a restart the extender waits so long, so that pods that it had just
+# approved show up in the API.
+START_DELAY_SECONDS = 2.0
 
 
 def run_extender(namespace: str, listen: str, strategy: str, metrics_address: str | None) -> None:
@@ -40,7 +41,7 @@ def run_extender(namespace: str, listen: str, strategy: str, metrics_address: st
         metrics.serve(extender, metrics_address)
     threading.Thread(target=server.serve_forever, daemon=True).start()
     log.info("Headroom %s is set to %s, and listens on %s:%d", VERSION, strategy, host, server.server_port)
-    time.sleep(SETTLE_SECONDS)
+    time.sleep(START_DELAY_SECONDS)
     asyncio.run(_together(watching.follow(client, extender, namespace), explaining.explain(client, extender)))
 
 

@@ -4,19 +4,20 @@ from collections.abc import Iterator
 from itertools import starmap
 
 from csi_driver.capacity.layouts import layout_of
-from csi_driver.config import Thin
+from csi_driver.diagnostics import health, host_checks
+from csi_driver.diagnostics.abilities import FEATURES, Abilities
+from csi_driver.diagnostics.overview import Row, class_row
 from csi_driver.errors import HeadroomError
 from csi_driver.host.filesystems import DEFAULT_FILESYSTEM, FILESYSTEMS
 from csi_driver.lvm import settings
+from csi_driver.volumes.backends import thin_pools
+from csi_driver.volumes.backends.choosing import backend_of
+from csi_driver.volumes.backends.class_capacity import rivals_of
+from csi_driver.volumes.backends.metadata_area import volumes_in_metadata
 from csi_driver.volumes.health import device_health
-from csi_driver.diagnostics import health
-from csi_driver.diagnostics import host_checks
-from csi_driver.diagnostics.abilities import FEATURES, Abilities
-from csi_driver.volumes.backends.class_capacity import rivals_of, volumes_in_metadata
 from csi_driver.volumes.health.conditions import Condition, Level
 from csi_driver.volumes.state.group import Group
 from csi_driver.volumes.state.inventory import Inventory
-from csi_driver.diagnostics.overview import Row, class_row, pools_to_come
 from csi_driver.volumes.state.store import Store
 
 
@@ -83,9 +84,10 @@ def _tools(store: Store, node: Abilities) -> Iterator[Finding]:
             "warning", "tools", "LVM has activation off, so no volume can be mounted or wiped", advice
         )
         return
-    thick = any(not isinstance(each.layout, Thin) for each in store.config.classes.values())
+    # What thin copies need, a thin class needs anyway, and its own finding says so.
+    copies = {backend_of(each).copies_feature for each in store.config.classes.values()} - {"thin-copies"}
     lacking = False
-    for feature in (*FILESYSTEMS, *["thick-copies"] * thick):
+    for feature in (*FILESYSTEMS, *copies):
         if lacks := node.lacks(FEATURES[feature]):
             lacking = True
             level: Level = "error" if feature == DEFAULT_FILESYSTEM else "warning"
@@ -136,7 +138,7 @@ def _metadata(group: Group, inventory: Inventory) -> Finding:
     taken, rooms = 0.0, []
     for name, each in group.classes.items():
         room = volumes_in_metadata(inventory, layout_of(each.layout))
-        slots = each.max_volumes - sum(v.record.class_name == name for v in inventory.volumes.values())
+        slots = each.max_volumes - len(inventory.of_class(name))
         taken += max(0, slots) / max(room, 0.5)
         rooms.append(f"{room} of class {name}")
     subject, message = (
@@ -150,7 +152,7 @@ def _metadata(group: Group, inventory: Inventory) -> Finding:
 
 
 def _class(group: Group, inventory: Inventory, name: str, node: Abilities) -> Iterator[Finding]:
-    subject, layout = f"class {name}", group.classes[name].layout
+    subject, each = f"class {name}", group.classes[name]
     row, why = (
         class_row(group, inventory, name),
         f"See `headroom explain {name}`, then change the disks or the class.",
@@ -158,9 +160,9 @@ def _class(group: Group, inventory: Inventory, name: str, node: Abilities) -> It
     pool_condition = health.of_class_pool(inventory.vg, group.classes[name])
     if pool_condition.abnormal:
         yield _of(subject, pool_condition)
-    elif lacks := node.layout_lacks(layout_of(layout).kind):
+    elif lacks := node.layout_lacks(layout_of(each.layout).kind):
         yield finding("error", subject, f"this node cannot build its layout, {row.layout}", _provide(lacks))
-    elif isinstance(layout, Thin) and layout.pool in pools_to_come(group, inventory):
+    elif backend_of(each).pool_name(each) in thin_pools.to_come(inventory.vg, group.classes):
         yield finding(
             "warning", subject, row.note or "", "Start `headroom serve`. If it runs, its log says why."
         )

@@ -11,14 +11,15 @@ from csi_driver.capacity.sharing import leg_sizes, usable_extents
 from csi_driver.capacity.thick import ThickLedger
 from csi_driver.capacity.thin import ThinPool
 from csi_driver.config import StorageClass, Thin
+from csi_driver.diagnostics.overview import Row, class_row
 from csi_driver.errors import InvalidRequest
 from csi_driver.lvm.model import Disk, VolumeGroup
-from csi_driver.volumes.backends.class_capacity import capacity_of, pool_disks_of, rivals_of
+from csi_driver.volumes.backends.choosing import backend_of
+from csi_driver.volumes.backends.class_capacity import capacity_of, rivals_of
 from csi_driver.volumes.backends.class_disks import closed_disks
 from csi_driver.volumes.state.group import Group
 from csi_driver.volumes.state.inventory import Inventory
-from csi_driver.diagnostics.overview import Row, class_row
-from csi_driver.volumes.state.records import State
+from csi_driver.volumes.state.states import State
 
 # What pvcreate keeps of a disk by default.
 LABEL_BYTES = 1 << 20
@@ -86,10 +87,9 @@ def explain(
     if inventory is None:
         return result
     vg = inventory.vg
-    capacity = capacity_of(inventory, name, settings, {volume.id for volume in inventory.where(State.BUILDING)})
-    deleted = (volume for volume in inventory.where(State.DELETED, State.WIPING) if not volume.record.serves)
+    capacity = capacity_of(inventory, name, settings, inventory.ids_where(State.BUILDING))
     wiping = sum(
-        v.size_bytes for v in deleted if (v.record.class_name, v.record.layout) == (name, row.layout)
+        v.size_bytes for v in inventory.of_class(name) if v.record.deleted and v.record.layout == row.layout
     )
     result.shares_with = list(rivals_of(vg, group.classes, name))
     if isinstance(capacity.basis, ThickLedger):
@@ -104,7 +104,9 @@ def explain(
     elif isinstance(capacity.basis, ThinPool) and isinstance(settings.layout, Thin):
         result.raw = capacity.basis.size_bytes
         result.parts = thin_account(settings, settings.layout, capacity.basis, capacity.figures, wiping)
-        result.pool_disks = sorted(vg.disks[uuid].name for uuid in pool_disks_of(vg, settings))
+        result.pool_disks = sorted(
+            vg.disks[uuid].name for uuid in backend_of(settings).pool_disks(vg, settings)
+        )
     if more_disks:
         result.with_added_disks = explain(group, Inventory(_with_disks(vg, settings, more_disks)), name)
     return result

@@ -7,19 +7,20 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
-from csi_driver.config import StorageClass, Thin
+from csi_driver.config import StorageClass
 from csi_driver.errors import HeadroomError, NotFound
 from csi_driver.host import mapper, mount_table
 from csi_driver.host.mount_table import Mount
-from csi_driver.lvm.model import LogicalVolume, VolumeGroup
+from csi_driver.lvm.model import VolumeGroup
 from csi_driver.volumes.attach import attachments
-from csi_driver.volumes.health import device_health
-from csi_driver.volumes.health import filesystem_health
+from csi_driver.volumes.backends.choosing import backend_of, backend_under
+from csi_driver.volumes.health import device_health, filesystem_health
 from csi_driver.volumes.health.conditions import Condition, combined
 from csi_driver.volumes.state.group import Group
 from csi_driver.volumes.state.ids import Kind
 from csi_driver.volumes.state.inventory import Volume
-from csi_driver.volumes.state.store import Gone, Store
+from csi_driver.volumes.state.lookup import Gone
+from csi_driver.volumes.state.store import Store
 
 GROUP_UNREACHABLE = "GroupUnreachable"
 
@@ -42,7 +43,7 @@ class Examiner:
         return combined(self._findings(volume))
 
     def _findings(self, volume: Volume) -> Iterator[Condition]:
-        yield from under(volume.vg, volume.lv, self._store.class_of(volume))
+        yield from backend_under(volume.lv).conditions(volume.vg, volume.lv, self._store.class_of(volume))
         yield from device_health.of_layout(volume.lv, volume.record.layout)
         # A read-only mount does not show that errors have made its filesystem read-only.
         mount = min(self._mounts.get(volume.lv.device_uuid, ()), key=lambda m: m.read_only, default=None)
@@ -61,17 +62,9 @@ class Examiner:
         return by_device
 
 
-def under(vg: VolumeGroup, lv: LogicalVolume, settings: StorageClass | None) -> Iterator[Condition]:
-    """What is wrong below the filesystem of a volume of this class, or with its thin pool."""
-    yield from device_health.of_disks(vg, lv)
-    if (pool := vg.holder_of(lv)).is_thin_pool:
-        thin = settings.layout if settings and isinstance(settings.layout, Thin) else Thin(pool.name)
-        yield from device_health.of_pool(pool, thin.threshold)
-
-
 def of_class_pool(vg: VolumeGroup, settings: StorageClass) -> Condition:
-    pool = vg.volumes.get(settings.layout.pool) if isinstance(settings.layout, Thin) else None
-    return combined(under(vg, pool, settings) if pool else ())
+    pool = backend_of(settings).pool_of(vg, settings)
+    return combined(backend_under(pool).conditions(vg, pool, settings) if pool else ())
 
 
 def of_storage(store: Store) -> Iterator[Condition]:

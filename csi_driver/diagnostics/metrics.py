@@ -1,7 +1,7 @@
 """Metrics for Prometheus. Those of classes and volumes are read from the disks at each scrape."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, wait
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector, start_http_server
@@ -9,15 +9,14 @@ from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from csi_driver.addresses import host_and_port
-from csi_driver.config import Thin
+from csi_driver.diagnostics import health, overview
 from csi_driver.errors import ConfigError
-from csi_driver.rpc.calls import Observer
-from csi_driver.diagnostics import health
-from csi_driver.diagnostics import overview
+from csi_driver.volumes.backends.choosing import backend_of
 from csi_driver.volumes.state.group import Group
 from csi_driver.volumes.state.ids import Kind
 from csi_driver.volumes.state.inventory import Inventory
 from csi_driver.volumes.state.store import Store
+from csi_driver.waiting import in_thread
 
 # Below Prometheus's default timeout, so that a group that hangs hides no other.
 READ_SECONDS = 8.0
@@ -36,7 +35,8 @@ _GAUGES = {
 _Gauges = dict[str, GaugeMetricFamily]
 
 
-def serve(store: Store, address: str) -> Observer:
+def serve(store: Store, address: str) -> Callable[[str, str, float], None]:
+    """Returns a function to tell of each call's method, status code and seconds."""
     host, port = host_and_port("--metrics-address", address)
     registry = CollectorRegistry()
     ProcessCollector(registry=registry)
@@ -95,30 +95,17 @@ class _Disks(Collector):
         """One read at a time for each group, however often a hung one is scraped."""
         with self._lock:
             if group not in self._reads or self._reads[group].done():
-                self._reads[group] = Future()
-                threading.Thread(target=_fill, args=(self._reads[group], group), daemon=True).start()
+                self._reads[group] = in_thread(lambda: group.cache.read(fresh=True))
             return self._reads[group]
-
-
-def _fill(future: Future[Inventory | None], group: Group) -> None:
-    try:
-        future.set_result(group.cache.read(fresh=True))
-    except Exception as error:
-        future.set_exception(error)
 
 
 def _add_class(gauges: _Gauges, group: Group, inventory: Inventory | None, name: str, answers: bool) -> None:
     row, settings = overview.class_row(group, inventory, name), group.classes[name]
-    own = [v for v in inventory.volumes.values() if v.record.class_name == name] if inventory else []
     gauges["class_total_bytes"].add_metric([name], row.total)
     gauges["class_available_bytes"].add_metric([name], row.available if answers else 0)
-    gauges["class_volumes"].add_metric([name], sum(not volume.record.serves for volume in own))
+    gauges["class_volumes"].add_metric([name], len(inventory.of_class(name)) if inventory else 0)
     gauges["class_max_volumes"].add_metric([name], settings.max_volumes)
-    if (
-        inventory
-        and isinstance(settings.layout, Thin)
-        and (pool := inventory.vg.volumes.get(settings.layout.pool))
-    ):
+    if inventory and (pool := backend_of(settings).pool_of(inventory.vg, settings)):
         for part, percent in (("data", pool.data_percent), ("metadata", pool.metadata_percent)):
             if percent is not None:
                 gauges[f"thin_pool_{part}_ratio"].add_metric([name], percent / 100)

@@ -3,15 +3,14 @@
 import msgspec
 
 from csi_driver.capacity.layouts import layout_of
-from csi_driver.config import Thin
-from csi_driver.host import serials
 from csi_driver.diagnostics import health
-from csi_driver.volumes.backends import space
-from csi_driver.volumes.backends.class_disks import pool_shortfall
+from csi_driver.host import serials
+from csi_driver.volumes.backends import space, thin_pools
+from csi_driver.volumes.backends.choosing import backend_of
 from csi_driver.volumes.state.group import Group
 from csi_driver.volumes.state.ids import Kind
 from csi_driver.volumes.state.inventory import Inventory, Volume
-from csi_driver.volumes.state.records import State
+from csi_driver.volumes.state.states import State
 from csi_driver.volumes.state.store import Store
 
 
@@ -68,16 +67,15 @@ class VolumeRow(Row):
 def class_row(group: Group, inventory: Inventory | None, name: str) -> ClassRow:
     figures, settings = space.figures_in(group, inventory, name), group.classes[name]
     notes = [figures.obstacle] if figures.obstacle else []
-    if inventory and (pools := pools_to_come(group, inventory)):
-        thin = settings.layout
-        if not isinstance(thin, Thin):
+    if inventory and (pools := thin_pools.to_come(inventory.vg, group.classes)):
+        own_pool = backend_of(settings).pool_name(settings)
+        if own_pool is None:
             notes.append(
                 f"the driver has yet to create thin pool {', '.join(pools)}, which takes from this group"
             )
-        elif thin.pool in pools:
-            notes = [f"the driver has yet to create thin pool {thin.pool}"]
-    own = inventory.volumes.values() if inventory else ()
-    kinds = [volume.record.kind for volume in own if volume.record.class_name == name and volume.visible]
+        elif own_pool in pools:
+            notes = [f"the driver has yet to create thin pool {own_pool}"]
+    kinds = [volume.record.kind for volume in inventory.of_class(name) if volume.visible] if inventory else []
     return ClassRow(
         class_name=name,
         total=figures.total,
@@ -91,19 +89,6 @@ def class_row(group: Group, inventory: Inventory | None, name: str) -> ClassRow:
     )
 
 
-def pools_to_come(group: Group, inventory: Inventory) -> list[str]:
-    """The thin pools that are absent, and that a driver would create."""
-    vg = inventory.vg
-    return sorted(
-        {
-            thin.pool
-            for settings in group.classes.values()
-            if isinstance(thin := settings.layout, Thin) and thin.size and thin.pool not in vg.volumes
-            if vg.writable and not vg.missing_disks and not pool_shortfall(vg, settings)
-        }
-    )
-
-
 def class_rows(store: Store) -> list[ClassRow]:
     inventories = {name: group.cache.read() for name, group in store.groups.items()}
     return [
@@ -113,7 +98,7 @@ def class_rows(store: Store) -> list[ClassRow]:
 
 
 def volume_rows(store: Store) -> list[VolumeRow]:
-    """Volumes and snapshots in every state. The working space of a copy is left out."""
+    """Volumes and snapshots in every state. Temporary snapshots are left out."""
     rows, examiner = [], health.Examiner(store)
     for inventory in filter(None, (group.cache.read(report=True) for group in store.groups.values())):
         disks = {

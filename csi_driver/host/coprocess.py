@@ -4,12 +4,13 @@ import os
 import re
 import select
 import subprocess
-import threading
 import time
 from collections.abc import Callable
+from concurrent.futures import Future
 
 from csi_driver.errors import Stalled, Unavailable
 from csi_driver.host import programs
+from csi_driver.waiting import in_thread
 
 # A pipe takes so much in one piece. Half of a command could be another command.
 MAX_LINE_BYTES = select.PIPE_BUF - 1
@@ -49,8 +50,8 @@ class Coprocess:
     def ask(
         self, line: str, end: re.Pattern[bytes], late_seconds: float, hopeless: Callable[[int], bool]
     ) -> str:
-        """The output, once `end` is found in it. After an error the dialogue is over. While the answer is
-        late, `hopeless` is asked with the program's ID whether to give up before the deadline."""
+        """The output, once `end` is found in it. After an error the program is not used again. While the
+        answer is late, `hopeless` is asked with the program's ID whether to give up early."""
         command = programs.admitted((self._program, line))
         deadline, answer = time.monotonic() + programs.deadline_seconds, b""
         try:
@@ -72,8 +73,6 @@ class Coprocess:
             raise Ended(f"{self._program} ended before it answered") from None
         return answer.decode(errors="replace")
 
-    def close(self) -> threading.Thread:
-        """End its input. The thread ends when the program has."""
-        waiter = threading.Thread(target=self._process.communicate, daemon=True)
-        waiter.start()
-        return waiter
+    def close(self) -> Future[tuple[bytes, bytes]]:
+        """End its input. The result comes when the program has ended."""
+        return in_thread(self._process.communicate)

@@ -153,7 +153,7 @@ def _ask(request: int, name: str, number: int = 0) -> bytearray | None:
     return buffer
 
 
-def ensure_read_only_view(device: Mapping, name: str) -> Path:
+def ensure_read_only_view(device: Mapping, name: str) -> Mapping:
     """A device of the same contents and size that refuses writes. A read-only mount of a node does not."""
     table = f"0 {device.size_bytes // 512} linear {os.major(device.number)}:{os.minor(device.number)} 0"
     view = by_name(name)
@@ -165,7 +165,7 @@ def ensure_read_only_view(device: Mapping, name: str) -> Path:
         _dmsetup("resume", name)
     if (view := by_name(name)) is None:
         raise Unavailable(f"the device {name} was removed as soon as it was made")
-    return with_node(view).path
+    return with_node(view)
 
 
 def suspend(name: str, freeze: bool) -> None:

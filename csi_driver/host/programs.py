@@ -10,13 +10,16 @@ import os
 import shutil
 import signal
 import subprocess
-import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future, wait
+from functools import partial
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import sh
 
 from csi_driver.errors import ProgramFailed, Unavailable, WrongState
+from csi_driver.waiting import in_thread
 
 DEFAULT_DEADLINE_SECONDS = 60.0
 deadline_seconds = DEFAULT_DEADLINE_SECONDS
@@ -30,54 +33,59 @@ _ENVIRONMENT = {
     "DM_DISABLE_UDEV": "1",
     "LVM_SUPPRESS_FD_WARNINGS": "1",
 }
-_killed: dict[tuple[str, ...], threading.Thread] = {}
+_killed: dict[tuple[str, ...], Future[Any]] = {}
 
 
-def run(program: str, *arguments: str, bounded: bool = True) -> str:
-    """Return the program's output, or raise if it fails or, if it is `bounded`, overruns."""
-    command = admitted((locate(program), *arguments))
-    running = sh.Command(command[0])(
-        *arguments,
-        _env=environment_with({}),
-        _in=b"",
-        _tty_out=False,
-        _new_session=True,
-        _bg=True,
-        _bg_exc=False,
-    )
+class _Ended(NamedTuple):
+    status: int
+    stdout: bytes
+    stderr: bytes
+
+
+# Runs a command for at most so many seconds.
+_Spawner = Callable[[tuple[str, ...], dict[str, str], float | None], _Ended]
+
+
+def _through_sh(command: tuple[str, ...], environment: dict[str, str], seconds: float | None) -> _Ended:
+    process = sh.Command(command[0])(
+        *command[1:], _env=environment, _in=b"", _tty_out=False, _new_session=True, _bg=True, _bg_exc=False
+    ).process
     # sh's own timeouts either poll or wait for the killed program.
-    waiter = threading.Thread(target=running.process.wait, daemon=True)
-    waiter.start()
-    waiter.join(deadline_seconds if bounded else None)
-    if waiter.is_alive():
-        raise abandon(command, running.pid, waiter)
-    ended = running.process
-    if ended.exit_code:
-        raise ProgramFailed(program, ended.exit_code, ended.stderr.decode(errors="replace"))
-    return str(ended.stdout.decode(errors="replace"))
+    ended = in_thread(process.wait)
+    if not wait([ended], seconds).done:
+        raise abandon(command, process.pid, ended)
+    return _Ended(process.exit_code or 0, process.stdout, process.stderr)
 
 
-def run_hot(program: str, *arguments: str, environment: Environment | None = None) -> str:
-    """`run` for the way from a create to a mount. `sh` forks the interpreter; see tests/bench/spawning.py."""
-    command = admitted((locate(program), *arguments))
+def _without_fork(command: tuple[str, ...], environment: dict[str, str], seconds: float | None) -> _Ended:
+    pipe, nothing = subprocess.PIPE, subprocess.DEVNULL
     process = subprocess.Popen(
-        command,
-        env=environment_with(environment or {}),
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.PIPE,
-        errors="replace",
-        start_new_session=True,
+        command, env=environment, stdin=nothing, stdout=pipe, stderr=pipe, start_new_session=True
     )
     try:
-        stdout, stderr = process.communicate(timeout=deadline_seconds)
+        stdout, stderr = process.communicate(timeout=seconds)
     except subprocess.TimeoutExpired:
-        waiter = threading.Thread(target=process.communicate, daemon=True)
-        waiter.start()
-        raise abandon(command, process.pid, waiter) from None
-    if process.returncode:
-        raise ProgramFailed(program, process.returncode, stderr)
-    return stdout
+        raise abandon(command, process.pid, in_thread(process.communicate)) from None
+    return _Ended(process.returncode, stdout, stderr)
+
+
+def run(
+    program: str,
+    *arguments: str,
+    environment: Environment | None = None,
+    bounded: bool = True,
+    spawner: _Spawner = _through_sh,
+) -> str:
+    """Return the program's output, or raise if it fails or, if it is `bounded`, overruns."""
+    command = admitted((locate(program), *arguments))
+    ended = spawner(command, environment_with(environment or {}), deadline_seconds if bounded else None)
+    if ended.status:
+        raise ProgramFailed(program, ended.status, ended.stderr.decode(errors="replace"))
+    return ended.stdout.decode(errors="replace")
+
+
+# For the way from a create to a mount. `sh` forks the interpreter, which tests/bench/spawning.py measures.
+run_hot = partial(run, spawner=_without_fork)
 
 
 def locate(program: str) -> str:
@@ -94,16 +102,16 @@ def environment_with(more: Environment) -> dict[str, str]:
 
 def admitted(command: tuple[str, ...]) -> tuple[str, ...]:
     """The command, unless the same one has overrun and is not dead yet."""
-    for killed, waiter in list(_killed.items()):
-        if not waiter.is_alive():
+    for killed, ended in list(_killed.items()):
+        if ended.done():
             _killed.pop(killed, None)
     if command in _killed:
         raise Unavailable(f"{Path(command[0]).name} still hangs from an earlier try, probably on a disk")
     return command
 
 
-def abandon(command: tuple[str, ...], pid: int, waiter: threading.Thread) -> Unavailable:
-    _killed[command] = waiter
+def abandon(command: tuple[str, ...], pid: int, ended: Future[Any]) -> Unavailable:
+    _killed[command] = ended
     with contextlib.suppress(ProcessLookupError):
         os.killpg(pid, signal.SIGKILL)
     return Unavailable(f"{Path(command[0]).name} did not end within {deadline_seconds:g} s and was killed")

@@ -8,8 +8,7 @@ import msgspec
 from csi_driver.errors import Busy, InvalidRequest
 from csi_driver.kubernetes import report
 from csi_driver.kubernetes.api import Api, Object
-from csi_driver.kubernetes.ledger import cached
-from csi_driver.kubernetes.ledger import watching
+from csi_driver.kubernetes.ledger import cached, watching
 from csi_driver.kubernetes.ledger.fitting import Until
 from csi_driver.kubernetes.ledger.ledger import Ledger, Need
 from csi_driver.kubernetes.ledger.pods import PodObject
@@ -81,13 +80,13 @@ def overview_of(ledger: Ledger, waiting_pods: list[Object]) -> Overview:
 
 
 def _class_rows(ledger: Ledger) -> Iterator[ClassRow]:
-    for _, books in sorted(ledger.nodes.items()):
-        age = time.time() - books.lease.renewed
+    for _, capacity in sorted(ledger.nodes.items()):
+        age = time.time() - capacity.lease.renewed
         stale = f"its driver last reported {age:.0f} s ago" if age > report.STALE_SECONDS else None
-        for name, account in sorted(books.accounts.items()):
+        for name, account in sorted(capacity.accounts.items()):
             figures = account.report
             yield ClassRow(
-                node=books.lease.report.node,
+                node=capacity.lease.report.node,
                 class_name=name,
                 total=figures.total,
                 granted=figures.granted or sum(each.size_bytes for each in figures.volumes),
@@ -108,11 +107,11 @@ def _pending(ledger: Ledger, key: cached.Key, claim: cached.Claim, pod: Object |
         return row
     if (own := ledger.need(key, claim)) is None:
         return None
-    books = ledger.nodes.get(claim.node)
-    if books and key not in books.excesses and own.source_node in ("", claim.node):
+    capacity = ledger.nodes.get(claim.node)
+    if capacity and key not in capacity.excesses and own.source_node in ("", claim.node):
         row.fits, row.reason = (
-            [books.lease.report.node],
-            f"its volume is being made on {books.lease.report.node}",
+            [capacity.lease.report.node],
+            f"its volume is being made on {capacity.lease.report.node}",
         )
         return row
     needs = [own.unplaced, *(need for need in _needs_of(ledger, pod) if need.key != key)]

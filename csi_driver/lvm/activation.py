@@ -7,8 +7,8 @@ import threading
 from csi_driver.errors import ProgramFailed, Unavailable, WrongState
 from csi_driver.host import mapper, mount_table
 from csi_driver.lvm import advice, commands, freezing, redundancy
-from csi_driver.lvm.redundancy import Redundancy
 from csi_driver.lvm.model import LogicalVolume, VolumeGroup
+from csi_driver.lvm.redundancy import Redundancy
 
 log = logging.getLogger(__name__)
 

@@ -8,8 +8,8 @@ from typing import Literal
 from csi_driver.capacity.extents import Run, merged, per_disk
 from csi_driver.capacity.layouts import Layout
 from csi_driver.capacity.placement import Placement
-from csi_driver.lvm.runner import change, lvm
 from csi_driver.lvm.model import LogicalVolume, Scope, VolumeGroup
+from csi_driver.lvm.runner import change, lvm
 
 SNAPSHOT_CHUNK_BYTES = 64 << 10
 

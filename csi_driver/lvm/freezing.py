@@ -7,13 +7,13 @@ A thin volume is the exception. If LVM finds it suspended, it records a snapshot
 to make, and the pool then refuses every change.
 """
 
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from csi_driver.errors import Busy, ProgramFailed, WrongState
 from csi_driver.host import mapper
 from csi_driver.lvm.model import LogicalVolume
+from csi_driver.waiting import poll
 
 # A driver that has just started may still be resuming what the last one left suspended.
 RESUME_SECONDS = 10.0
@@ -41,11 +41,8 @@ def suspendable(lv: LogicalVolume) -> Iterator[None]:
 
 
 def _await_resumption(lv: LogicalVolume) -> None:
-    deadline = time.monotonic() + RESUME_SECONDS
-    while mapper.is_suspended(lv.device_name):
-        if time.monotonic() > deadline:
-            raise Busy(f"{lv.full_name} is suspended")
-        time.sleep(0.1)
+    if not poll(lambda: not mapper.is_suspended(lv.device_name), RESUME_SECONDS, pause=0.1):
+        raise Busy(f"{lv.full_name} is suspended")
 
 
 def _is_frozen(name: str) -> bool:

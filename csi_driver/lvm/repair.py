@@ -8,8 +8,8 @@ import json
 
 from csi_driver.errors import WrongState
 from csi_driver.lvm import activation, commands, redundancy
-from csi_driver.lvm.runner import change, lvm
 from csi_driver.lvm.model import LogicalVolume, VolumeGroup
+from csi_driver.lvm.runner import change, lvm
 
 
 def restore_disks(vg: VolumeGroup) -> None:

@@ -8,8 +8,8 @@ from pathlib import Path
 from csi_driver.capacity.extents import Leg, Run, merged
 from csi_driver.errors import ProgramFailed
 from csi_driver.lvm import hidden
-from csi_driver.lvm.runner import lvm
 from csi_driver.lvm.model import CACHES, Disk, LogicalVolume, Part, Scope, VolumeGroup
+from csi_driver.lvm.runner import lvm
 
 Row = dict[str, str]
 

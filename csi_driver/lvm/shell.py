@@ -44,16 +44,16 @@ def _hangs_in_its_scan(pid: int) -> bool:
 
 class _Shell:
     def __init__(self, settings: Settings) -> None:
-        self.settings, self.era, self.commands = settings, _era, 0
-        self.dialogue = Coprocess("lvm", settings.environment)
+        self.settings, self.generation, self.commands = settings, _generation, 0
+        self.coprocess = Coprocess("lvm", settings.environment)
 
     def run(self, words: Sequence[str]) -> None:
         self.commands += 1
-        rows = _ROW.findall(self.dialogue.ask(" ".join(words), _END, LATE_SECONDS, _hangs_in_its_scan))
+        rows = _ROW.findall(self.coprocess.ask(" ".join(words), _END, LATE_SECONDS, _hangs_in_its_scan))
         self._remove_drafts()
         status = int(rows[-1][1])
         if status != _SUCCESS:
-            self.dialogue.close()
+            self.coprocess.close()
             said = (text.replace('\\"', '"') for kind, _, text in rows if kind in ("warn", "error"))
             raise ProgramFailed(words[0], status, "\n".join(said))
 
@@ -61,16 +61,16 @@ class _Shell:
         """On a full disk LVM leaves a file behind for each backup that fails. The name tells whose it is."""
         if directory := self.settings.backup_directory:
             with contextlib.suppress(OSError):
-                for draft in directory.glob(f".lvm_{socket.gethostname()}_{self.dialogue.pid}_*"):
+                for draft in directory.glob(f".lvm_{socket.gethostname()}_{self.coprocess.pid}_*"):
                     draft.unlink()
 
     def serves(self, settings: Settings) -> bool:
-        return (self.settings, self.era) == (settings, _era) and self.commands < MAX_COMMANDS
+        return (self.settings, self.generation) == (settings, _generation) and self.commands < MAX_COMMANDS
 
 
 _lock = threading.Lock()
 _idle: list[_Shell] = []
-_era = 0
+_generation = 0
 
 
 def try_run(settings: Settings, words: Sequence[str]) -> bool:
@@ -84,24 +84,24 @@ def try_run(settings: Settings, words: Sequence[str]) -> bool:
     with _lock:
         _idle.append(shell)
         if len(_idle) > MAX_IDLE_SHELLS:
-            _idle.pop(0).dialogue.close()
+            _idle.pop(0).coprocess.close()
     return True
 
 
 def forget() -> None:
     """Use none of today's shells again."""
-    global _era
+    global _generation
     with _lock:
-        _era += 1
+        _generation += 1
 
 
 def _take(settings: Settings) -> _Shell | None:
     with _lock:
         while _idle:
             shell = _idle.pop()
-            if shell.serves(settings) and shell.dialogue.running:
+            if shell.serves(settings) and shell.coprocess.running:
                 return shell
-            shell.dialogue.close()
+            shell.coprocess.close()
     shell = _Shell(settings)
     try:
         shell.run(["formats"])

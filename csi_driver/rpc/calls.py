@@ -10,7 +10,7 @@ import grpc
 from google.protobuf.message import Message
 
 from csi_driver import errors
-from csi_driver.volumes.state.locks import patience
+from csi_driver.waiting import time_left
 
 log = logging.getLogger(__name__)
 
@@ -61,7 +61,7 @@ class Calls:
 
         def handle(request: Message, context: grpc.ServicerContext) -> Message:
             started = time.monotonic()
-            patience.set(self._patience(context, started))
+            time_left.set(self._time_left(context, started))
             try:
                 reply = self._admit(method, request) if limited else method(request)
             except Exception as error:
@@ -102,7 +102,7 @@ class Calls:
         finally:
             self._admitted.release()
 
-    def _patience(self, context: grpc.ServicerContext, started: float) -> Callable[[], float]:
+    def _time_left(self, context: grpc.ServicerContext, started: float) -> Callable[[], float]:
         """Waiting ends early enough for the caller to hear ABORTED, and not its own timeout."""
         allowed = min(context.time_remaining(), MAX_WAIT_SECONDS)
         until = started + allowed - min(2.0, allowed / 4)

@@ -4,8 +4,8 @@ from collections import Counter
 
 import grpc
 
-from csi_driver.errors import ConfigError, Unavailable
 from csi_driver.diagnostics.overview import ClassRow
+from csi_driver.errors import ConfigError, Unavailable
 from csi_proto import csi_pb2 as csi
 from csi_proto.csi_pb2_grpc import ControllerStub, IdentityStub
 

@@ -3,17 +3,15 @@
 from google.protobuf.wrappers_pb2 import Int64Value
 
 from csi_driver.capacity.figures import Figures, round_up
+from csi_driver.diagnostics import health
+from csi_driver.diagnostics.figures import figures_of
 from csi_driver.errors import Exhausted, InvalidRequest, NotFound
 from csi_driver.rpc import replies, requests
 from csi_driver.rpc.options import Options
 from csi_driver.rpc.requests import KUBERNETES_PREFIX, Unsupported
 from csi_driver.volumes.attach import access
-from csi_driver.volumes.provision import creation
-from csi_driver.diagnostics import health
+from csi_driver.volumes.provision import creation, removal, snapshots
 from csi_driver.volumes.state import ids
-from csi_driver.volumes.provision import removal
-from csi_driver.volumes.provision import snapshots
-from csi_driver.volumes.backends import space
 from csi_driver.volumes.state.ids import Kind
 from csi_driver.volumes.state.store import Store
 from csi_proto import csi_pb2 as csi
@@ -61,7 +59,7 @@ class Controller:
             pass
         else:
             if requests.is_here(request.accessible_topology, self._node):
-                figures = space.figures(self._store, parameters.get("class", self._default_class), hints)
+                figures = figures_of(self._store, parameters.get("class", self._default_class), hints)
             if figures.total:
                 smallest = round_up(access.min_bytes(each.resolved(None) for each in accesses), figures.step)
         return csi.GetCapacityResponse(

@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from google.protobuf.wrappers_pb2 import BoolValue
 
 from csi_driver import DRIVER_NAME, VERSION
-from csi_driver.errors import HeadroomError
 from csi_driver.diagnostics.abilities import Abilities
+from csi_driver.errors import HeadroomError
 from csi_proto import csi_pb2 as csi
 
 log = logging.getLogger(__name__)

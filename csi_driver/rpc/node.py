@@ -2,14 +2,12 @@
 
 from pathlib import Path
 
+from csi_driver.diagnostics import health
 from csi_driver.errors import InvalidRequest, NotFound
 from csi_driver.rpc import replies, requests
 from csi_driver.rpc.options import Options
-from csi_driver.volumes.attach import detaching
+from csi_driver.volumes.attach import detaching, publishing, staging
 from csi_driver.volumes.provision import growth
-from csi_driver.diagnostics import health
-from csi_driver.volumes.attach import publishing
-from csi_driver.volumes.attach import staging
 from csi_driver.volumes.state.store import Store
 from csi_proto import csi_pb2 as csi
 

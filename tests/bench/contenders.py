@@ -9,7 +9,8 @@ import time
 import grpc
 
 from csi_driver.volumes.state import ids
-from csi_driver.volumes.state.records import BLANK, Record, State
+from csi_driver.volumes.state.records import BLANK, Record
+from csi_driver.volumes.state.states import State
 from csi_proto import csi_pb2 as csi
 from tests.lab.driver import Driver, capability, eventually
 from tests.lab.machine import CACHE

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from csi_driver.lvm.cache import reader
-from csi_driver.lvm.report import read_group
 from csi_driver.lvm.cache.view import View
+from csi_driver.lvm.report import read_group
 from tests.lab.disks import dmsetup, run, settle
 from tests.lab.rig import class_on, device_of, noise, write
 from tests.lab.shims import shim

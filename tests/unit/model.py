@@ -1,14 +1,19 @@
 """A volume group in memory, which applies what the capacity model decides and checks that it may."""
 
+import functools
+
 import msgspec
 
 from csi_driver.capacity.choice import ANYWHERE
-from csi_driver.capacity.extents import Held, Pool, Run, merged
+from csi_driver.capacity.extents import Held, Pool, Run
 from csi_driver.capacity.layouts import layout_of
 from csi_driver.capacity.sharing import share_out
 from csi_driver.capacity.thick import ThickLedger
 from csi_driver.config import StorageClass, parse_size
+from csi_driver.volumes.backends.class_capacity import capacity_of
+from csi_driver.volumes.state import records
 from tests.pools import EXTENT
+from tests.unit import groups
 
 
 def storage_class(layout, **settings):
@@ -27,6 +32,13 @@ def extents_of(runs):
     return [(run.disk, extent) for run in runs for extent in range(run.start, run.end)]
 
 
+@functools.cache
+def _name_and_tags(kind, number, class_name, layout):
+    serves = groups.id_of("vol", 0) if kind == "tmp" else ""
+    lv = groups.ours(groups.record(kind, number, class_name=class_name, layout=layout, serves=serves))
+    return lv.name, lv.tags
+
+
 class Group:
     def __init__(self, sizes, classes):
         self.classes = classes
@@ -37,6 +49,7 @@ class Group:
         self.lent = []
         # All that lasts over a restart, beside the volumes.
         self.recorded = {}
+        self._inventory = None
         for size in sizes:
             self.add_disk(size)
 
@@ -53,18 +66,28 @@ class Group:
         self.free.update(extents_of(runs))
 
     def ledger(self, name):
-        others = [v for other, volumes in self.volumes.items() if other != name for v in volumes]
-        pool = Pool(
-            EXTENT,
-            tuple(self.disks),
-            merged(Run(disk, extent, 1) for disk, extent in self.free),
-            tuple(self.volumes[name]),
-            tuple(run for volume in others for run in volume.runs),
-            tuple(self.lent),
+        """By the driver's own way from a report to a ledger, with the leg assignment kept in the group's tags."""
+        volumes = [(of, volume) for of, each in self.volumes.items() for volume in each]
+        lvs = [
+            groups.logical_volume(
+                *_name_and_tags("vol", number, of, layout_of(self.classes[of].layout).name),
+                volume.size_bytes,
+                volume.legs,
+            )
+            for number, (of, volume) in enumerate(volumes)
+        ]
+        if self.lent:
+            lvs.append(
+                groups.logical_volume(*_name_and_tags("tmp", 0, name, "linear"), legs=(tuple(self.lent),))
+            )
+        free = [Run(disk, extent, 1) for disk, extent in self.free]
+        self._inventory = groups.inventory_of(
+            lvs, self.disks, free, self.recorded.values(), earlier=self._inventory
         )
-        settings = self.classes[name]
-        self.recorded[name] = share_out(pool, layout_of(settings.layout), self.recorded.get(name))
-        return ThickLedger(settings, pool, self.recorded[name].shares)
+        capacity = capacity_of(self._inventory, name, self.classes[name])
+        if capacity.unrecorded:
+            self.recorded[name] = records.sharing_tag(name, capacity.unrecorded)
+        return capacity.ledger
 
     def figures(self, name):
         return self.ledger(name).figures

@@ -12,8 +12,8 @@ from csi_driver import config
 from csi_driver.capacity.account import Part
 from csi_driver.cli.main import main
 from csi_driver.diagnostics import abilities
-from csi_driver.volumes.state import info
-from csi_driver.volumes.state import records
+from csi_driver.volumes.state import info, records
+from csi_driver.volumes.state.states import TRANSITIONS, State
 from tests import manual
 from tests.manual import PAGES, ROOT
 
@@ -59,7 +59,7 @@ def test_each_link_leads_somewhere(page):
             for each in re.findall("^#+ (.*)", text, re.MULTILINE)
         }
         assert not anchor or anchor in headings, (path, anchor)
-    assert page.name == "README.md" or f"(docs/{page.name})" in (ROOT / "README.md").read_text()
+    assert page.name == "README.md" or f"({page.relative_to(ROOT)})" in (ROOT / "README.md").read_text()
 
 
 @pytest.mark.parametrize(
@@ -68,7 +68,7 @@ def test_each_link_leads_somewhere(page):
         ("configuration", [option.opts[0] for option in main.commands["serve"].params]),
         ("operate", [part.value for part in Part if part is not Part.AVAILABLE]),
         ("interface", [*abilities.FEATURES, *info.schema()["$defs"]["Info"]["properties"]]),
-        ("format", [*records.Record.__struct_encode_fields__, *records.State]),
+        ("format", [*records.Record.__struct_encode_fields__, *State]),
     ],
 )
 def test_no_public_name_is_left_out(page, names):
@@ -81,3 +81,21 @@ def test_the_dashboard_and_the_alerts_read_documented_metrics():
     read = {name.removesuffix("_bucket") for name in re.findall(r"headroom_\w+", files)}
     assert read
     assert read <= set(re.findall(r"headroom_\w+", (DOCS / "operate.md").read_text()))
+
+
+def test_the_diagram_of_states_is_the_table():
+    drawn = re.findall(r"(\S+) --> (\S+): (\w+)", manual.block("stateDiagram"))
+    assert sorted(drawn) == sorted(
+        (source or "[*]", transition.target or "[*]", event.name)
+        for event, transition in TRANSITIONS.items()
+        for source in transition.sources
+    )
+
+
+def test_each_file_that_the_guides_name_exists():
+    text = (DOCS / "architecture.md").read_text() + (ROOT / "CONTRIBUTING.md").read_text()
+    paths = re.findall(r"`(\w+/[\w/]+\.py)`", text)
+    assert len(paths) > 15
+    assert [
+        path for path in paths if not (ROOT / "csi_driver" / path).exists() and not (ROOT / path).exists()
+    ] == []

@@ -8,9 +8,9 @@ from csi_driver.capacity import hints
 from csi_driver.capacity.extents import Run
 from csi_driver.capacity.sharing import Sharing
 from csi_driver.errors import WrongState
-from csi_driver.volumes.state import ids
-from csi_driver.volumes.state import records
-from csi_driver.volumes.state.records import Record, State
+from csi_driver.volumes.state import ids, records
+from csi_driver.volumes.state.records import Record
+from csi_driver.volumes.state.states import State
 
 ID = ids.new_id(ids.Kind.VOLUME, "n" * 63, "data")
 LV = ids.lv_name_of(ID)

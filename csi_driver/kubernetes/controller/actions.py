@@ -55,10 +55,10 @@ def steering(ledger: Ledger, need: Need) -> Action | None:
     if need.claim.size_bytes < need.least_request:
         message = f"ask for at least {quantity(need.least_request)}, which is the size of its source"
         return Warn(need.key, need.claim.uid, "SmallerThanSource", message)
-    books = ledger.nodes.get(need.source_node)
-    if books is None or need.claim.node == need.source_node:
+    capacity = ledger.nodes.get(need.source_node)
+    if capacity is None or need.claim.node == need.source_node:
         return None
-    node = books.lease.report.node
+    node = capacity.lease.report.node
     refusal = refusals_of(ledger, [need.unplaced], [node], {}).get(node)
     if refusal is None:
         return SelectNode(need.key, need.claim.uid, node)
@@ -69,28 +69,29 @@ def steering(ledger: Ledger, need: Need) -> Action | None:
 
 def labels(ledger: Ledger) -> Iterator[Action]:
     """For snapshots whose disks have moved, and for contents that someone wrote without the label."""
-    fresh = [books for books in ledger.nodes.values() if _is_fresh(books)]
+    fresh = [capacity for capacity in ledger.nodes.values() if _is_fresh(capacity)]
     for (_, name), snapshot in ledger.snapshots.all.items():
         home = ledger.nodes.get(snapshot.node)
         at_home = home and _is_fresh(home) and snapshot.lv_name in home.names
         if snapshot.lv_name and not (snapshot.labelled and at_home):
-            holders = [books for books in fresh if snapshot.lv_name in books.names]
+            holders = [capacity for capacity in fresh if snapshot.lv_name in capacity.names]
             if len(holders) == 1:
                 yield LabelSnapshot(name, snapshot.uid, holders[0].lease.report.node)
 
 
 def refused_growth(ledger: Ledger) -> Iterator[Action]:
-    for books in ledger.nodes.values():
-        for key, excess in books.excesses.items():
+    for capacity in ledger.nodes.values():
+        for key, excess in capacity.excesses.items():
             claim = ledger.claims.all.get(key)
             if claim and claim.volume and claim.size_bytes > excess.largest_bytes:
+                node, largest = capacity.lease.report.node, quantity(excess.largest_bytes)
                 message = (
-                    f"class {excess.class_name} on {books.lease.report.node} has no room to grow this volume "
+                    f"class {excess.class_name} on {node} has no room to grow this volume "
                     f"from {quantity(excess.size_bytes)} to {quantity(claim.size_bytes)}. Free some space, "
-                    f"or lower spec.resources.requests.storage to at most {quantity(excess.largest_bytes)}"
+                    f"or lower spec.resources.requests.storage to at most {largest}"
                 )
                 yield Warn(key, claim.uid, "GrowthDoesNotFit", message)
 
 
-def _is_fresh(books: NodeCapacity) -> bool:
-    return time.time() - books.lease.renewed <= report.STALE_SECONDS
+def _is_fresh(capacity: NodeCapacity) -> bool:
+    return time.time() - capacity.lease.renewed <= report.STALE_SECONDS

@@ -11,8 +11,7 @@ from csi_driver.kubernetes import events
 from csi_driver.kubernetes.api import Api
 from csi_driver.kubernetes.controller import actions
 from csi_driver.kubernetes.controller.actions import Action, LabelSnapshot, SelectNode, Warn
-from csi_driver.kubernetes.ledger import cached
-from csi_driver.kubernetes.ledger import objects
+from csi_driver.kubernetes.ledger import cached, objects
 from csi_driver.kubernetes.ledger.ledger import Changes, Ledger
 from csi_driver.kubernetes.ledger.watching import CONTENTS
 
@@ -35,14 +34,14 @@ class Controller:
         self._scheduled: set[str] = set()
         self._not_before: dict[Action, float] = {}
 
-    def update(self, kind: type[cached.Fact], changes: Changes, whole: bool = False) -> None:
+    def update(self, kind: type[cached.Cached], changes: Changes, whole: bool = False) -> None:
         self._ledger.update(kind, changes, whole)
-        for fact in changes.values():
-            if isinstance(fact, cached.Claim) and fact.source and fact.node:
-                self._scheduled.add(fact.uid)
+        for entry in changes.values():
+            if isinstance(entry, cached.Claim) and entry.source and entry.node:
+                self._scheduled.add(entry.uid)
         self._changed.set()
 
-    def fall_behind(self, kind: type[cached.Fact]) -> None:
+    def fall_behind(self, kind: type[cached.Cached]) -> None:
         self._ledger.fall_behind(kind)
 
     async def run(self) -> None:

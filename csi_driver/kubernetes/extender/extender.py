@@ -1,11 +1,11 @@
-"""The questions that kube-scheduler asks, answered from the ledger and the holds."""
+"""The questions that kube-scheduler asks, answered from the ledger and the reservations."""
 
 import threading
 import time
 
 from csi_driver.errors import Busy, InvalidRequest
 from csi_driver.kubernetes.extender import scoring
-from csi_driver.kubernetes.extender.reservations import Holds
+from csi_driver.kubernetes.extender.reservations import Reservations
 from csi_driver.kubernetes.ledger import cached
 from csi_driver.kubernetes.ledger.cached import KINDS
 from csi_driver.kubernetes.ledger.fitting import Refusal, Until
@@ -23,21 +23,21 @@ class Extender:
     def __init__(self, strategy: scoring.Strategy) -> None:
         self.ledger = Ledger()
         self._strategy = strategy
-        self._holds = Holds()
+        self._reservations = Reservations()
         self._changed = threading.Condition()
 
-    def update(self, kind: type[cached.Fact], changes: Changes, whole: bool = False) -> None:
+    def update(self, kind: type[cached.Cached], changes: Changes, whole: bool = False) -> None:
         with self._changed:
             self.ledger.update(kind, changes, whole)
             if kind is cached.Claim:
-                for key in self._holds.claims():
+                for key in self._reservations.claims():
                     claim = self.ledger.claims.all.get(key)
                     if claim is None or claim.node or claim.volume:
-                        self._holds.release(claim=key)
+                        self._reservations.release(claim=key)
             if whole or kind in (cached.Claim, cached.StorageClass):
                 self._changed.notify_all()
 
-    def fall_behind(self, kind: type[cached.Fact]) -> None:
+    def fall_behind(self, kind: type[cached.Cached]) -> None:
         with self._changed:
             self.ledger.fall_behind(kind)
 
@@ -59,17 +59,17 @@ class Extender:
     def _filter(self, pod: Pod, nodes: list[str]) -> dict[str, str]:
         deadline = time.monotonic() + WAIT_SECONDS
         with self._changed:
-            self._holds.release(pod=pod.uid, now=time.monotonic())
+            self._reservations.release(pod=pod.uid, now=time.monotonic())
             needs = self._awaited_needs(pod, deadline)
             for need in needs:
-                if self._holds.is_never_chosen(need.key, time.monotonic()):
+                if self._reservations.is_never_chosen(need.key, time.monotonic()):
                     raise InvalidRequest(
                         f"claim {need.key[1]} passed for a minute, and no node was written to it"
                     )
             refusals = self._refusals(needs, nodes)
             if doubtful := [node for node, refusal in refusals.items() if refusal.until is Until.CHOICE]:
-                self._await_choices(needs, doubtful, min(deadline, self._holds.newest + WAIT_SECONDS))
-                # The books have moved meanwhile, so the nodes that passed are judged again too.
+                self._await_choices(needs, doubtful, min(deadline, self._reservations.newest + WAIT_SECONDS))
+                # The ledger has changed meanwhile, so the nodes that passed are judged again too.
                 needs = self.ledger.needs(pod.claims)
                 refusals = {node: each for node, each in refusals.items() if each.until is Until.CHANGE}
                 refusals |= self._refusals(needs, [node for node in nodes if node not in refusals])
@@ -81,8 +81,8 @@ class Extender:
                         raise Busy(f"{node}: {refusal.reason}")
             for need in needs:
                 if passed and not need.claim.node:
-                    books = [self.ledger.nodes[label_of(node)] for node in passed]
-                    self._holds.place(pod.uid, need, books, time.monotonic())
+                    capacity = [self.ledger.nodes[label_of(node)] for node in passed]
+                    self._reservations.place(pod.uid, need, capacity, time.monotonic())
         return {node: f"{node}: {refusal.reason}" for node, refusal in refusals.items()}
 
     def prioritize(self, pod: Pod, nodes: list[str]) -> dict[str, int]:
@@ -90,10 +90,10 @@ class Extender:
         with self._changed:
             needs = [need for need in self.ledger.needs(pod.claims) if not need.claim.node]
             known = self.ledger.nodes
-            books = {node: known[label_of(node)] for node in nodes if needs and label_of(node) in known}
-            scores = scoring.scores(books, needs, self._holds.sums, self._strategy)
+            capacity = {node: known[label_of(node)] for node in nodes if needs and label_of(node) in known}
+            scores = scoring.scores(capacity, needs, self._reservations.sums, self._strategy)
             if scores:
-                self._holds.favour(needs, label_of(max(scores, key=scores.__getitem__)))
+                self._reservations.favour(needs, label_of(max(scores, key=scores.__getitem__)))
             return scores
 
     def worth_preempting(self, pod: Pod, nodes: list[str]) -> list[str]:
@@ -137,5 +137,5 @@ class Extender:
             ]
 
     def _refusals(self, needs: list[Need], nodes: list[str]) -> dict[str, Refusal]:
-        with self._holds.set_aside(needs):
-            return refusals_of(self.ledger, needs, nodes, self._holds.sums)
+        with self._reservations.set_aside(needs):
+            return refusals_of(self.ledger, needs, nodes, self._reservations.sums)

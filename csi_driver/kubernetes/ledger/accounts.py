@@ -1,4 +1,4 @@
-"""One node's books: what its driver last reported, and what the API has promised since."""
+"""One node's capacity: what its driver last reported, and what the API has promised since."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -86,23 +86,23 @@ def capacity_of(lease: cached.Lease, charges: Iterable[Charge]) -> NodeCapacity:
     listed = [(account, each) for account in accounts.values() for each in account.report.volumes]
     by_lv_name = {each.lv_name: (account, each) for account, each in listed}
     by_csi_name = {each.name: (account, each) for account, each in listed}
-    books = NodeCapacity(lease, accounts, set(by_lv_name))
+    capacity = NodeCapacity(lease, accounts, set(by_lv_name))
     for charge in charges:
         if charge.storage_class:
-            books.names.update(charge.storage_class.groups)
-        name = books.class_name(charge.class_name)
+            capacity.names.update(charge.storage_class.groups)
+        name = capacity.class_name(charge.class_name)
         if found := by_lv_name.get(charge.lv_name) if charge.lv_name else by_csi_name.get(charge.csi_name):
             holder, each = found
             growth = max(0, holder.granted(charge.size_bytes) - each.size_bytes)
             if holder.could_give(growth):
                 holder.promised_bytes += growth
             elif charge.claim:
-                books.excesses[charge.claim] = Excess(
+                capacity.excesses[charge.claim] = Excess(
                     name, each.size_bytes, each.size_bytes + holder.room_bytes
                 )
         elif account := accounts.get(name):
             if charge.claim and not charge.lv_name and not account.could_give(charge.size_bytes):
-                books.excesses[charge.claim] = Excess(name, 0, account.room_bytes)
+                capacity.excesses[charge.claim] = Excess(name, 0, account.room_bytes)
                 continue
             account.promised_volumes += 1
             account.promised_bytes += account.granted(charge.size_bytes)
@@ -110,4 +110,4 @@ def capacity_of(lease: cached.Lease, charges: Iterable[Charge]) -> NodeCapacity:
             if charge.created is None or charge.created > lease.renewed - STALE_SECONDS:
                 account.busy = True
                 account.busy_with_hints |= bool(charge.storage_class and charge.storage_class.required_hints)
-    return books
+    return capacity

@@ -11,11 +11,11 @@ from csi_driver.kubernetes.report import Report
 Key = tuple[str, str]
 
 
-class _Fact(msgspec.Struct, frozen=True, gc=False):
+class _Cached(msgspec.Struct, frozen=True, gc=False):
     node: str
 
 
-class StorageClass(_Fact, frozen=True):
+class StorageClass(_Cached, frozen=True):
     ours: bool = True
     # Empty for the node's default class.
     class_name: str = ""
@@ -36,7 +36,7 @@ class Source(msgspec.Struct, frozen=True, gc=False):
     is_snapshot: bool
 
 
-class Claim(_Fact, frozen=True):
+class Claim(_Cached, frozen=True):
     """`node` is the one that a scheduler has selected."""
 
     uid: str
@@ -62,7 +62,7 @@ class Claim(_Fact, frozen=True):
         return f"pvc-{self.uid}"
 
 
-class Volume(_Fact, frozen=True):
+class Volume(_Cached, frozen=True):
     lv_name: str
     class_name: str
     size_bytes: int
@@ -71,7 +71,7 @@ class Volume(_Fact, frozen=True):
     created: float = 0
 
 
-class Snapshot(_Fact, frozen=True):
+class Snapshot(_Cached, frozen=True):
     """A VolumeSnapshotContent."""
 
     uid: str
@@ -88,27 +88,27 @@ class Snapshot(_Fact, frozen=True):
     created: float = 0
 
 
-class SnapshotName(_Fact, frozen=True):
+class SnapshotName(_Cached, frozen=True):
     """A VolumeSnapshot."""
 
     # The name of the VolumeSnapshotContent that it is bound to.
     content: str
 
 
-class Lease(_Fact, frozen=True):
+class Lease(_Cached, frozen=True):
     report: Report
     renewed: float
 
 
 class Unreadable(msgspec.Struct, frozen=True):
-    """Stands for an object that could not be made into a fact."""
+    """Stands for an object that could not be read."""
 
     reason: str
 
 
-Fact = StorageClass | Claim | Volume | Snapshot | SnapshotName | Lease
+Cached = StorageClass | Claim | Volume | Snapshot | SnapshotName | Lease
 
-KINDS: dict[type[Fact], str] = {
+KINDS: dict[type[Cached], str] = {
     StorageClass: "StorageClasses",
     Claim: "PersistentVolumeClaims",
     Volume: "PersistentVolumes",

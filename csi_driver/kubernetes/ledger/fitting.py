@@ -12,17 +12,17 @@ from csi_driver.kubernetes.report import STALE_SECONDS
 
 
 @dataclass(slots=True)
-class Held:
-    """The sum of the extender's holds on one class of one node."""
+class Reserved:
+    """The sum of the extender's reservations on one class of one node."""
 
     size_bytes: int = 0
     volumes: int = 0
     with_hints: int = 0
-    # Of the holds for which this node had the best score.
+    # Of the reservations for which this node had the best score.
     likely_bytes: int = 0
 
 
-_NOTHING_HELD = Held()
+_NOTHING_RESERVED = Reserved()
 
 
 class Until(Enum):
@@ -51,11 +51,11 @@ class Demand:
     hinted: dict[str, int]
 
 
-def demands_on(books: NodeCapacity, needs: list[Need]) -> dict[str, Demand] | Refusal:
+def demands_on(capacity: NodeCapacity, needs: list[Need]) -> dict[str, Demand] | Refusal:
     demands: dict[str, Demand] = {}
     for need in needs:
-        name = books.class_name(need.storage_class.class_name)
-        account = books.accounts.get(name)
+        name = capacity.class_name(need.storage_class.class_name)
+        account = capacity.accounts.get(name)
         if account is None:
             return Refusal(f"there is no class {name}")
         demand = demands.get(name) or demands.setdefault(name, Demand(account, 0, 0, {}))
@@ -68,27 +68,27 @@ def demands_on(books: NodeCapacity, needs: list[Need]) -> dict[str, Demand] | Re
 
 
 def judge(
-    books: NodeCapacity, needs: list[Need], held: Mapping[tuple[str, str], Held], now: float
+    capacity: NodeCapacity, needs: list[Need], reserved: Mapping[tuple[str, str], Reserved], now: float
 ) -> Refusal | None:
     """`now` is in seconds since the epoch."""
-    if now - books.lease.renewed > STALE_SECONDS:
+    if now - capacity.lease.renewed > STALE_SECONDS:
         return Refusal(f"its driver has not reported for over {STALE_SECONDS:.0f} s")
-    demands = demands_on(books, needs)
+    demands = demands_on(capacity, needs)
     if isinstance(demands, Refusal):
         return demands
     for name in demands:
-        if reason := _shortage(books, name, demands):
+        if reason := _shortage(capacity, name, demands):
             return Refusal(f"class {name} {reason}")
     for name, demand in demands.items():
-        if demand.hinted and (reason := _unmet(books, name, demand, needs)):
+        if demand.hinted and (reason := _unmet(capacity, name, demand, needs)):
             return Refusal(f"class {name} {reason}")
     for name, demand in demands.items():
-        if refusal := _contention(books, name, demand, held):
+        if refusal := _contention(capacity, name, demand, reserved):
             return refusal
     return None
 
 
-def _shortage(books: NodeCapacity, name: str, demands: dict[str, Demand]) -> str | None:
+def _shortage(capacity: NodeCapacity, name: str, demands: dict[str, Demand]) -> str | None:
     demand = demands[name]
     account, report = demand.account, demand.account.report
     if report.obstacle:
@@ -100,7 +100,7 @@ def _shortage(books: NodeCapacity, name: str, demands: dict[str, Demand]) -> str
     # At worst, all that another class takes from the disks comes out of this one's smallest leg.
     others_bytes = 0
     for other in report.shares_with:
-        if theirs := books.accounts.get(other):
+        if theirs := capacity.accounts.get(other):
             also = demands.get(other) or Demand(theirs, 0, 0, {})
             raw_bytes = theirs.report.raw_bytes(theirs.promised_bytes + also.size_bytes, also.volumes)
             others_bytes += raw_bytes * report.data_legs
@@ -113,7 +113,7 @@ def _shortage(books: NodeCapacity, name: str, demands: dict[str, Demand]) -> str
     return None
 
 
-def _unmet(books: NodeCapacity, name: str, demand: Demand, needs: list[Need]) -> str | None:
+def _unmet(capacity: NodeCapacity, name: str, demand: Demand, needs: list[Need]) -> str | None:
     account, report = demand.account, demand.account.report
     for hints, size_bytes in demand.hinted.items():
         if (hinted := report.hinted.get(hints)) is None:
@@ -125,7 +125,7 @@ def _unmet(books: NodeCapacity, name: str, demand: Demand, needs: list[Need]) ->
                 f"needs {quantity(size_bytes)}, and has {quantity(free_bytes)} free under the hints {hints!r}"
             )
     # The report knows the volumes that exist, and not that the pod's own must keep apart from each other.
-    own = [need for need in needs if books.class_name(need.storage_class.class_name) == name]
+    own = [need for need in needs if capacity.class_name(need.storage_class.class_name) == name]
     for need in own:
         hints, names = need.storage_class.required_hints, set(need.storage_class.required_apart)
         apart = [each for each in own if each is need or names.intersection(each.storage_class.groups)]
@@ -141,25 +141,25 @@ def _unmet(books: NodeCapacity, name: str, demand: Demand, needs: list[Need]) ->
 
 
 def _contention(
-    books: NodeCapacity, name: str, demand: Demand, sums: Mapping[tuple[str, str], Held]
+    capacity: NodeCapacity, name: str, demand: Demand, sums: Mapping[tuple[str, str], Reserved]
 ) -> Refusal | None:
     """Whether other pods are in the way. Where no ledger is exact, any other is."""
-    account, report, node = demand.account, demand.account.report, books.lease.node
+    account, report, node = demand.account, demand.account.report, capacity.lease.node
     alone = bool(report.shares_with or demand.hinted)
     for each in (name, *report.shares_with):
-        theirs, held = books.accounts.get(each), sums.get((node, each), _NOTHING_HELD)
+        theirs, reserved = capacity.accounts.get(each), sums.get((node, each), _NOTHING_RESERVED)
         if theirs and (theirs.busy_with_hints or (alone and theirs.busy)):
             return Refusal(f"class {name} takes one pod at a time, and a volume is being made", Until.REPORT)
-        if held.with_hints or (alone and held.volumes):
+        if reserved.with_hints or (alone and reserved.volumes):
             return Refusal(f"class {name} takes one pod at a time, and another may be coming", Until.CHOICE)
-    held = sums.get((node, name), _NOTHING_HELD)
+    reserved = sums.get((node, name), _NOTHING_RESERVED)
     if (
-        demand.size_bytes + held.size_bytes > account.free_bytes
-        or account.volumes + demand.volumes + held.volumes > report.max_volumes
+        demand.size_bytes + reserved.size_bytes > account.free_bytes
+        or account.volumes + demand.volumes + reserved.volumes > report.max_volumes
     ):
         return Refusal(
             f"class {name} needs {quantity(demand.size_bytes)}, and of {quantity(account.free_bytes)} free "
-            f"holds {quantity(held.size_bytes)} for {held.volumes} claims that may be coming",
+            f"holds {quantity(reserved.size_bytes)} for {reserved.volumes} claims that may be coming",
             Until.CHOICE,
         )
     return None

@@ -1,4 +1,4 @@
-"""Every node's books, kept in step with the API. They depend on the facts alone, not on their order."""
+"""Every node's capacity, kept in step with the API. The order in which objects arrive does not matter."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
@@ -10,15 +10,15 @@ import msgspec
 from csi_driver.errors import Busy, InvalidRequest
 from csi_driver.kubernetes.ledger import cached
 from csi_driver.kubernetes.ledger.accounts import Charge, NodeCapacity, capacity_of
-from csi_driver.kubernetes.ledger.cached import KINDS, Fact, Key, Unreadable
+from csi_driver.kubernetes.ledger.cached import KINDS, Cached, Key, Unreadable
 
-_F = TypeVar("_F", bound=Fact)
+_F = TypeVar("_F", bound=Cached)
 # None removes an object.
-Changes = Mapping[Key, Fact | Unreadable | None]
+Changes = Mapping[Key, Cached | Unreadable | None]
 
 
 class Table(Generic[_F]):
-    """Facts of one kind, by key and by node."""
+    """Cached objects of one kind, by key and by node."""
 
     def __init__(self) -> None:
         self.all: dict[Key, _F] = {}
@@ -27,15 +27,15 @@ class Table(Generic[_F]):
     def on(self, node: str) -> Mapping[Key, _F]:
         return self._by_node.get(node, {})
 
-    def put(self, key: Key, fact: _F | None) -> None:
+    def put(self, key: Key, entry: _F | None) -> None:
         if (old := self.all.pop(key, None)) and old.node:
             del self._by_node[old.node][key]
             if not self._by_node[old.node]:
                 del self._by_node[old.node]
-        if fact:
-            self.all[key] = fact
-            if fact.node:
-                self._by_node.setdefault(fact.node, {})[key] = fact
+        if entry:
+            self.all[key] = entry
+            if entry.node:
+                self._by_node.setdefault(entry.node, {})[key] = entry
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,13 +68,13 @@ class Ledger:
         self.leases = Table[cached.Lease]()
         self.nodes: dict[str, NodeCapacity] = {}
         # Why each such object could not be read.
-        self.unreadable: dict[type[Fact], dict[Key, str]] = {kind: {} for kind in KINDS}
+        self.unreadable: dict[type[Cached], dict[Key, str]] = {kind: {} for kind in KINDS}
         # The kinds that have not been read yet, or whose watch has failed.
-        self.behind: set[type[Fact]] = set(KINDS)
+        self.behind: set[type[Cached]] = set(KINDS)
 
-    def update(self, kind: type[Fact], changes: Changes, whole: bool = False) -> None:
+    def update(self, kind: type[Cached], changes: Changes, whole: bool = False) -> None:
         """Take in objects of one kind. If these are the `whole`, all others are removed."""
-        tables: dict[type[Fact], Table[Any]] = {
+        tables: dict[type[Cached], Table[Any]] = {
             cached.StorageClass: self.storage_classes,
             cached.Claim: self.claims,
             cached.Volume: self.volumes,
@@ -104,7 +104,7 @@ class Ledger:
             else:
                 self.nodes.pop(node, None)
 
-    def fall_behind(self, kind: type[Fact]) -> None:
+    def fall_behind(self, kind: type[Cached]) -> None:
         """Place no claim until the whole of this kind has been given again."""
         self.behind.add(kind)
 
@@ -124,7 +124,7 @@ class Ledger:
             raise Busy(f"the ledger is reading {', '.join(sorted(KINDS[kind] for kind in self.behind))}")
         return needs
 
-    def _required(self, table: Table[_F], kind: type[Fact], key: Key, description: str) -> _F:
+    def _required(self, table: Table[_F], kind: type[Cached], key: Key, description: str) -> _F:
         if found := table.all.get(key):
             return found
         if reason := self.unreadable[kind].get(key):
@@ -148,8 +148,8 @@ class Ledger:
             self._least_request(claim, source),
         )
 
-    def _least_request(self, claim: facts.Claim, source: facts.Volume | facts.Snapshot | None) -> int:
-        if isinstance(source, facts.Snapshot):
+    def _least_request(self, claim: cached.Claim, source: cached.Volume | cached.Snapshot | None) -> int:
+        if isinstance(source, cached.Snapshot):
             return source.size_bytes
         original = self.claims.all.get(claim.source.key) if claim.source and source else None
         return original.size_bytes if original else 0
@@ -178,15 +178,17 @@ class Ledger:
     def _lease_of(self, node: str) -> cached.Lease | None:
         return max(self.leases.on(node).values(), key=lambda lease: lease.renewed, default=None)
 
-    def _nodes_of(self, fact: Fact | None) -> Iterator[str]:
-        """The nodes whose books the fact bears on."""
-        if isinstance(fact, cached.StorageClass):
+    def _nodes_of(self, entry: Cached | None) -> Iterator[str]:
+        """The nodes whose capacity the object affects."""
+        if isinstance(entry, cached.StorageClass):
             yield from self.nodes
-        elif fact:
-            yield fact.node
-        if isinstance(fact, cached.Claim) and (volume := self.volumes.all.get(("", fact.volume))):
+        elif entry:
+            yield entry.node
+        if isinstance(entry, cached.Claim) and (volume := self.volumes.all.get(("", entry.volume))):
             yield volume.node
-        if isinstance(fact, cached.SnapshotName) and (snapshot := self.snapshots.all.get(("", fact.content))):
+        if isinstance(entry, cached.SnapshotName) and (
+            snapshot := self.snapshots.all.get(("", entry.content))
+        ):
             yield snapshot.node
 
     def _charges(self, node: str) -> Iterator[Charge]:

@@ -1,4 +1,4 @@
-"""From objects of the API to facts. None stands for an object that is nothing to us."""
+"""From objects of the API to the parts that are cached. None stands for an object of another driver."""
 
 import re
 from datetime import datetime

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from functools import lru_cache
 
 from csi_driver.kubernetes.ledger.accounts import NodeCapacity
-from csi_driver.kubernetes.ledger.fitting import Held, Refusal, Until, judge
+from csi_driver.kubernetes.ledger.fitting import Refusal, Reserved, Until, judge
 from csi_driver.kubernetes.ledger.ledger import Ledger, Need
 from csi_driver.volumes.state import ids
 
@@ -15,9 +15,9 @@ _NO_REPORT = Refusal("no Headroom driver has reported from it")
 
 
 def refusals_of(
-    ledger: Ledger, needs: list[Need], nodes: list[str], held: Mapping[tuple[str, str], Held]
+    ledger: Ledger, needs: list[Need], nodes: list[str], reserved: Mapping[tuple[str, str], Reserved]
 ) -> dict[str, Refusal]:
-    # A claim that has its node is in that node's books already.
+    # A claim that has its node is counted on that node already.
     new = [need for need in needs if not need.claim.node]
     ties = [tie for need in needs if (tie := _tie(need))]
     refusals, now = {}, time.time()
@@ -25,8 +25,8 @@ def refusals_of(
         label = label_of(node)
         refusal = next((why for only, why in ties if only != label), None) if ties else None
         if new and not refusal:
-            books = ledger.nodes.get(label)
-            refusal = judge(books, new, held, now) if books else _NO_REPORT
+            capacity = ledger.nodes.get(label)
+            refusal = judge(capacity, new, reserved, now) if capacity else _NO_REPORT
         if refusal:
             refusals[node] = refusal
     return refusals
@@ -35,12 +35,12 @@ def refusals_of(
 def roomiest_first(ledger: Ledger, needs: list[Need]) -> list[str]:
     """The names of the nodes that have reported."""
 
-    def free_bytes(books: NodeCapacity) -> int:
-        names = {books.class_name(need.storage_class.class_name) for need in needs}
-        return sum(books.accounts[name].free_bytes for name in names & books.accounts.keys())
+    def free_bytes(capacity: NodeCapacity) -> int:
+        names = {capacity.class_name(need.storage_class.class_name) for need in needs}
+        return sum(capacity.accounts[name].free_bytes for name in names & capacity.accounts.keys())
 
     ranked = sorted(ledger.nodes.values(), key=lambda each: (-free_bytes(each), each.lease.node))
-    return [books.lease.report.node for books in ranked]
+    return [capacity.lease.report.node for capacity in ranked]
 
 
 def _tie(need: Need) -> tuple[str, Refusal] | None:

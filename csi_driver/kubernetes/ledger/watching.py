@@ -11,8 +11,7 @@ from typing import Protocol
 
 from csi_driver.kubernetes import report
 from csi_driver.kubernetes.api import Api, Object, Refused
-from csi_driver.kubernetes.ledger import cached
-from csi_driver.kubernetes.ledger import objects
+from csi_driver.kubernetes.ledger import cached, objects
 from csi_driver.kubernetes.ledger.cached import KINDS
 from csi_driver.kubernetes.ledger.ledger import Changes
 
@@ -27,21 +26,21 @@ ABSENT_SECONDS = 15.0
 
 
 class Follower(Protocol):
-    def update(self, kind: type[cached.Fact], changes: Changes, whole: bool = False) -> None: ...
+    def update(self, kind: type[cached.Cached], changes: Changes, whole: bool = False) -> None: ...
 
-    def fall_behind(self, kind: type[cached.Fact]) -> None: ...
+    def fall_behind(self, kind: type[cached.Cached]) -> None: ...
 
 
 @dataclass(frozen=True)
 class Feed:
-    kind: type[cached.Fact]
+    kind: type[cached.Cached]
     path: str
-    reader: Callable[[Object], cached.Fact | None]
+    reader: Callable[[Object], cached.Cached | None]
     query: dict[str, str] = field(default_factory=dict)
     # The answers with which the ledger does without this kind.
     absent_if: tuple[HTTPStatus, ...] = ()
 
-    def read(self, item: Object) -> cached.Fact | cached.Unreadable | None:
+    def read(self, item: Object) -> cached.Cached | cached.Unreadable | None:
         """Whatever goes wrong with one object must not stop the others from being read."""
         try:
             return self.reader(item)
@@ -61,7 +60,11 @@ def feeds(namespace: str) -> list[Feed]:
         Feed(cached.Volume, "/api/v1/persistentvolumes", objects.volume),
         Feed(cached.Snapshot, CONTENTS, objects.snapshot, {}, (HTTPStatus.NOT_FOUND,)),
         Feed(
-            cached.SnapshotName, names, objects.snapshot_name, {}, (HTTPStatus.NOT_FOUND, HTTPStatus.FORBIDDEN)
+            cached.SnapshotName,
+            names,
+            objects.snapshot_name,
+            {},
+            (HTTPStatus.NOT_FOUND, HTTPStatus.FORBIDDEN),
         ),
         Feed(cached.Lease, leases, objects.lease, {"labelSelector": report.KEY}),
     ]
@@ -69,11 +72,11 @@ def feeds(namespace: str) -> list[Feed]:
 
 async def read_all(api: Api, follower: Follower, feed: Feed) -> str | None:
     """Returns the version to watch from, or None if the cluster has no such kind."""
-    found: dict[cached.Key, cached.Fact | cached.Unreadable] = {}
+    found: dict[cached.Key, cached.Cached | cached.Unreadable] = {}
     version = None
     try:
         async for page in api.pages(feed.path, **feed.query):
-            found |= {objects.key_of(item): fact for item in page["items"] if (fact := feed.read(item))}
+            found |= {objects.key_of(item): entry for item in page["items"] if (entry := feed.read(item))}
             version = page["metadata"]["resourceVersion"]
     except Refused as error:
         if error.status not in feed.absent_if:
@@ -94,7 +97,7 @@ async def _follow(api: Api, follower: Follower, feed: Feed) -> None:
     while True:
         try:
             if (version := await read_all(api, follower, feed)) is not None:
-                # The books hold no cycles, and a collection that walks them delays a call noticeably.
+                # The ledger has no cycles, and a collection that walks it delays a call noticeably.
                 gc.unfreeze()
                 gc.collect()
                 gc.freeze()
@@ -114,6 +117,6 @@ async def _watch(api: Api, follower: Follower, feed: Feed, version: str) -> None
                 query = feed.query | {"resourceVersion": version, "allowWatchBookmarks": "true"}
                 async for change, item in api.watch(feed.path, **query):
                     if change != "BOOKMARK":
-                        fact = None if change == "DELETED" else feed.read(item)
-                        follower.update(feed.kind, {objects.key_of(item): fact})
+                        entry = None if change == "DELETED" else feed.read(item)
+                        follower.update(feed.kind, {objects.key_of(item): entry})
                     version = item["metadata"]["resourceVersion"]

@@ -12,22 +12,21 @@ from csi_driver.capacity.thick import ThickLedger
 from csi_driver.errors import HeadroomError
 from csi_driver.kubernetes import report
 from csi_driver.kubernetes.report import ClassReport, Hinted, Listed, Report
-from csi_driver.volumes.backends import placing
-from csi_driver.volumes.backends import space
+from csi_driver.volumes.backends import placing, space
 from csi_driver.volumes.backends.class_capacity import capacity_of, rivals_of
+from csi_driver.volumes.reconcile.reading import read_reconciled
 from csi_driver.volumes.state.group import Group
 from csi_driver.volumes.state.inventory import Inventory, Volume
-from csi_driver.volumes.state.records import State
-from csi_driver.volumes.reconcile.changes import read_settled
+from csi_driver.volumes.state.states import State
 from csi_driver.volumes.state.store import Store
 
 
-def survey(store: Store, hints: Mapping[str, Sequence[Hints]]) -> Report:
+def collect(store: Store, hints: Mapping[str, Sequence[Hints]]) -> Report:
     """`hints` has, by class, the sets of required hints to give figures for."""
     classes: dict[str, ClassReport] = {}
     for group in store.groups.values():
         try:
-            inventory = read_settled(store, group)
+            inventory = read_reconciled(store, group)
         except HeadroomError as error:
             obstacle = str(error)[: report.MAX_OBSTACLE_CHARS]
             classes |= dict.fromkeys(group.classes, ClassReport(obstacle=obstacle))
@@ -52,11 +51,7 @@ def _class_report(
     layout = layout_of(settings.layout)
     # As in the figures, what is being built is left out.
     volumes = tuple(
-        _listed(volume)
-        for volume in inventory.volumes.values()
-        if volume.record.class_name == name
-        and not volume.record.serves
-        and volume.record.state is not State.BUILDING
+        _listed(each) for each in inventory.of_class(name) if each.record.state is not State.BUILDING
     )
     return ClassReport(
         total=figures.total,

@@ -16,8 +16,8 @@ from csi_driver import DRIVER_NAME
 from csi_driver.capacity.hints import Hints
 from csi_driver.errors import HeadroomError, InvalidRequest
 from csi_driver.kubernetes import report
+from csi_driver.kubernetes.reporter.collecting import collect
 from csi_driver.kubernetes.reporter.pod_api import PodApi
-from csi_driver.kubernetes.reporter.collecting import survey
 from csi_driver.volumes.state.store import Store
 
 log = logging.getLogger(__name__)
@@ -58,7 +58,7 @@ def _send(store: Store, api: PodApi, namespace: str) -> None:
     storage_classes = api.get("/apis/storage.k8s.io/v1/storageclasses?resourceVersion=0")["items"]
     hints = required_hints(storage_classes, store.config.default_class or "")
     taken = datetime.now(UTC)
-    lease = lease_of(survey(store, hints), taken)
+    lease = lease_of(collect(store, hints), taken)
     # Owned by the pod, the report goes when the node or the release does.
     if (name := os.environ.get("POD_NAME")) and (uid := os.environ.get("POD_UID")):
         lease["metadata"]["ownerReferences"] = [{"apiVersion": "v1", "kind": "Pod", "name": name, "uid": uid}]

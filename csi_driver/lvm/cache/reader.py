@@ -5,15 +5,15 @@ but also sets the host's filters aside and misses a new disk. So it is done only
 or has just been.
 """
 
-import threading
 import time
 from concurrent.futures import Future, wait
 
 from csi_driver.errors import Unavailable
+from csi_driver.lvm.model import VolumeGroup
 from csi_driver.lvm.report import read_group
 from csi_driver.lvm.runner import epochs
 from csi_driver.lvm.shell import LATE_SECONDS
-from csi_driver.lvm.model import VolumeGroup
+from csi_driver.waiting import in_thread
 
 # With its hints file LVM may report without reading the disk on which a change has just hung. So for this
 # long after one, a report that succeeds is no proof that the next change would.
@@ -43,13 +43,4 @@ class Reader:
         return (scan or self._start_scan()).result()
 
     def _start_scan(self) -> Future[VolumeGroup | None]:
-        future: Future[VolumeGroup | None] = Future()
-
-        def scan() -> None:
-            try:
-                future.set_result(read_group(self._name))
-            except Exception as error:
-                future.set_exception(error)
-
-        threading.Thread(target=scan, daemon=True).start()
-        return future
+        return in_thread(lambda: read_group(self._name))

@@ -10,8 +10,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from csi_driver.capacity.extents import Leg, Run, merged, without
-from csi_driver.lvm.report import RAID_PART
 from csi_driver.lvm.model import LogicalVolume, VolumeGroup, device_name
+from csi_driver.lvm.report import RAID_PART
 
 _START = re.compile(rb'\S+ \{\nid = "([\w-]+)"\nseqno = (\d+)\n')
 _DISK = re.compile(r'^(pv\d+) \{\nid = "([\w-]+)"', re.MULTILINE)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from csi_driver.errors import InvalidRequest, WrongState
-from csi_driver.host import mapper, mount_table, mounts
+from csi_driver.host import mount_table, mounts
 from csi_driver.host.mount_table import Mount
 from csi_driver.volumes.state import ids
 
@@ -16,12 +16,8 @@ log = logging.getLogger(__name__)
 STAGED_NODE = "headroom-device"
 
 
-def view_name(id_: str) -> str:
-    return f"headroom.readonly-{ids.lv_name_of(id_)}"
-
-
 def belongs(mount: Mount, id_: str) -> bool:
-    """A volume's device, and its read-only view, are named after its logical volume."""
+    """A volume's device, and those of the layers above it, are named after its logical volume."""
     return bool(ids.kind_of(id_) and mount.device and mount.device.name.endswith(f"-{ids.lv_name_of(id_)}"))
 
 
@@ -84,14 +80,3 @@ def unmount(path: Path, is_it: Callable[[Mount], bool]) -> bool:
     if mount and any(other.point == path and is_it(other) for other in mount_table.table()):
         raise WrongState(f"something else is mounted over the volume at {str(path)!r}")
     return found
-
-
-def drop_view(id_: str) -> bool:
-    """Remove the volume's read-only view if nothing is published from it. False if nothing was removed."""
-    name = view_name(id_)
-    if not mapper.by_name(name) or any(
-        mount.device and mount.device.name == name for mount in mounts_of(id_)
-    ):
-        return False
-    mapper.remove(name)
-    return True

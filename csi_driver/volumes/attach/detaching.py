@@ -5,10 +5,9 @@ from pathlib import Path
 from csi_driver.errors import NotFound
 from csi_driver.host import mount_table
 from csi_driver.host.mount_table import Mount
-from csi_driver.volumes.attach import attachments
-from csi_driver.volumes.state import ids
-from csi_driver.volumes.state import records
+from csi_driver.volumes.attach import attachments, layers
 from csi_driver.volumes.attach.attachments import STAGED_NODE
+from csi_driver.volumes.state import ids, records
 from csi_driver.volumes.state.store import Store
 
 
@@ -16,7 +15,7 @@ def unpublish(store: Store, id_: str, target: Path) -> None:
     with store.operations.locks.hold(id_):
         target = attachments.real(target)
         _unmount(store, id_, target)
-        attachments.drop_view(id_)
+        layers.close_unused(id_)
         attachments.remove_point(target)
 
 
@@ -28,7 +27,7 @@ def unstage(store: Store, id_: str, path: Path) -> None:
         if not mount_table.at(path):
             _unmount(store, id_, path / STAGED_NODE)
             attachments.remove_point(path / STAGED_NODE)
-        attachments.drop_view(id_)
+        layers.close_unused(id_)
 
 
 def _unmount(store: Store, id_: str, path: Path) -> None:
@@ -43,7 +42,9 @@ def _is_renamed(store: Store, id_: str, mount: Mount) -> bool:
         return False
     for group in store.groups.values():
         uuid = group.cache.last.vg.uuid.replace("-", "") if group.cache.last else ""
-        if mount.device.uuid.startswith(f"LVM-{uuid}") and (inventory := group.cache.read() or group.cache.last):
+        if mount.device.uuid.startswith(f"LVM-{uuid}") and (
+            inventory := group.cache.read() or group.cache.last
+        ):
             for lv in inventory.vg.volumes.values():
                 if lv.device_uuid == mount.device.uuid:
                     return records.id_tag(id_) in lv.tags

@@ -1,13 +1,16 @@
-"""Deciding whether a volume is to be formatted. Its tags and its contents must both say so.
+"""Making and growing a volume's filesystem.
 
-Tags alone are not enough, since `vgcfgrestore` can bring back those of an earlier day.
+A volume is formatted only if its tags and its contents both say that it is unused. Tags alone are not enough,
+since `vgcfgrestore` can bring back those of an earlier day.
 """
 
 from pathlib import Path
 
-from csi_driver.errors import WrongState
-from csi_driver.host import blocks, filesystems
+from csi_driver.errors import ProgramFailed, WrongState
+from csi_driver.host import blocks, filesystems, mount_table
 from csi_driver.host.filesystems import FILESYSTEMS, Filesystem
+from csi_driver.volumes.health import filesystem_health
+from csi_driver.volumes.state import writing
 from csi_driver.volumes.state.group import Group
 from csi_driver.volumes.state.inventory import Volume
 from csi_driver.volumes.state.records import BLANK, FORMATTING
@@ -19,9 +22,11 @@ def ensure(group: Group, volume: Volume, device: Path, filesystem: Filesystem) -
     if content in (BLANK, FORMATTING):
         found = _on_unused(device, content)
         if found is None:
-            volume = group.update(volume, content=FORMATTING)
+            volume = writing.update(group, volume, content=FORMATTING)
             filesystem.make(device, volume.size_bytes)
-            return group.update(volume, content=filesystem.name, filled_bytes=volume.size_bytes, twin=False)
+            return writing.update(
+                group, volume, content=filesystem.name, filled_bytes=volume.size_bytes, twin=False
+            )
     else:
         found = filesystems.probe(device, only=content if content in FILESYSTEMS else None)
     if found != filesystem.name:
@@ -32,7 +37,7 @@ def ensure(group: Group, volume: Volume, device: Path, filesystem: Filesystem) -
         )
     if volume.record.twin:
         filesystem.set_apart(device)
-    return group.update(volume, content=filesystem.name, twin=False)
+    return writing.update(group, volume, content=filesystem.name, twin=False)
 
 
 def _on_unused(device: Path, content: str) -> str | None:
@@ -47,3 +52,16 @@ def _on_unused(device: Path, content: str) -> str | None:
 
 def repair_advice(volume: Volume, filesystem: Filesystem) -> str:
     return f"Copy the device if you can, then run `{filesystem.repair_program} /dev/{volume.lv.full_name}`."
+
+
+def fill(group: Group, volume: Volume, filesystem: Filesystem, mount_point: Path) -> None:
+    """Grow the mounted filesystem to the volume's size, if that has not been done."""
+    if volume.record.filled_bytes < volume.size_bytes:
+        try:
+            filesystem.grow(volume.open_device().path, mount_point)
+        except ProgramFailed as error:
+            mount = mount_table.at(mount_point)
+            if mount and (cause := filesystem_health.of_mount(mount).condition(volume)):
+                raise WrongState(f"the filesystem of {volume.id} cannot grow: {cause}") from error
+            raise
+        writing.update(group, volume, filled_bytes=volume.size_bytes)

@@ -3,11 +3,12 @@
 from pathlib import Path
 
 from csi_driver.errors import Conflict, WrongState
-from csi_driver.host import mapper, mount_table, mounts
-from csi_driver.volumes.attach import attachments
+from csi_driver.host import mount_table, mounts
+from csi_driver.volumes.attach import attachments, layers
+from csi_driver.volumes.attach.access import Access
+from csi_driver.volumes.attach.layers import Use
 from csi_driver.volumes.health import filesystem_health
 from csi_driver.volumes.state import info
-from csi_driver.volumes.attach.access import Access
 from csi_driver.volumes.state.ids import Kind
 from csi_driver.volumes.state.records import RAW
 from csi_driver.volumes.state.store import Store
@@ -37,9 +38,7 @@ def publish(store: Store, id_: str, staging: Path | None, target: Path, access: 
             if not staged.read_only:
                 info.keep_file(volume, staged.point)
             mounts.bind(staged, target, access.options, read_only)
-        elif read_only:
-            view = mapper.ensure_read_only_view(volume.open_device(), attachments.view_name(id_))
-            mounts.bind(view, target, read_only=True)
         else:
             # Not the staged node, which cannot be bound again if it has been replaced in /dev.
-            mounts.bind(volume.open_device().path, target)
+            device = layers.top(volume, volume.open_device(), Use.RAW_READ_ONLY if read_only else Use.NORMAL)
+            mounts.bind(device.path, target, read_only=read_only)

@@ -8,21 +8,19 @@ from csi_driver.host import mapper, mount_table, mounts
 from csi_driver.host.filesystems import FILESYSTEMS, Filesystem
 from csi_driver.host.mount_table import Mount
 from csi_driver.lvm import activation
-from csi_driver.volumes.attach import attachments
-from csi_driver.volumes.health import filesystem_health
-from csi_driver.volumes.attach import formatting
-from csi_driver.volumes.provision import growth
-from csi_driver.diagnostics import health
-from csi_driver.volumes.state import info
+from csi_driver.volumes.attach import attachments, formatting, layers
 from csi_driver.volumes.attach.access import Access, mismatch
 from csi_driver.volumes.attach.attachments import STAGED_NODE
+from csi_driver.volumes.backends.choosing import backend_under
+from csi_driver.volumes.health import filesystem_health
 from csi_driver.volumes.health.conditions import combined
+from csi_driver.volumes.state import info, writing
 from csi_driver.volumes.state.group import Group
 from csi_driver.volumes.state.ids import Kind
 from csi_driver.volumes.state.inventory import Volume
 from csi_driver.volumes.state.records import RAW
+from csi_driver.volumes.state.running_jobs import Pending
 from csi_driver.volumes.state.store import Store
-from csi_driver.volumes.state.locks import Pending
 
 log = logging.getLogger(__name__)
 
@@ -40,7 +38,7 @@ def stage(store: Store, id_: str, path: Path, access: Access) -> None:
                 volume = _stage_filesystem(store, volume, path, FILESYSTEMS[kind], access)
         if kind != RAW and not access.read_only:
             try:
-                growth.fill(group, volume, FILESYSTEMS[kind], path)
+                formatting.fill(group, volume, FILESYSTEMS[kind], path)
             except (ProgramFailed, WrongState) as error:  # Its data matters more. The next stage tries again.
                 log.warning("%s is staged, but its filesystem does not fill it: %s", id_, error)
             info.keep_file(volume, path)
@@ -90,9 +88,9 @@ def _refuse_taken(volume: Volume, path: Path, kind: str) -> None:
 
 def _stage_raw(group: Group, volume: Volume, path: Path) -> None:
     attachments.make_point(path, is_file=False)
-    device = activation.open_for_sole_use(volume.vg, volume.lv)
+    device = layers.top(volume, activation.open_for_sole_use(volume.vg, volume.lv))
     # Its user may write anything, so it is no longer blank, nor known to hold the filesystem that it did.
-    group.update(volume, content=RAW)
+    writing.update(group, volume, content=RAW)
     attachments.make_point(path / STAGED_NODE, is_file=True)
     mounts.bind(device.path, path / STAGED_NODE)
 
@@ -101,8 +99,8 @@ def _stage_filesystem(
     store: Store, volume: Volume, path: Path, filesystem: Filesystem, access: Access
 ) -> Volume:
     attachments.make_point(path, is_file=False)
-    device = activation.open_for_sole_use(volume.vg, volume.lv).path
-    below = combined(health.under(volume.vg, volume.lv, store.class_of(volume)))
+    device = layers.top(volume, activation.open_for_sole_use(volume.vg, volume.lv)).path
+    below = combined(backend_under(volume.lv).conditions(volume.vg, volume.lv, store.class_of(volume)))
     try:
         volume = formatting.ensure(store.group_of(volume), volume, device, filesystem)
         # A repair writes, so it needs a device that works.
@@ -115,7 +113,7 @@ def _stage_filesystem(
     except (ProgramFailed, WrongState, InvalidRequest, OSError) as error:
         # With its device in trouble the filesystem only seems damaged, and a repair could make it so.
         volume = store.group_of(volume).cache.reread(volume.id)
-        below = combined(health.under(volume.vg, volume.lv, store.class_of(volume)))
+        below = combined(backend_under(volume.lv).conditions(volume.vg, volume.lv, store.class_of(volume)))
         if below.level == "error":
             raise WrongState(f"{volume.id} cannot be mounted: {below}") from error
         raise

@@ -1,6 +1,5 @@
 """How much a class has room for: its figures, and refusing what does not fit."""
 
-import logging
 from collections.abc import Callable
 
 from csi_driver.capacity.choice import ANYWHERE
@@ -9,63 +8,42 @@ from csi_driver.capacity.hints import NO_HINTS, Hints
 from csi_driver.config import StorageClass
 from csi_driver.errors import Exhausted, HeadroomError
 from csi_driver.volumes.backends import placing
-from csi_driver.volumes.backends.class_capacity import ClassCapacity, capacity_of, pool_disks_of
+from csi_driver.volumes.backends.choosing import backend_of
+from csi_driver.volumes.backends.class_capacity import capacity_of
+from csi_driver.volumes.backends.interface import ClassCapacity
 from csi_driver.volumes.state.group import Group
 from csi_driver.volumes.state.inventory import Inventory, Volume
-from csi_driver.volumes.state.records import State
-from csi_driver.volumes.reconcile.changes import read_settled
-from csi_driver.volumes.state.store import Store
-from csi_driver.volumes.state.locks import Pending
-
-log = logging.getLogger(__name__)
-
-_NONE = Figures()
-
-
-def figures(store: Store, name: str, hints: Hints = NO_HINTS) -> Figures:
-    """Fresh figures. Trouble is given as nothing available: on an error, callers keep their last answer."""
-    settings = store.config.classes.get(name)
-    if settings is None:
-        return Figures()
-    group = store.groups[settings.volume_group]
-    try:
-        inventory = read_settled(store, group)
-    except HeadroomError as error:
-        return _reported(group, name, group.reported.get(name, Figures()).blocked(str(error)))
-    here = figures_in(group, inventory, name, hints)
-    return here.blocked(reason) if hints and (reason := placing.unmet(store, hints)) else here
+from csi_driver.volumes.state.running_jobs import Pending
+from csi_driver.volumes.state.states import State
 
 
 def figures_in(group: Group, inventory: Inventory | None, name: str, hints: Hints = NO_HINTS) -> Figures:
     """Of the hints, only those that are about disks count here."""
     if inventory is None:
-        return _reported(group, name, Figures().blocked(f"volume group {group.name} is not on this node"))
+        return group.figure_log.note(
+            name, Figures().blocked(f"volume group {group.name} is not on this node")
+        )
     # Leaving out what is being built gives the figures from before those calls, with no wait for them.
-    building = {volume.id for volume in inventory.where(State.BUILDING)}
+    building = inventory.ids_where(State.BUILDING)
     settings = group.classes[name]
     capacity = capacity_of(inventory, name, settings, building)
-    _reported(group, name, capacity.figures)
+    group.figure_log.note(name, capacity.figures)
     return _hinted(capacity, inventory, settings, hints.required).figures if hints else capacity.figures
 
 
 def _hinted(
-    capacity: ClassCapacity, inventory: Inventory, settings: StorageClass, hints: Hints, growing: Volume | None = None
+    capacity: ClassCapacity,
+    inventory: Inventory,
+    settings: StorageClass,
+    hints: Hints,
+    growing: Volume | None = None,
 ) -> ClassCapacity:
     choice = placing.choice_of(inventory, hints, growing)
     if choice == ANYWHERE:
         return capacity
-    return capacity.within(choice, pool_disks_of(inventory.vg, settings), growing is not None)
-
-
-def _reported(group: Group, name: str, now: Figures) -> Figures:
-    """Log why a class has nothing available, once for each reason."""
-    before = group.reported.get(name, _NONE)
-    group.reported[name] = now
-    if now.obstacle and now.obstacle != before.obstacle:
-        log.warning("class %s has nothing available: %s", name, now.obstacle)
-    elif before.obstacle and not now.obstacle:
-        log.info("class %s: %s", name, now)
-    return now
+    return capacity.within(
+        choice, backend_of(settings).pool_disks(inventory.vg, settings), growing is not None
+    )
 
 
 def require(
@@ -84,10 +62,12 @@ def require(
     capacity = _hinted(plain, inventory, settings, hints, growing)
     if fits(capacity):
         return capacity
-    message = f"class {name} has no room for {what}: {_reported(group, name, plain.figures)}"
+    message = f"class {name} has no room for {what}: {group.figure_log.note(name, plain.figures)}"
     if capacity.figures != plain.figures:
         message += f", and {capacity.figures.room} where {str(hints.required)!r} allows"
-    leaving = {volume.id for volume in (*inventory.where(State.DELETED, State.WIPING), *inventory.temporary())}
+    leaving = {
+        volume.id for volume in (*inventory.where(State.DELETED, State.WIPING), *inventory.temporary())
+    }
     if leaving and fits(
         _hinted(capacity_of(inventory, name, settings, leaving), inventory, settings, hints, growing)
     ):

@@ -1,37 +1,44 @@
-"""Creating the thin pools that classes give a size for."""
+"""The thin pools that classes give a size for: which are still to be made, and making one."""
 
 import logging
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import Mapping
+from dataclasses import dataclass
 
 from csi_driver.capacity.new_pool import disk_choices
-from csi_driver.config import Thin
+from csi_driver.config import StorageClass, Thin
 from csi_driver.errors import NoExtents
 from csi_driver.lvm import commands
 from csi_driver.lvm.model import VolumeGroup
-from csi_driver.volumes.backends.class_disks import free_extents_of, pool_extents
+from csi_driver.volumes.backends.class_disks import free_extents_of, pool_extents, pool_shortfall
 from csi_driver.volumes.state.group import Group
 
 log = logging.getLogger(__name__)
 
 
-def due(group: Group, vg: VolumeGroup) -> Iterator[Callable[[], None]]:
-    """A step for each pool that is absent and may fit. The first class that gives its size decides."""
-    if not vg.writable or vg.missing_disks:
-        return
-    seen = set(vg.volumes)
-    for settings in group.classes.values():
-        thin = settings.layout
-        if isinstance(thin, Thin) and thin.size and thin.pool not in seen:
-            seen.add(thin.pool)
-            free = free_extents_of(vg, settings)
-            total = sum(free.values())
-            # LVM changes the group even in failing to make a pool, so it is not asked to in vain.
-            if total * vg.extent_bytes > thin.size and total != group.pool_failures.get(thin.pool):
-                yield partial(_create, group, vg, thin.pool, thin.size, free)
+@dataclass(frozen=True)
+class AbsentPool:
+    name: str
+    size_bytes: int
+    # The first class that gives its size decides its disks.
+    settings: StorageClass
 
 
-def _create(group: Group, vg: VolumeGroup, name: str, size_bytes: int, free: dict[str, int]) -> None:
+def absent(vg: VolumeGroup, classes: Mapping[str, StorageClass]) -> list[AbsentPool]:
+    """Empty while the group cannot be changed."""
+    found: dict[str, AbsentPool] = {}
+    for settings in classes.values() if vg.writable and not vg.missing_disks else ():
+        if isinstance(thin := settings.layout, Thin) and thin.size and thin.pool not in vg.volumes:
+            found.setdefault(thin.pool, AbsentPool(thin.pool, thin.size, settings))
+    return list(found.values())
+
+
+def to_come(vg: VolumeGroup, classes: Mapping[str, StorageClass]) -> list[str]:
+    """The names of those that a driver would create."""
+    return sorted(pool.name for pool in absent(vg, classes) if not pool_shortfall(vg, pool.settings))
+
+
+def create(group: Group, vg: VolumeGroup, pool: AbsentPool) -> None:
+    name, size_bytes, free = pool.name, pool.size_bytes, free_extents_of(vg, pool.settings)
     choices = disk_choices(free, pool_extents(vg, size_bytes))
     for disks in choices:
         try:

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from csi_driver.host import targets
 from csi_driver.host.targets import PoolMode
 from csi_driver.lvm import advice, redundancy
-from csi_driver.lvm.redundancy import PartState, Redundancy
 from csi_driver.lvm.model import LogicalVolume, VolumeGroup
+from csi_driver.lvm.redundancy import PartState, Redundancy
 from csi_driver.volumes.health.conditions import Condition
 
 # The kernel keeps up to a tenth of a pool's metadata for itself.

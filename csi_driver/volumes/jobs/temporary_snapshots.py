@@ -1,18 +1,23 @@
 """The temporary LVM snapshot that holds a volume still while it is copied, and its borrowed space."""
 
 import logging
+from collections.abc import Iterator
 
 from csi_driver.capacity.extents import Run, per_disk
 from csi_driver.errors import Exhausted
-from csi_driver.lvm import commands, freezing
-from csi_driver.volumes.state import ids
+from csi_driver.lvm import commands
 from csi_driver.volumes.backends import space
-from csi_driver.volumes.backends.class_capacity import ClassCapacity, capacity_of
+from csi_driver.volumes.backends.choosing import backend_under
+from csi_driver.volumes.backends.class_capacity import capacity_of
+from csi_driver.volumes.backends.interface import ClassCapacity
+from csi_driver.volumes.jobs.kinds import Activity, Task
+from csi_driver.volumes.state import ids, writing
 from csi_driver.volumes.state.group import Group
 from csi_driver.volumes.state.inventory import Inventory, Volume
-from csi_driver.volumes.state.records import Record, State
+from csi_driver.volumes.state.records import Record
+from csi_driver.volumes.state.running_jobs import Pending
+from csi_driver.volumes.state.states import Event, State
 from csi_driver.volumes.state.store import Store
-from csi_driver.volumes.state.locks import Pending
 
 log = logging.getLogger(__name__)
 
@@ -37,42 +42,51 @@ def create(store: Store, inventory: Inventory, source: Volume, serves: str) -> N
         source=source.id,
         serves=serves,
     )
-    name = ids.lv_name_of(record.id)
-    if source.lv.is_thin:
-        with freezing.suspendable(source.lv):
-            commands.snapshot_thin(source.lv, name, record.tags())
-        return
-    if settings is None:
-        raise Exhausted(f"class {class_name} is no longer configured, so a copy has no working space")
-    wanted = min(FIRST_BYTES, commands.snapshot_bytes_for(source.size_bytes))
 
-    def fits(capacity: ClassCapacity) -> bool:
-        return per_disk(_borrow(capacity, wanted)).total() * source.vg.extent_bytes >= min(wanted, MIN_BYTES)
+    def borrow() -> list[Run]:
+        if settings is None:
+            raise Exhausted(f"class {class_name} is no longer configured, so a copy has no working space")
+        wanted = min(FIRST_BYTES, commands.snapshot_bytes_for(source.size_bytes))
 
-    capacity = space.require(group, inventory, class_name, fits, "the working space of a copy", Exhausted)
-    source.open_device()
-    with freezing.suspendable(source.lv):
-        commands.snapshot_thick(inventory.vg, source.lv, name, record.tags(), _borrow(capacity, wanted))
+        def fits(capacity: ClassCapacity) -> bool:
+            return per_disk(_borrow(capacity, wanted)).total() * source.vg.extent_bytes >= min(
+                wanted, MIN_BYTES
+            )
+
+        what = "the working space of a copy"
+        return _borrow(space.require(group, inventory, class_name, fits, what, Exhausted), wanted)
+
+    tags = writing.first_tags(record, Event.CREATE_WHOLE)
+    backend_under(source.lv).snapshot(source, ids.lv_name_of(record.id), tags, borrow)
+
+
+def abandoned(inventory: Inventory, activity: Activity) -> Iterator[Task]:
+    """Each is wiped under its copy's ID, so that the two jobs never run together."""
+    for volume in inventory.temporary():
+        if (copy := volume.record.serves) not in activity.running:
+            yield Task(volume.id, copy, blocked=copy in activity.unfinished_copies or copy in activity.paused)
 
 
 def grow(group: Group, id_: str) -> bool:
     """Double the working space, as far as there is any to borrow. False if there was none."""
     with group.lock.held():
         inventory = group.cache.require()
-        scratch = inventory.volumes[id_]
-        settings = group.classes.get(scratch.record.class_name)
-        most = commands.snapshot_bytes_for(inventory.vg.volumes[scratch.lv.origin].size_bytes)
-        wanted = min(scratch.size_bytes, most - scratch.size_bytes)
+        snapshot = inventory.volumes[id_]
+        settings = group.classes.get(snapshot.record.class_name)
+        most = commands.snapshot_bytes_for(inventory.vg.volumes[snapshot.lv.origin].size_bytes)
+        wanted = min(snapshot.size_bytes, most - snapshot.size_bytes)
         if settings is None or wanted <= 0:
             return False
-        runs = _borrow(capacity_of(inventory, scratch.record.class_name, settings), wanted)
+        runs = _borrow(capacity_of(inventory, snapshot.record.class_name, settings), wanted)
         if runs:
-            commands.extend_snapshot(inventory.vg, scratch.lv.name, runs)
+            commands.extend_snapshot(inventory.vg, snapshot.lv.name, runs)
             log.info(
-                "grew the working space of %s by %d extents", scratch.record.serves, per_disk(runs).total()
+                "grew the working space of %s by %d extents", snapshot.record.serves, per_disk(runs).total()
             )
         return bool(runs)
 
 
 def _borrow(capacity: ClassCapacity, size_bytes: int) -> list[Run]:
-    return capacity.ledger.lend(-(-size_bytes // capacity.ledger.pool.extent_bytes)) if capacity.ledger else []
+    return (
+        capacity.ledger.lend(-(-size_bytes // capacity.ledger.pool.extent_bytes)) if capacity.ledger else []
+    )

@@ -16,11 +16,11 @@ from csi_driver.capacity.extents import Run, merged, without
 from csi_driver.errors import WrongState
 from csi_driver.lvm import commands
 from csi_driver.lvm.model import LogicalVolume
-from csi_driver.volumes.state import ids
-from csi_driver.volumes.state import records
+from csi_driver.volumes.state import ids, records, writing
 from csi_driver.volumes.state.group import Group
 from csi_driver.volumes.state.inventory import Inventory, Volume
-from csi_driver.volumes.state.records import Record, State
+from csi_driver.volumes.state.records import Record
+from csi_driver.volumes.state.states import Event, State
 from csi_driver.volumes.state.store import Store
 
 log = logging.getLogger(__name__)
@@ -86,7 +86,9 @@ def reserve(store: Store, group: Group, bearer: LogicalVolume | None, listed: di
             id_ = ids.new_id(ids.Kind.TEMPORARY, store.node_label, group.name)
             log.info("%s takes extents that were left unwiped", id_)
             record = Record(id_, State.WIPING, class_name, "linear", "zero", serves=id_)
-            commands.create_on(vg, ids.lv_name_of(id_), record.tags(), runs)
+            commands.create_on(
+                vg, ids.lv_name_of(id_), writing.first_tags(record, Event.RESERVE_UNWIPED), runs
+            )
     tags = {records.unwiped_tag(run, name) for run, name in listed.items()}
     if bearer:
         commands.retag(bearer, tags, set())

@@ -2,6 +2,7 @@
 
 import threading
 import time
+from collections.abc import Iterable, Iterator
 from contextlib import closing
 
 from csi_driver.config import Wipe
@@ -9,13 +10,16 @@ from csi_driver.errors import WrongState
 from csi_driver.host import blocks
 from csi_driver.lvm import activation, commands, freezing, redundancy
 from csi_driver.lvm.activation import Incomplete
-from csi_driver.volumes.state import records
+from csi_driver.volumes.backends.choosing import backend_under
 from csi_driver.volumes.jobs import unwiped
+from csi_driver.volumes.jobs.kinds import Activity, Task
+from csi_driver.volumes.state import writing
 from csi_driver.volumes.state.group import Group
 from csi_driver.volumes.state.ids import Kind
 from csi_driver.volumes.state.inventory import Inventory, Volume
-from csi_driver.volumes.state.records import State
+from csi_driver.volumes.state.states import Event, State
 from csi_driver.volumes.state.store import Store
+from csi_driver.waiting import poll
 
 CHECKPOINT_SECONDS = 10.0
 # A long wipe steps aside so often, so that a small one is not kept waiting for hours.
@@ -24,18 +28,34 @@ TURN_SECONDS = 300.0
 REBUILD_SECONDS = 10.0
 
 
+def due(inventory: Inventory, activity: Activity) -> Iterator[Task]:
+    """One at a time to spare the disks, and the smallest first to give space back soonest."""
+    deleted = [each for each in inventory.where(State.DELETED, State.WIPING) if not each.record.serves]
+    if deleted and not any(volume.id in activity.running for volume in deleted):
+        held_back = activity.being_read | activity.paused
+        first = min(
+            deleted, key=lambda each: (each.id in held_back, each.size_bytes - each.record.wiped_bytes)
+        )
+        yield Task(first.id, first.id, blocked=first.id in held_back)
+
+
 def method(store: Store, volume: Volume) -> Wipe:
-    """A thin pool zeroes blocks as it hands them out, where zeroing a thin volume would only fill it."""
     settings = store.class_of(volume)
-    return "none" if volume.lv.is_thin else settings.wipe if settings else volume.record.wipe
+    return backend_under(volume.lv).wipe_method(settings.wipe if settings else volume.record.wipe)
 
 
-def is_read(store: Store, id_: str) -> bool:
-    """Whether a copy needs this volume. Calls are asked first: one that has ended has left its tags."""
-    return id_ in store.operations.sources or any(
-        other.record.source == id_
-        and (other.record.kind is Kind.TEMPORARY or other.record.state in (State.BUILDING, State.COPYING))
-        for other in store.lookup.known()
+def being_read(store: Store) -> frozenset[str]:
+    """The IDs that copies need. Running calls are checked before tags. A call writes its tags before it ends,
+    so this order cannot miss it."""
+    by_calls = store.operations.sources.now()
+    return by_calls | sources_of(store.lookup.known())
+
+
+def sources_of(volumes: Iterable[Volume]) -> frozenset[str]:
+    return frozenset(
+        record.source
+        for record, _, _ in volumes
+        if record.source and (record.serves or record.state in (State.BUILDING, State.COPYING))
     )
 
 
@@ -46,18 +66,15 @@ def refuse_foreign_snapshots(inventory: Inventory, volume: Volume) -> None:
             raise WrongState(f"{volume.id} is in use: {lv.full_name}, which is not ours, is a snapshot of it")
 
 
-def is_removable(volume: Volume) -> bool:
-    """False while its tags list other extents that are yet to be wiped."""
-    return not records.read_unwiped(volume.lv.tags)
-
-
-def wipe(store: Store, group: Group, id_: str, stop: threading.Event) -> bool:
-    """Wipe and remove a deleted volume, or a scratch volume that no copy needs."""
+def run(store: Store, group: Group, id_: str, stop: threading.Event) -> bool:
+    """Wipe and remove a deleted volume, or a temporary snapshot that no copy needs."""
     with group.lock.held():
         inventory = group.cache.require()
         volume = inventory.get(id_)
         if volume is None:
             return True
+        if not (volume.record.deleted or volume.record.serves):
+            raise WrongState("it is not deleted")
         refuse_foreign_snapshots(inventory, volume)
         how = method(store, volume)
         if how == "none":
@@ -72,7 +89,10 @@ def wipe(store: Store, group: Group, id_: str, stop: threading.Event) -> bool:
             with freezing.suspendable(volume.vg.volumes[volume.lv.origin]):
                 commands.split_snapshot(volume.lv)
             volume = group.cache.reread(id_)
-        volume = group.update(volume, state=State.WIPING)
+        if volume.record.state is not State.WIPING:
+            volume = writing.update(
+                group, volume, Event.RELEASE if volume.record.serves else Event.START_WIPE
+            )
     if not _erase(group, volume, how, stop):
         return False
     with group.lock.held():
@@ -83,10 +103,8 @@ def wipe(store: Store, group: Group, id_: str, stop: threading.Event) -> bool:
 
 
 def _remove(group: Group, volume: Volume) -> None:
-    if not is_removable(volume):
-        raise WrongState("its tags list other extents that are yet to be wiped")
-    activation.remove(volume.vg, volume.lv)
-    group.cache.read()
+    writing.remove(group, volume)
+    group.cache.catch_up()
 
 
 def _cannot_be_wiped_in_place(volume: Volume) -> bool:
@@ -121,10 +139,11 @@ def _require_every_leg(volume: Volume) -> None:
 
 
 def _await_rebuild(volume: Volume, stop: threading.Event) -> None:
-    deadline = time.monotonic() + REBUILD_SECONDS
-    while redundancy.examine(volume.vg, volume.lv).rebuilding and not stop.wait(0.2):
-        if time.monotonic() > deadline:
-            raise WrongState("a leg is being rebuilt")
+    rebuilt = poll(
+        lambda: not redundancy.examine(volume.vg, volume.lv).rebuilding, REBUILD_SECONDS, pause=0.2
+    )
+    if not rebuilt and not stop.is_set():
+        raise WrongState("a leg is being rebuilt")
 
 
 def _erase(group: Group, volume: Volume, how: Wipe, stop: threading.Event) -> bool:
@@ -133,7 +152,7 @@ def _erase(group: Group, volume: Volume, how: Wipe, stop: threading.Event) -> bo
     if stop.is_set():
         return False
     _require_every_leg(volume)
-    # A caller is waiting for working space to come back. Other wipes leave the disks half of the time.
+    # A caller is waiting for a temporary snapshot to go. Other wipes pause, and use half of the disk's time.
     paced = volume.record.kind is not Kind.TEMPORARY
     started = saved = resumed = time.monotonic()
     with closing(blocks.erase(device, volume.record.wiped_bytes, discard=how == "discard")) as progress:
@@ -142,7 +161,7 @@ def _erase(group: Group, volume: Volume, how: Wipe, stop: threading.Event) -> bo
             if now - saved > CHECKPOINT_SECONDS:
                 blocks.flush(device)
                 _require_every_leg(volume)
-                volume, saved = group.update(volume, wiped_bytes=offset), now
+                volume, saved = writing.update(group, volume, wiped_bytes=offset), now
                 if paced and now - started > TURN_SECONDS:
                     return False
             if stop.wait(min(now - resumed, 1.0) if paced else 0):

@@ -18,15 +18,14 @@ from csi_driver.lvm import activation, commands
 from csi_driver.lvm.model import LogicalVolume, VolumeGroup
 from csi_driver.spelling import suggestion
 from csi_driver.volumes.attach import attachments
-from csi_driver.volumes.state import ids
-from csi_driver.volumes.provision import matching
-from csi_driver.volumes.provision import naming
-from csi_driver.volumes.state import records
-from csi_driver.volumes.jobs import wiping
 from csi_driver.volumes.backends.class_capacity import capacity_of
+from csi_driver.volumes.jobs import wiping
+from csi_driver.volumes.provision import matching, naming
+from csi_driver.volumes.state import ids, records, writing
 from csi_driver.volumes.state.group import Group
 from csi_driver.volumes.state.inventory import Inventory, Volume
-from csi_driver.volumes.state.records import RAW, Record, State
+from csi_driver.volumes.state.records import RAW, Record
+from csi_driver.volumes.state.states import Event, State
 from csi_driver.volumes.state.store import Store
 
 
@@ -56,7 +55,9 @@ def plan(store: Store, request: AdoptRequest) -> Plan:
     vg = inventory.vg
     if name not in vg.volumes and (adopted := _adopted_as(inventory, name)):
         settings = store.class_of(adopted)
-        figures = capacity_of(inventory, adopted.record.class_name, settings).figures if settings else Figures()
+        figures = (
+            capacity_of(inventory, adopted.record.class_name, settings).figures if settings else Figures()
+        )
         return Plan(adopted, figures, figures, done=True)
     lv = vg.volumes.get(name)
     if lv is None:
@@ -100,7 +101,7 @@ def adopt(store: Store, planned: Plan) -> Volume:
     else:
         content = record.content or RAW
     record = msgspec.structs.replace(record, content=content, access=content)
-    commands.retag(lv, records.own_tags(lv.tags), record.tags())
+    commands.retag(lv, records.own_tags(lv.tags), writing.first_tags(record, Event.CREATE_WHOLE))
     commands.rename(lv, ids.lv_name_of(record.id))
     return store.lookup.get(record.id, ids.Kind.VOLUME)
 
@@ -126,9 +127,9 @@ def plan_undo(store: Store, source: str) -> tuple[LogicalVolume, str]:
         raise WrongState(f"{volume.id} was made by Headroom, and not adopted")
     if volume.record.state is not State.READY:
         raise WrongState(f"{volume.id} has been deleted")
-    if volume.lv.is_open or attachments.mounts_of(volume.id) or wiping.is_read(store, volume.id):
+    if volume.lv.is_open or attachments.mounts_of(volume.id) or volume.id in wiping.being_read(store):
         raise WrongState(f"{volume.id} is in use: unmount it, and let copies of it end")
-    if not wiping.is_removable(volume):
+    if not writing.is_removable(volume):
         raise WrongState(f"the tags of {volume.id} list extents that the driver has yet to wipe")
     if former in volume.vg.volumes:
         raise WrongState(f"group {volume.vg.name} has another logical volume named {former}")
@@ -201,9 +202,7 @@ def _refuse_unfit(inventory: Inventory, lv: LogicalVolume) -> None:
 
 
 def _refuse_over_limits(after: Inventory, name: str, settings: StorageClass) -> None:
-    sizes = [
-        v.size_bytes for v in after.volumes.values() if v.record.class_name == name and not v.record.serves
-    ]
+    sizes = [volume.size_bytes for volume in after.of_class(name)]
     if len(sizes) > settings.max_volumes:
         raise WrongState(f"class {name} has reached its limit of {settings.max_volumes} volumes")
     if settings.quota is not None and sum(sizes) > settings.quota:

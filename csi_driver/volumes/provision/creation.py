@@ -9,20 +9,20 @@ from csi_driver.capacity.hints import NO_HINTS, Hints
 from csi_driver.capacity.layouts import layout_of
 from csi_driver.errors import Conflict, Exhausted, InvalidRequest, NotFound
 from csi_driver.volumes.attach import access
-from csi_driver.volumes.jobs import copying
-from csi_driver.volumes.state import ids
-from csi_driver.volumes.backends import placing
-from csi_driver.volumes.provision import removal
-from csi_driver.volumes.backends import space
 from csi_driver.volumes.attach.access import Access
+from csi_driver.volumes.backends import placing, space
+from csi_driver.volumes.backends.choosing import backend_of
 from csi_driver.volumes.backends.class_capacity import capacity_of
-from csi_driver.volumes.provision.building import allocate, under_construction
+from csi_driver.volumes.provision import copies, removal
+from csi_driver.volumes.provision.building import under_construction
+from csi_driver.volumes.reconcile.changes import reconcile
+from csi_driver.volumes.state import ids, writing
 from csi_driver.volumes.state.ids import Kind
 from csi_driver.volumes.state.inventory import Volume
-from csi_driver.volumes.state.records import BLANK, Record, State
-from csi_driver.volumes.reconcile.changes import settled
+from csi_driver.volumes.state.records import BLANK, Record
+from csi_driver.volumes.state.running_jobs import Pending
+from csi_driver.volumes.state.states import Event, State
 from csi_driver.volumes.state.store import Store
-from csi_driver.volumes.state.locks import Pending
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,10 @@ class CreateRequest:
 
 
 def create_volume(store: Store, request: CreateRequest) -> Volume:
-    with store.operations.locks.hold(f"the volume named {request.name!r}"), store.operations.sources.hold(request.source, most=None):
+    with (
+        store.operations.locks.hold(f"the volume named {request.name!r}"),
+        store.operations.sources.hold(request.source, most=None),
+    ):
         return store.jobs.retry(lambda: _attempt(store, request))
 
 
@@ -77,7 +80,7 @@ def _attempt(store: Store, request: CreateRequest) -> Volume:
     )
     with under_construction(store, group, record.id):
         with group.lock.held():
-            inventory = settled(store, group)
+            inventory = reconcile(store, group)
             if inventory and (existing := inventory.named(Kind.VOLUME, request.name)):
                 return _again(store, existing, request)
             step = capacity_of(inventory, request.class_name, settings).figures.step if inventory else 0
@@ -88,13 +91,19 @@ def _attempt(store: Store, request: CreateRequest) -> Volume:
             if source is None:
                 size = request.sizes.grant(step, access.min_bytes(kinds))
                 capacity = space.for_volume(group, inventory, request.class_name, size, request.hints)
-                return allocate(group, inventory.vg, capacity, _asked(record, request, size), size)
-            size = request.sizes.grant(step, max(access.min_bytes(kinds), source.size_bytes), source.size_bytes)
+                volume = backend_of(settings).allocate(
+                    group, inventory.vg, capacity, _asked(record, request, size), size
+                )
+                whole = volume.record.state is State.READY
+                return volume if whole else writing.update(group, volume, Event.FINISH_BUILDING)
+            size = request.sizes.grant(
+                step, max(access.min_bytes(kinds), source.size_bytes), source.size_bytes
+            )
             for kind in kinds:
                 if problem := access.mismatch(kind, source.record, size):
                     raise InvalidRequest(problem)
-            volume = copying.allocate_copy(group, inventory, _asked(record, request, size), size, source)
-        volume = copying.begin(store, volume)
+            volume = copies.allocate_copy(group, inventory, _asked(record, request, size), size, source)
+        volume = copies.begin(store, volume)
     return _again(store, volume, request)
 
 
@@ -106,7 +115,7 @@ def _source(store: Store, request: CreateRequest) -> Volume:
     kind = ids.kind_of(request.source) or Kind.VOLUME
     source = get_source(store, request.source, kind)
     if source.record.state is State.FAILED:
-        raise copying.failure_of(source)
+        raise copies.failure_of(source)
     if source.record.state is not State.READY:
         raise Pending(f"{source.id} is still being copied")
     return source
@@ -144,7 +153,7 @@ def _again(store: Store, volume: Volume, request: CreateRequest) -> Volume:
     if record.state is State.FAILED:
         # No caller has its ID, so none would ever delete it.
         removal.discard(store, volume)
-        raise copying.failure_of(volume)
+        raise copies.failure_of(volume)
     if record.state is not State.READY:
         raise Pending(f"the volume named {request.name!r} is still being copied")
     return volume

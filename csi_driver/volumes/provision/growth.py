@@ -3,22 +3,21 @@
 from pathlib import Path
 
 from csi_driver.capacity.figures import SizeRange
-from csi_driver.errors import Busy, NotFound, OutOfRange, ProgramFailed, WrongState
-from csi_driver.host import mapper, mount_table
-from csi_driver.host.filesystems import FILESYSTEMS, Filesystem
+from csi_driver.errors import Busy, NotFound, OutOfRange, WrongState
+from csi_driver.host.filesystems import FILESYSTEMS
 from csi_driver.lvm import activation, redundancy
-from csi_driver.volumes.attach import attachments
-from csi_driver.volumes.health import filesystem_health
-from csi_driver.volumes.state import info
+from csi_driver.volumes.attach import attachments, formatting, layers
 from csi_driver.volumes.backends import space
-from csi_driver.volumes.backends.class_capacity import ClassCapacity, capacity_of
-from csi_driver.volumes.provision.building import enlarge
+from csi_driver.volumes.backends.choosing import backend_of
+from csi_driver.volumes.backends.class_capacity import capacity_of
+from csi_driver.volumes.backends.interface import ClassCapacity
+from csi_driver.volumes.reconcile.changes import reconcile
+from csi_driver.volumes.state import info, writing
 from csi_driver.volumes.state.group import Group
 from csi_driver.volumes.state.ids import Kind
 from csi_driver.volumes.state.inventory import Volume
-from csi_driver.volumes.reconcile.changes import settled
+from csi_driver.volumes.state.running_jobs import Pending
 from csi_driver.volumes.state.store import Store
-from csi_driver.volumes.state.locks import Pending
 
 
 def expand(store: Store, id_: str, path: Path, staging: Path | None, sizes: SizeRange) -> Volume:
@@ -38,17 +37,16 @@ def expand(store: Store, id_: str, path: Path, staging: Path | None, sizes: Size
         if volume.lv.segment_type == "raid10" and not volume.vg.missing_disks:
             with group.lock.held():
                 activation.guard_raid10(volume.lv)
+        layers.grow(volume)
         if not mount.is_node:
-            fill(group, volume, FILESYSTEMS[mount.fs_type], writable.point)
+            formatting.fill(group, volume, FILESYSTEMS[mount.fs_type], writable.point)
             info.keep_file(volume, writable.point)
-        elif mapper.by_name(attachments.view_name(id_)):
-            mapper.ensure_read_only_view(volume.open_device(), attachments.view_name(id_))
         return volume
 
 
 def _grow(store: Store, group: Group, id_: str, sizes: SizeRange) -> Volume:
     with group.lock.held():
-        inventory = settled(store, group) or group.cache.require()
+        inventory = reconcile(store, group) or group.cache.require()
         volume = inventory.get(id_) or group.cache.reread(id_)
         if sizes.required <= volume.size_bytes:
             if not sizes.admits(volume.size_bytes):
@@ -80,8 +78,8 @@ def _grow(store: Store, group: Group, id_: str, sizes: SizeRange) -> Volume:
             raise Pending(f"{id_} is being copied, and can grow once that ends")
         _require_legs(volume)
         # First, since a retry does nothing more once the volume has its size.
-        volume = group.update(volume, requested_bytes=sizes.short_of(size))
-        return enlarge(group, capacity, volume, size)
+        volume = writing.update(group, volume, requested_bytes=sizes.short_of(size))
+        return backend_of(settings).grow(group, capacity, volume, size)
 
 
 def _require_legs(volume: Volume) -> None:
@@ -90,16 +88,3 @@ def _require_legs(volume: Volume) -> None:
         volume.open_device()
         if any(part.lost for part in redundancy.examine(volume.vg, volume.lv).parts):
             raise Busy(f"{volume.id} can grow once its lost leg has been rebuilt")
-
-
-def fill(group: Group, volume: Volume, filesystem: Filesystem, mount_point: Path) -> None:
-    """Grow the mounted filesystem to the volume's size, if that has not been done."""
-    if volume.record.filled_bytes < volume.size_bytes:
-        try:
-            filesystem.grow(volume.open_device().path, mount_point)
-        except ProgramFailed as error:
-            mount = mount_table.at(mount_point)
-            if mount and (cause := filesystem_health.of_mount(mount).condition(volume)):
-                raise WrongState(f"the filesystem of {volume.id} cannot grow: {cause}") from error
-            raise
-        group.update(volume, filled_bytes=volume.size_bytes)

@@ -1,11 +1,10 @@
 """Which class a logical volume that someone else made could belong to."""
 
-from csi_driver.capacity.extents import per_disk
 from csi_driver.capacity.layouts import layout_of
-from csi_driver.config import StorageClass, Thin
+from csi_driver.config import StorageClass
 from csi_driver.errors import InvalidRequest, NotFound, WrongState
 from csi_driver.lvm.model import LogicalVolume, VolumeGroup
-from csi_driver.volumes.backends.class_disks import closed_disks, disks_of, how_to_open
+from csi_driver.volumes.backends.choosing import backend_of
 from csi_driver.volumes.state.group import Group
 
 
@@ -29,22 +28,4 @@ def _mismatch(vg: VolumeGroup, lv: LogicalVolume, settings: StorageClass) -> str
     # raid5 and raid6 come in kinds, such as raid5_ls, which differ only in where the parity lies.
     if lv.segment_type.partition("_")[0] != layout.kind:
         return f"it is {lv.segment_type}, and the class is {layout.kind}"
-    if isinstance(settings.layout, Thin):
-        return None if lv.pool == settings.layout.pool else f"it is in thin pool {lv.pool}"
-    if len(lv.legs) != layout.legs:
-        return f"it has {len(lv.legs)} legs, and the class has {layout.legs}"
-    extents = lv.size_bytes / vg.extent_bytes / layout.data_legs + layout.metadata_extents
-    if any(per_disk(leg).total() != extents for leg in lv.legs):
-        return "its legs are not all of the size that the layout gives them"
-    disks = [disk for leg in lv.held.shape for disk in leg]
-    if len(set(disks)) < len(disks):
-        return "two of its legs share a disk"
-    if outside := sorted(vg.disks[disk].name for disk in set(disks) - set(disks_of(vg, settings))):
-        closed = closed_disks(vg, settings)
-        why = (
-            how_to_open(outside)
-            if set(outside) <= set(closed)
-            else f"it takes only disks tagged {settings.disk_tag}"
-        )
-        return f"it lies on {', '.join(outside)}, which the class may not use: {why}"
-    return None
+    return backend_of(settings).mismatch(vg, lv, settings)

@@ -1,16 +1,14 @@
 """Deleting volumes and snapshots."""
 
-import time
-
 from csi_driver.errors import Busy, WrongState
 from csi_driver.host import mapper
-from csi_driver.lvm import activation
-from csi_driver.volumes.attach import attachments
-from csi_driver.volumes.state import ids
+from csi_driver.volumes.attach import attachments, layers
 from csi_driver.volumes.jobs import wiping
+from csi_driver.volumes.state import ids, writing
 from csi_driver.volumes.state.inventory import Volume
-from csi_driver.volumes.state.records import State
+from csi_driver.volumes.state.states import Event, State
 from csi_driver.volumes.state.store import Store
+from csi_driver.waiting import poll
 
 # udev may open a device for a moment after each change to it.
 UDEV_SECONDS = 1.0
@@ -36,12 +34,9 @@ def refuse_in_use(volume: Volume) -> None:
         return
     if held := attachments.mounts_of(volume.id):
         raise WrongState(f"{volume.id} is in use: it is mounted at {str(held[0].point)!r}")
-    attachments.drop_view(volume.id)
-    deadline = time.monotonic() + UDEV_SECONDS
-    while mapper.open_count(device):
-        if time.monotonic() > deadline:
-            raise WrongState(f"{volume.id} is in use: its device is open")
-        time.sleep(0.05)
+    layers.close_unused(volume.id)
+    if not poll(lambda: not mapper.open_count(device), UDEV_SECONDS, pause=0.05):
+        raise WrongState(f"{volume.id} is in use: its device is open")
 
 
 def discard(store: Store, volume: Volume) -> None:
@@ -53,10 +48,10 @@ def discard(store: Store, volume: Volume) -> None:
         if current is None or current.record.deleted:
             return
         wiping.refuse_foreign_snapshots(inventory, current)
-        idle = current.record.state is State.READY and not wiping.is_read(store, current.id)
-        if idle and wiping.method(store, current) == "none" and wiping.is_removable(current):
-            activation.remove(current.vg, current.lv)
+        idle = current.record.state is State.READY and current.id not in wiping.being_read(store)
+        if idle and wiping.method(store, current) == "none" and writing.is_removable(current):
+            writing.remove(group, current)
         else:
-            group.update(current, state=State.DELETED)
+            writing.update(group, current, Event.DELETE)
             store.jobs.cancel(current.id)
     store.jobs.announce()

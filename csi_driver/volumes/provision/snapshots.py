@@ -1,20 +1,24 @@
 """Taking snapshots. A snapshot is a volume of its source's class that is never attached."""
 
 from csi_driver.errors import Conflict, Exhausted
-from csi_driver.volumes.jobs import copying
-from csi_driver.volumes.state import ids
+from csi_driver.volumes.provision import copies
 from csi_driver.volumes.provision.building import under_construction
 from csi_driver.volumes.provision.creation import get_source
+from csi_driver.volumes.reconcile.changes import reconcile
+from csi_driver.volumes.state import ids
 from csi_driver.volumes.state.ids import Kind
 from csi_driver.volumes.state.inventory import Volume
-from csi_driver.volumes.state.records import Record, State
-from csi_driver.volumes.reconcile.changes import settled
+from csi_driver.volumes.state.records import Record
+from csi_driver.volumes.state.states import State
 from csi_driver.volumes.state.store import Store
 
 
 def create_snapshot(store: Store, name: str, source_id: str) -> Volume:
     """Return once the moment is fixed. A thick snapshot is ready later, when its copy is whole."""
-    with store.operations.locks.hold(f"the snapshot named {name!r}"), store.operations.sources.hold(source_id, most=None):
+    with (
+        store.operations.locks.hold(f"the snapshot named {name!r}"),
+        store.operations.sources.hold(source_id, most=None),
+    ):
         return store.jobs.retry(lambda: _attempt(store, name, source_id))
 
 
@@ -36,11 +40,11 @@ def _attempt(store: Store, name: str, source_id: str) -> Volume:
     )
     with under_construction(store, group, record.id):
         with group.lock.held():
-            inventory = settled(store, group) or group.cache.require()
+            inventory = reconcile(store, group) or group.cache.require()
             if existing := inventory.named(Kind.SNAPSHOT, name):
                 return _again(existing, source_id)
-            snapshot = copying.allocate_copy(group, inventory, record, source.size_bytes, source)
-        return copying.begin(store, snapshot)
+            snapshot = copies.allocate_copy(group, inventory, record, source.size_bytes, source)
+        return copies.begin(store, snapshot)
 
 
 def _again(snapshot: Volume, source_id: str) -> Volume:
@@ -48,5 +52,5 @@ def _again(snapshot: Volume, source_id: str) -> Volume:
         raise Conflict(f"a snapshot named {snapshot.record.name!r} exists, of {snapshot.record.source}")
     if snapshot.record.state is State.FAILED:
         # The caller has its ID and its time, so a copy of a later moment would be a false backup.
-        raise copying.failure_of(snapshot)
+        raise copies.failure_of(snapshot)
     return snapshot

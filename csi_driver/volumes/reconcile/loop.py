@@ -1,4 +1,4 @@
-"""Starting the work that the tags call for. After a crash, this is all the recovery there is."""
+"""One thread for each group, which carries out what `plan` finds due. Any group may hang."""
 
 import logging
 import threading
@@ -7,15 +7,13 @@ from functools import partial
 
 from csi_driver.errors import HeadroomError
 from csi_driver.lvm import activation
-from csi_driver.volumes.jobs import copying
 from csi_driver.volumes.backends import space
-from csi_driver.volumes.jobs import wiping
-from csi_driver.volumes.state.group import Group, OtherDriver
-from csi_driver.volumes.state.ids import Kind
-from csi_driver.volumes.state.inventory import Inventory, Volume
-from csi_driver.volumes.state.records import State
-from csi_driver.volumes.reconcile.changes import read_settled
-from csi_driver.volumes.state.store import Gone, Store
+from csi_driver.volumes.reconcile import changes, plan, reading
+from csi_driver.volumes.state.group import Group
+from csi_driver.volumes.state.group_cache import OtherDriver
+from csi_driver.volumes.state.inventory import Inventory
+from csi_driver.volumes.state.store import Store
+from csi_driver.waiting import in_thread
 
 log = logging.getLogger(__name__)
 
@@ -26,91 +24,65 @@ IDLE_SECONDS = 30.0
 
 
 def start(store: Store) -> None:
-    """Tend each group in a thread, as any may hang. Return once those that answer have been read."""
-    first_reads: list[Future[None]] = [Future() for _ in store.groups]
-    started = threading.Event()
-    for group, first_read in zip(store.groups.values(), first_reads, strict=True):
-        threading.Thread(target=_tend, args=(store, group, first_read, started), daemon=True).start()
-    for first_read in wait(first_reads, START_SECONDS).done:
+    """Return once the groups that answer have been read. No wipe starts before that, since any of them may
+    show a copy that reads the volume."""
+    first_reads = {group: in_thread(group.cache.read) for group in store.groups.values()}
+    for first_read in wait(first_reads.values(), START_SECONDS).done:
         if isinstance(error := first_read.exception(), OtherDriver):
             raise error
-    started.set()
+    for group, first_read in first_reads.items():
+        threading.Thread(target=_run, args=(store, group, first_read), daemon=True).start()
 
 
-def _tend(store: Store, group: Group, first_read: Future[None], started: threading.Event) -> None:
-    try:
-        group.cache.read()
-        first_read.set_result(None)
-    except Exception as error:
-        first_read.set_exception(error)
-    # No wipe may start before every group has had its chance to show a copy that reads the volume.
-    started.wait()
+def _run(store: Store, group: Group, first_read: Future[Inventory | None]) -> None:
+    wait([first_read])
     _resume(group)
     complaint, pause = "", BUSY_SECONDS
     disks_seen: object = None
     while not store.jobs.stopping:
-        announced = store.jobs.watch()
         try:
-            inventory = read_settled(store, group)
+            inventory = _make_changes(store, group)
             disks = inventory and inventory.vg.missing_disks
             if disks != disks_seen:
                 disks_seen = disks
                 store.jobs.retry_now()
-            pause = BUSY_SECONDS if _sweep(store, group, inventory) else IDLE_SECONDS
+            for name in group.classes:
+                space.figures_in(group, inventory, name)  # For the log.
+            pause = BUSY_SECONDS if inventory and _start_jobs(store, group, inventory) else IDLE_SECONDS
             complaint = ""
         except Exception as error:
             if str(error) != complaint:
                 expected = isinstance(error, HeadroomError)
-                log.warning("cannot tend volume group %s: %s", group.name, error, exc_info=not expected)
+                log.warning("cannot reconcile volume group %s: %s", group.name, error, exc_info=not expected)
             pause = min(2 * pause, IDLE_SECONDS) if complaint else BUSY_SECONDS
             complaint = str(error)
-        announced(pause)
+        group.passes.sleep(pause)
 
 
 def _resume(group: Group) -> None:
-    """LVM suspends a volume while it grows or snapshots it. If it died with the last driver, the volume's
-    users still wait. Later on, a suspended volume is taken for an administrator's doing."""
-    for volume in group.cache.last.volumes.values() if group.cache.last else ():
-        if volume.lv.is_suspended:
-            log.warning("resuming %s, which was left suspended", volume.id)
-            try:
-                activation.refresh(volume.vg, volume.lv)
-            except HeadroomError as error:
-                log.error("cannot resume %s: %s", volume.id, error)
+    """Without the lock, whose holder may be waiting for this."""
+    for volume in plan.to_resume(group.cache.last) if group.cache.last else ():
+        log.warning("resuming %s, which was left suspended", volume.id)
+        try:
+            activation.refresh(volume.vg, volume.lv)
+        except (HeadroomError, OSError) as error:
+            log.error("cannot resume %s: %s", volume.id, error)
 
 
-def _sweep(store: Store, group: Group, inventory: Inventory | None) -> bool:
-    """Start what can be started. True if something is left waiting, with no job whose end would say so."""
-    for name in group.classes:
-        space.figures_in(group, inventory, name)
-    if inventory is None:
-        return False
-    jobs = store.jobs
-    copies = inventory.where(State.COPYING, State.COPIED)
-    for volume in copies:
-        jobs.start(volume.id, "copy", partial(copying.finish, store, group, volume.id))
-    for scratch in inventory.temporary():
-        if _is_abandoned(store, scratch):
-            # Under its copy's ID, so that the two never run together.
-            jobs.start(scratch.record.serves, "clean-up", partial(wiping.wipe, store, group, scratch.id))
-    deleted = [v for v in inventory.where(State.DELETED, State.WIPING) if v.record.kind is not Kind.TEMPORARY]
-    erasing = any(volume.id in jobs for volume in deleted)
-    # One at a time to spare the disks, and the smallest first to give space back soonest.
-    for volume in sorted(deleted, key=lambda volume: volume.size_bytes - volume.record.wiped_bytes):
-        if not erasing and not wiping.is_read(store, volume.id):
-            erasing = jobs.start(volume.id, "wipe", partial(wiping.wipe, store, group, volume.id))
-    waiting = [v.id for v in copies] + [v.record.serves for v in inventory.temporary()]
-    return any(id_ not in jobs for id_ in waiting) or bool(deleted and not erasing)
+def _make_changes(store: Store, group: Group) -> Inventory | None:
+    """It takes the lock only if there is something to do."""
+    with group.passes.making_changes():
+        inventory = group.cache.read()
+        if not any(reading.changes_due(store, group, inventory)):
+            return inventory
+        with group.lock.held():
+            return changes.reconcile(store, group)
 
 
-def _is_abandoned(store: Store, scratch: Volume) -> bool:
-    serves = scratch.record.serves
-    if serves in store.operations.building or serves in store.jobs:
-        return False
-    try:
-        copy = store.lookup.find(serves)
-    except Gone:  # The source must not wait for another group. Should that return, its copy fails.
-        return True
-    except HeadroomError:  # Another group does not answer. That is no reason to stop this one's work.
-        return False
-    return copy is None or copy.record.state not in (State.COPYING, State.COPIED)
+def _start_jobs(store: Store, group: Group, inventory: Inventory) -> bool:
+    """True if one is blocked."""
+    due = plan.jobs(inventory, reading.activity_around(store, inventory))
+    for kind, task in due:
+        if not task.blocked:
+            store.jobs.start(task.key, kind.name, partial(kind.run, store, group, task.id))
+    return any(task.blocked for _, task in due)

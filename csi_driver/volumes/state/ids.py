@@ -20,7 +20,7 @@ class Kind(StrEnum):
 
     @property
     def noun(self) -> str:
-        return self.name.lower()
+        return "temporary snapshot" if self is Kind.TEMPORARY else self.name.lower()
 
 
 _ID = re.compile(rf"({'|'.join(Kind)})_[0-9a-f]{{24}}\.{_LABEL}")

@@ -10,11 +10,12 @@ from csi_driver.host import mapper
 from csi_driver.lvm import activation
 from csi_driver.lvm.model import LogicalVolume, VolumeGroup
 from csi_driver.volumes.state import ids
-from csi_driver.volumes.state.records import Record, State, read_record
+from csi_driver.volumes.state.records import Record, read_record
+from csi_driver.volumes.state.states import State
 
 
 class Volume(NamedTuple):
-    """A volume, snapshot or scratch volume of ours."""
+    """A volume, snapshot or temporary snapshot of ours."""
 
     record: Record
     lv: LogicalVolume
@@ -91,7 +92,14 @@ class Inventory:
     def where(self, *states: State) -> list[Volume]:
         return [volume for state in states for volume in self._by_state[state]]
 
-    def scratch(self) -> list[Volume]:
+    def of_class(self, name: str) -> list[Volume]:
+        """The volumes and snapshots that count against the class's `maxVolumes`, in whatever state."""
+        return [v for v in self.volumes.values() if v.record.class_name == name and not v.record.serves]
+
+    def ids_where(self, *states: State) -> frozenset[str]:
+        return frozenset(volume.id for volume in self.where(*states))
+
+    def temporary(self) -> list[Volume]:
         return [volume for volume in self.volumes.values() if volume.record.serves]
 
     def classic_snapshots_of(self, volume: Volume) -> list[Volume]:

@@ -1,30 +1,19 @@
-"""Keeping calls out of each other's way, and waiting no longer than the caller will."""
+"""Keeping calls and jobs out of each other's way."""
 
 import threading
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from contextvars import ContextVar
+from dataclasses import dataclass, field
 
 from csi_driver.errors import Busy
+from csi_driver.waiting import wait_for
 
-# Gives the seconds for which this thread may still wait. Each call and each job sets its own.
-patience: ContextVar[Callable[[], float]] = ContextVar("patience", default=lambda: float("inf"))
-
-
-class Pending(Busy):
-    """The call can go on once a wipe or a copy ends."""
+# For a group's lock, and for its reports. A group that hangs must not take all of the server's threads.
+MAX_WAITERS = 112
 
 
-def wait_for(ready: Callable[[float], bool]) -> bool:
-    """Call `ready` with timeouts until it is true or patience ends, which a cancellation can make it do."""
-    while not ready(max(0.0, min(0.5, patience.get()()))):
-        if patience.get()() <= 0:
-            return False
-    return True
-
-
-class Claims:
+class Holders:
     """Who is at work on what, by ID or name."""
 
     def __init__(self) -> None:
@@ -33,6 +22,10 @@ class Claims:
 
     def __contains__(self, key: str) -> bool:
         return key in self._holders
+
+    def now(self) -> frozenset[str]:
+        with self._lock:
+            return frozenset(self._holders)
 
     @contextmanager
     def hold(self, key: str, most: int | None = 1) -> Iterator[None]:
@@ -49,3 +42,50 @@ class Claims:
                 self._holders[key] -= 1
                 if not self._holders[key]:
                     del self._holders[key]
+
+
+@dataclass(frozen=True)
+class Operations:
+    """What the running calls are doing."""
+
+    # The IDs and names that calls are changing. A second call on one is refused.
+    locks: Holders = field(default_factory=Holders)
+    # The IDs that calls are about to copy from. They may be deleted, but not yet wiped.
+    sources: Holders = field(default_factory=Holders)
+    # The IDs that calls are building. Any other volume in that state was left by a crash.
+    building: Holders = field(default_factory=Holders)
+
+
+class GroupLock:
+    """Held while a group's metadata is changed. A thread may take it again."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._lock = threading.RLock()
+        self._waiters = Holders()
+        self._holder: int | None = None
+        # A new object each time that the lock is taken, and None while it is free.
+        self.turn: object = None
+
+    @property
+    def is_mine(self) -> bool:
+        return self._holder == threading.get_ident()
+
+    @contextmanager
+    def waiting(self) -> Iterator[None]:
+        with self._waiters.hold(f"volume group {self._name}", MAX_WAITERS):
+            yield
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        with self.waiting():
+            if not wait_for(lambda seconds: self._lock.acquire(timeout=seconds)):
+                raise Busy(f"volume group {self._name} is busy with other calls")
+        if outermost := self._holder is None:
+            self._holder, self.turn = threading.get_ident(), object()
+        try:
+            yield
+        finally:
+            if outermost:
+                self._holder = self.turn = None
+            self._lock.release()

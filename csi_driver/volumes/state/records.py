@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Set
-from enum import StrEnum
 from urllib.parse import quote, unquote
 
 import msgspec
@@ -13,6 +12,7 @@ from csi_driver.capacity.sharing import Sharing
 from csi_driver.config import Wipe
 from csi_driver.errors import InvalidRequest, WrongState
 from csi_driver.volumes.state import ids
+from csi_driver.volumes.state.states import State
 
 FORMAT = "1"
 PREFIX = "headroom."
@@ -32,19 +32,6 @@ _UNWIPED_TAG = re.compile(rf"{re.escape(_UNWIPED)}([^:]+):([1-9][0-9]*|0):([1-9]
 _KINDS = {kind.value: kind for kind in ids.Kind}
 
 
-class State(StrEnum):
-    # Never handed out, and holds nothing. It is removed unless a running call is at work on it.
-    BUILDING = "building"
-    COPYING = "copying"
-    # Whole, with working space still to give back.
-    COPIED = "copied"
-    FAILED = "failed"
-    READY = "ready"
-    # Gone for the caller, but intact for as long as copies read from it.
-    DELETED = "deleted"
-    WIPING = "wiping"
-
-
 class Record(msgspec.Struct, frozen=True, omit_defaults=True):
     id: str
     state: State
@@ -58,10 +45,10 @@ class Record(msgspec.Struct, frozen=True, omit_defaults=True):
     content: str = ""
     # The size that the filesystem was last made or grown to.
     filled_bytes: int = msgspec.field(name="filled", default=0)
-    # The filesystem still has the identity of the one that it was copied from.
+    # The filesystem needs a new UUID: it still has that of the one that it was copied from.
     twin: bool = False
     source: str = ""
-    # For a scratch volume, the copy that reads it.
+    # For a temporary snapshot, the copy that reads it.
     serves: str = ""
     # For a snapshot, the moment that it holds.
     taken_ns: int = msgspec.field(name="taken", default=0)

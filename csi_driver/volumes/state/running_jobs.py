@@ -1,4 +1,4 @@
-"""Work that outlasts a call: copies and wipes. The tags say what is to do, so none of this is stored."""
+"""The jobs that run now, and calls that wait for them. None of this is stored: the tags say what is due."""
 
 import logging
 import threading
@@ -6,8 +6,8 @@ import time
 from collections.abc import Callable
 from typing import TypeVar
 
-from csi_driver.errors import HeadroomError, NoExtents
-from csi_driver.volumes.state.locks import Pending, patience, wait_for
+from csi_driver.errors import Busy, HeadroomError, NoExtents
+from csi_driver.waiting import time_left, wait_for
 
 log = logging.getLogger(__name__)
 
@@ -17,11 +17,16 @@ MAX_RACES_LOST = 16
 _T = TypeVar("_T")
 
 
-class Jobs:
+class Pending(Busy):
+    """The call can go on once a wipe or a copy ends."""
+
+
+class RunningJobs:
     """At most one job for each volume. It is given an event that tells it to stop, and returns
     whether it finished."""
 
-    def __init__(self) -> None:
+    def __init__(self, listeners: list[Callable[[], None]]) -> None:
+        self._listeners = listeners
         self.stopping = False
         self._changed = threading.Condition()
         self._changes = 0
@@ -29,22 +34,26 @@ class Jobs:
         # After a failure: the pause that was imposed, and when it ends.
         self._pauses: dict[str, tuple[float, float]] = {}
 
-    def __contains__(self, id_: str) -> bool:
-        return id_ in self._running
-
-    def start(self, id_: str, what: str, work: Callable[[threading.Event], bool]) -> bool:
-        """False if the volume has a job already, or its last one failed a moment ago."""
+    def running(self) -> frozenset[str]:
         with self._changed:
-            if self.stopping or id_ in self._running or self._pauses.get(id_, (0, 0))[1] > time.monotonic():
-                return False
+            return frozenset(self._running)
+
+    def paused(self) -> frozenset[str]:
+        """Those whose last job failed a moment ago."""
+        return frozenset(id_ for id_, (_, end) in self._pauses.copy().items() if end > time.monotonic())
+
+    def start(self, id_: str, what: str, work: Callable[[threading.Event], bool]) -> None:
+        """Nothing happens if the volume has a job already, or is paused."""
+        with self._changed:
+            if self.stopping or id_ in self._running or id_ in self.paused():
+                return
             stop = self._running[id_] = threading.Event()
         threading.Thread(target=self._run, args=(id_, what, work, stop), daemon=True).start()
-        return True
 
     def _run(
         self, id_: str, what: str, work: Callable[[threading.Event], bool], stop: threading.Event
     ) -> None:
-        patience.set(lambda: 0 if stop.is_set() else float("inf"))
+        time_left.set(lambda: 0 if stop.is_set() else float("inf"))
         started = time.monotonic()
         pause, _ = self._pauses.pop(id_, (0.5, 0))
         try:
@@ -82,6 +91,8 @@ class Jobs:
         with self._changed:
             self._changes += 1
             self._changed.notify_all()
+        for listener in self._listeners:
+            listener()
 
     def watch(self) -> Callable[[float], bool]:
         """A function that waits, for so many seconds at most, for an announcement made after now."""
@@ -93,7 +104,7 @@ class Jobs:
 
         return announced
 
-    def patiently(self, attempt: Callable[[], _T]) -> _T:
+    def retry(self, attempt: Callable[[], _T]) -> _T:
         """Repeat `attempt` while the caller waits: if it is pending, after the next announcement, and if
         it lost its extents to an administrator's command, at once."""
         races_lost = 0
@@ -102,9 +113,9 @@ class Jobs:
             try:
                 return attempt()
             except Pending:
-                if patience.get()() <= 0 or not wait_for(announced):
+                if time_left.get()() <= 0 or not wait_for(announced):
                     raise
             except NoExtents:
                 races_lost += 1
-                if patience.get()() <= 0 or races_lost == MAX_RACES_LOST:
+                if time_left.get()() <= 0 or races_lost == MAX_RACES_LOST:
                     raise

@@ -8,8 +8,7 @@ from hypothesis import strategies as st
 
 from csi_driver.capacity.figures import round_up
 from csi_driver.errors import Busy
-from csi_driver.kubernetes.extender import extender
-from csi_driver.kubernetes.extender import reservations
+from csi_driver.kubernetes.extender import extender, reservations
 from csi_driver.kubernetes.ledger.pods import Pod
 from tests import api_objects as api
 from tests.api_objects import class_report, lease
@@ -188,5 +187,5 @@ def test_a_claim_that_never_gets_its_node_stops_blocking_others(monkeypatch):
         assert cluster.extender.filter(pod, ["a"]) == {}
     assert "no node was written" in cluster.extender.filter(pod, ["a"])["a"]
     assert cluster.refusals(GIB) == {}
-    now[0] += holds.PENALTY_SECONDS
+    now[0] += reservations.PENALTY_SECONDS
     assert cluster.extender.filter(pod, ["a"]) == {}

@@ -8,8 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from csi_driver.kubernetes.ledger import cached
-from csi_driver.kubernetes.ledger import watching
+from csi_driver.kubernetes.ledger import cached, watching
 from csi_driver.kubernetes.ledger.pods import Pod
 from csi_driver.kubernetes.ledger.quantities import MAX_BYTES, bytes_of
 from tests import api_objects as api

@@ -1,0 +1,105 @@
+"""Classes whose volumes lie in a thin pool."""
+
+from collections.abc import Callable, Iterator, Set
+
+from csi_driver import config
+from csi_driver.capacity.extents import Run
+from csi_driver.capacity.figures import Figures
+from csi_driver.capacity.layouts import layout_of
+from csi_driver.capacity.thin import ThinPool, thin_figures
+from csi_driver.config import StorageClass, Wipe
+from csi_driver.lvm import commands, freezing
+from csi_driver.lvm.model import LogicalVolume, VolumeGroup
+from csi_driver.volumes.backends.class_disks import pool_shortfall
+from csi_driver.volumes.backends.interface import Backend, ClassCapacity, Members
+from csi_driver.volumes.health import device_health
+from csi_driver.volumes.health.conditions import Condition
+from csi_driver.volumes.state import ids, writing
+from csi_driver.volumes.state.group import Group
+from csi_driver.volumes.state.inventory import Inventory, Volume
+from csi_driver.volumes.state.records import Record
+from csi_driver.volumes.state.states import Event
+
+
+class Thin(Backend):
+    copies_feature = "thin-copies"
+
+    def pool_name(self, settings: StorageClass) -> str:
+        return _layout(settings).pool
+
+    def draws_on(self, vg: VolumeGroup, settings: StorageClass) -> set[str]:
+        return {f"pool {self.pool_name(settings)}"}
+
+    def capacity(
+        self, inventory: Inventory, name: str, settings: StorageClass, members: Members
+    ) -> ClassCapacity:
+        thin = _layout(settings)
+        vg = inventory.vg
+        lv = vg.volumes.get(thin.pool)
+        if lv is None or not lv.is_thin_pool:
+            reason = f"group {vg.name} has no thin pool {thin.pool}"
+            if lv:
+                reason += f": that is the name of a {lv.segment_type} volume"
+            elif shortfall := pool_shortfall(vg, settings):
+                reason += f", nor room for one of {thin.size} bytes: {shortfall}"
+            return ClassCapacity(Figures().blocked(reason))
+        pool = ThinPool(
+            vg.extent_bytes,
+            lv.size_bytes,
+            lv.data_percent or 0,
+            lv.metadata_percent or 0,
+            lv.zeroes_new_blocks,
+            tuple(volume.size_bytes for volume in members.own),
+            sum(volume.size_bytes for volume in members.neighbours if volume.lv.pool == thin.pool),
+            sum(other.size_bytes for other in inventory.foreign() if other.pool == thin.pool),
+        )
+        figures = thin_figures(settings, thin, pool)
+        if figures.obstacle is None and (lv.health or lv.data_percent is None):
+            figures = figures.blocked(f"thin pool {thin.pool} is {lv.health or 'not active'}")
+        return ClassCapacity(figures, basis=pool)
+
+    def allocate(
+        self, group: Group, vg: VolumeGroup, capacity: ClassCapacity, record: Record, size_bytes: int
+    ) -> Volume:
+        layout, tags = (
+            layout_of(group.classes[record.class_name].layout),
+            writing.first_tags(record, Event.CREATE),
+        )
+        commands.create_thin(vg, ids.lv_name_of(record.id), tags, layout, size_bytes)
+        return group.cache.reread(record.id)
+
+    def grow(self, group: Group, capacity: ClassCapacity, volume: Volume, size_bytes: int) -> Volume:
+        commands.extend_thin(volume.lv, size_bytes)
+        return group.cache.reread(volume.id)
+
+    def snapshot(self, source: Volume, name: str, tags: Set[str], borrow: Callable[[], list[Run]]) -> None:
+        with freezing.suspendable(source.lv):
+            commands.snapshot_thin(source.lv, name, tags)
+
+    def copies_by_snapshot(self, source: Volume, group: Group, copy: Record) -> bool:
+        """Only within one pool, which the layout names."""
+        return source.vg.name == group.name and source.record.layout == copy.layout
+
+    def reads_zeros_where_unwritten(self, volume: Volume) -> bool:
+        return volume.vg.volumes[volume.lv.pool].zeroes_new_blocks
+
+    def wipe_method(self, wanted: Wipe) -> Wipe:
+        """A pool zeroes blocks as it hands them out. Zeroing a thin volume would only fill the pool."""
+        return "none"
+
+    def conditions(
+        self, vg: VolumeGroup, lv: LogicalVolume, settings: StorageClass | None
+    ) -> Iterator[Condition]:
+        yield from device_health.of_disks(vg, lv)
+        if (pool := vg.holder_of(lv)).is_thin_pool:
+            layout = settings and settings.layout
+            threshold = (layout if isinstance(layout, config.Thin) else config.Thin(pool.name)).threshold
+            yield from device_health.of_pool(pool, threshold)
+
+    def mismatch(self, vg: VolumeGroup, lv: LogicalVolume, settings: StorageClass) -> str | None:
+        return None if lv.pool == self.pool_name(settings) else f"it is in thin pool {lv.pool}"
+
+
+def _layout(settings: StorageClass) -> config.Thin:
+    assert isinstance(settings.layout, config.Thin)
+    return settings.layout

@@ -1,0 +1,90 @@
+"""Starting a snapshot, a clone or a restore: allocating the copy, and fixing the moment that it holds."""
+
+import time
+
+from csi_driver.capacity.hints import Hints
+from csi_driver.errors import Exhausted, HeadroomError, NotFound, Unavailable, WrongState
+from csi_driver.volumes.backends import sectors, space
+from csi_driver.volumes.backends.choosing import backend_of, backend_under
+from csi_driver.volumes.jobs import temporary_snapshots
+from csi_driver.volumes.jobs.copying import OVERFLOW
+from csi_driver.volumes.reconcile.changes import reconcile
+from csi_driver.volumes.state import ids, writing
+from csi_driver.volumes.state.group import Group
+from csi_driver.volumes.state.ids import Kind
+from csi_driver.volumes.state.inventory import Inventory, Volume
+from csi_driver.volumes.state.records import Record
+from csi_driver.volumes.state.running_jobs import Pending
+from csi_driver.volumes.state.states import Event, State
+from csi_driver.volumes.state.store import Store
+
+MAX_COPIES_PER_GROUP = 16
+
+
+def failure_of(volume: Volume) -> HeadroomError:
+    message = f"the copy of {volume.record.source} failed: {volume.record.failure}"
+    if volume.record.kind is Kind.SNAPSHOT:
+        # Kubernetes' snapshotter takes the other two for work in progress, and would never delete it.
+        return WrongState(f"{message}. Delete snapshot {volume.id}, and take a new one")
+    return Exhausted(message) if volume.record.failure == OVERFLOW else Unavailable(message)
+
+
+def allocate_copy(
+    group: Group, inventory: Inventory, record: Record, size_bytes: int, source: Volume
+) -> Volume:
+    """With the group locked: make the volume that `begin` is to fill. In the source's own thin pool
+    that is a thin snapshot, and is ready at once."""
+    capacity = space.for_volume(group, inventory, record.class_name, size_bytes, Hints.parse(record.hints))
+    backend = backend_of(group.classes[record.class_name])
+    if not backend_under(source.lv).copies_by_snapshot(source, group, record):
+        if len(inventory.where(State.COPYING)) >= MAX_COPIES_PER_GROUP:
+            raise Pending(f"{MAX_COPIES_PER_GROUP} copies into group {group.name} are running")
+        volume = backend.allocate(group, inventory.vg, capacity, record, size_bytes)
+        if record.kind is Kind.VOLUME:
+            sectors.refuse_copy(source, volume)
+        return volume
+    source = _current(inventory, record, size_bytes)
+    backend.snapshot(source, ids.lv_name_of(record.id), writing.first_tags(record, Event.CREATE), borrow=list)
+    volume = group.cache.reread(record.id)
+    if volume.size_bytes < size_bytes:
+        volume = backend.grow(group, capacity, volume, size_bytes)
+    return writing.update(group, volume, Event.FINISH_BUILDING, **_inherited(record, source))
+
+
+def begin(store: Store, volume: Volume) -> Volume:
+    """Fix the moment that the volume is to hold, and leave the copying to the background."""
+    if volume.record.state is State.READY:
+        return volume
+    source = store.lookup.find(volume.record.source)
+    if source is None:
+        raise NotFound(f"{volume.record.source} is no longer on this node")
+    # Staging writes a volume's tags under this lock too, so they match the contents that are fixed.
+    with store.group_of(source).lock.held():
+        inventory = reconcile(store, store.group_of(source)) or store.group_of(source).cache.require()
+        source = _current(inventory, volume.record, volume.size_bytes)
+        if source.record.kind is Kind.VOLUME:
+            temporary_snapshots.create(store, inventory, source, serves=volume.id)
+    try:
+        store.group_of(source).cache.catch_up()
+        changes = _inherited(volume.record, source)
+        return writing.update(store.group_of(volume), volume, Event.START_COPY, **changes)
+    finally:
+        store.jobs.announce()
+
+
+def _current(inventory: Inventory, record: Record, size_bytes: int) -> Volume:
+    source = inventory.get(record.source)
+    if source is None or source.record.state is State.WIPING:
+        raise NotFound(f"{record.source} is no longer on this node")
+    if source.size_bytes > size_bytes:
+        raise Unavailable(f"{source.id} grew while its copy was being prepared")
+    return source
+
+
+def _inherited(record: Record, source: Volume) -> writing.Changes:
+    changes = writing.Changes(content=source.record.content, filled_bytes=source.record.filled_bytes)
+    if record.kind is Kind.SNAPSHOT:
+        changes["taken_ns"], changes["requested_bytes"] = time.time_ns(), source.record.requested_bytes
+    else:
+        changes["twin"] = True
+    return changes

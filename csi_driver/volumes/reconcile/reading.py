@@ -1,0 +1,53 @@
+"""Gathering what `plan` needs, and reading a group for figures. Nothing here changes anything."""
+
+from collections.abc import Iterator
+
+from csi_driver.errors import HeadroomError
+from csi_driver.volumes.jobs import wiping
+from csi_driver.volumes.jobs.kinds import Activity
+from csi_driver.volumes.reconcile import plan
+from csi_driver.volumes.state.group import Group
+from csi_driver.volumes.state.inventory import Inventory
+from csi_driver.volumes.state.lookup import Gone
+from csi_driver.volumes.state.states import State
+from csi_driver.volumes.state.store import Store
+
+
+def read_reconciled(store: Store, group: Group) -> Inventory | None:
+    """If changes are due, this wakes the loop and waits for it. They would move the figures."""
+    inventory = group.cache.read()
+    if not any(changes_due(store, group, inventory)):
+        return inventory
+    with group.lock.waiting():
+        group.passes.wake_and_wait()
+    return group.cache.read()
+
+
+def changes_due(store: Store, group: Group, inventory: Inventory | None) -> Iterator[plan.Change]:
+    if inventory:
+        yield from plan.changes(
+            inventory, group.classes, store.operations.building.now(), group.pool_failures
+        )
+
+
+def activity_around(store: Store, inventory: Inventory) -> Activity:
+    """Call this after the inventory was read. It checks running calls and jobs before other groups' tags.
+    Each writes its tags before it ends, so this order cannot miss one."""
+    running, building = store.jobs.running(), store.operations.building.now()
+    copies = {volume.record.serves for volume in inventory.temporary()} - running
+    return Activity(
+        running=running,
+        paused=store.jobs.paused(),
+        being_read=wiping.being_read(store) if inventory.where(State.DELETED, State.WIPING) else frozenset(),
+        unfinished_copies=frozenset(id_ for id_ in copies if id_ in building or _may_be_copying(store, id_)),
+    )
+
+
+def _may_be_copying(store: Store, id_: str) -> bool:
+    try:
+        copy = store.lookup.find(id_)
+    except Gone:  # The source must not wait for another group. Should that return, its copy fails.
+        return False
+    except HeadroomError:  # Another group does not answer. That is no reason to stop this one's work.
+        return True
+    return copy is not None and copy.record.state in (State.COPYING, State.COPIED)

@@ -1,0 +1,112 @@
+"""Reading a group, for many threads at once."""
+
+import threading
+from typing import BinaryIO, NamedTuple
+
+from csi_driver.errors import HeadroomError, Unavailable
+from csi_driver.host import locks
+from csi_driver.lvm.cache.view import View
+from csi_driver.lvm.runner import epochs
+from csi_driver.volumes.state.inventory import Inventory, Volume
+from csi_driver.volumes.state.locks import MAX_WAITERS, GroupLock, Holders
+
+
+class OtherDriver(Unavailable):
+    """Another process serves this group."""
+
+
+class _Outcome(NamedTuple):
+    number: int
+    reported: bool
+    result: Inventory | HeadroomError | None
+
+
+class _UnderLock(NamedTuple):
+    """What the lock's holder last read."""
+
+    inventory: Inventory
+    turn: object
+    # The last change that any command had made by then.
+    change: object
+
+
+class GroupCache:
+    def __init__(self, name: str, lock: GroupLock, exclusive: bool) -> None:
+        """Unless `exclusive`, another process may be serving the group."""
+        self._name, self._lock, self._exclusive = name, lock, exclusive
+        # The newest inventory, kept when the group goes missing. It tells which group to ask for a name
+        # or an ID. No answer comes from it unchecked while the group answers.
+        self.last: Inventory | None = None
+        # Whether the last read found none of its disks.
+        self.is_gone = False
+        self._view = View(name)
+        self._ownership: BinaryIO | None = None
+        self._waiters = Holders()
+        self._reading = threading.Lock()
+        # Reads are numbered as they begin. A thread that asked before one began can use its outcome.
+        self._begun = 0
+        self._outcome = _Outcome(0, False, None)
+        self._under_lock: _UnderLock | None = None
+
+    def read(self, report: bool = False, fresh: bool = False) -> Inventory | None:
+        """The group as it is, or None if it is not on this node. It needs no lock, and does not wait for
+        one of our own changes: meanwhile it is what the lock's holder read. With `fresh` the disks are
+        checked even then, so that one that has just failed shows. See `View.read` for `report`."""
+        fresh = fresh or report
+        if not fresh and (inventory := self._as_the_holder_read_it()):
+            return inventory
+        asked = self._begun
+        with self._waiters.hold(f"a report of group {self._name}", MAX_WAITERS), self._reading:
+            if not fresh and (inventory := self._as_the_holder_read_it()):
+                return inventory
+            change = epochs.change
+            if self._outcome.number <= asked or report > self._outcome.reported:
+                self._begun += 1
+                try:
+                    self._outcome = _Outcome(self._begun, report, self._read_disks(report))
+                except HeadroomError as error:
+                    self._outcome = _Outcome(self._begun, True, error)
+            result = self._outcome.result
+            if self._lock.is_mine:
+                found = isinstance(result, Inventory) and result
+                self._under_lock = _UnderLock(found, self._lock.turn, change) if found else None
+        if isinstance(result, HeadroomError):
+            raise result
+        return result
+
+    def require(self) -> Inventory:
+        inventory = self.read()
+        if inventory is None:
+            raise Unavailable(f"volume group {self._name} is gone")
+        return inventory
+
+    def reread(self, id_: str) -> Volume:
+        volume = self.require().get(id_)
+        if volume is None:
+            raise Unavailable(f"{id_} is no longer in volume group {self._name}")
+        return volume
+
+    def catch_up(self) -> None:
+        """Bring `last` up to this thread's own changes. Whether a volume may be wiped is decided from the
+        `last` of every group, so call this after a change to what a copy reads."""
+        self.require()
+
+    def _as_the_holder_read_it(self) -> Inventory | None:
+        held = self._under_lock
+        if held and held.turn is self._lock.turn and (not self._lock.is_mine or held.change is epochs.change):
+            return held.inventory
+        return None
+
+    def _read_disks(self, report: bool) -> Inventory | None:
+        vg, last = self._view.read(report), self.last
+        self.is_gone = vg is None
+        if vg is None:
+            return None
+        if self._exclusive and (last is None or last.vg.uuid != vg.uuid):
+            ownership = locks.try_lock(vg.uuid)
+            if ownership is None:
+                raise OtherDriver(f"another Headroom process serves volume group {self._name}")
+            self._ownership = ownership
+        if last is None or last.vg is not vg:
+            self.last = Inventory(vg, last)
+        return self.last

@@ -1,0 +1,69 @@
+"""The only code that writes a volume's tags or removes it. It checks each change against the table of states,
+and against the volume as it is now."""
+
+from typing import TypedDict, Unpack
+
+import msgspec
+
+from csi_driver.errors import Busy, WrongState
+from csi_driver.lvm import activation, commands
+from csi_driver.volumes.state import records, states
+from csi_driver.volumes.state.group import Group
+from csi_driver.volumes.state.inventory import Volume
+from csi_driver.volumes.state.records import Record
+from csi_driver.volumes.state.states import Event
+
+
+class Changes(TypedDict, total=False):
+    """The fields of a record that may change after it was made. Its state changes only by an event."""
+
+    content: str
+    filled_bytes: int
+    twin: bool
+    taken_ns: int
+    requested_bytes: int
+    copied_bytes: int
+    wiped_bytes: int
+    failure: str
+
+
+class Stale(Busy):
+    """The volume's tags have changed since the caller read them."""
+
+
+def first_tags(record: Record, event: Event) -> frozenset[str]:
+    """For the command that makes a logical volume ours."""
+    return msgspec.structs.replace(record, state=states.after(event, record.kind, None)).tags()
+
+
+def update(group: Group, volume: Volume, event: Event | None = None, **changes: Unpack[Changes]) -> Volume:
+    """Apply the event and the changes, all in one commit."""
+    old = volume.record
+    state = states.after(event, old.kind, old.state) if event else old.state
+    new = msgspec.structs.replace(old, state=state, **changes)
+    if new != old:
+        with group.lock.held():
+            _refuse_stale(group, volume)
+            commands.retag(volume.lv, old.tags(), new.tags())
+    return Volume(new, volume.lv, volume.vg)
+
+
+def remove(group: Group, volume: Volume) -> None:
+    """Free the volume's extents as they are."""
+    states.after(Event.REMOVE, volume.record.kind, volume.record.state)
+    with group.lock.held():
+        if not is_removable(_refuse_stale(group, volume)):
+            raise WrongState("its tags list other extents that are yet to be wiped")
+        activation.remove(volume.vg, volume.lv)
+
+
+def is_removable(volume: Volume) -> bool:
+    """False while its tags list other extents that are yet to be wiped."""
+    return not records.read_unwiped(volume.lv.tags)
+
+
+def _refuse_stale(group: Group, volume: Volume) -> Volume:
+    current = group.cache.reread(volume.id)
+    if current.record != volume.record:
+        raise Stale(f"{volume.id} was changed meanwhile")
+    return current
