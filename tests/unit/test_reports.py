@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from csi_driver.capacity import hints
 from csi_driver.capacity.choice import Choice
 from csi_driver.kubernetes import report
-from csi_driver.kubernetes.ledger import objects
+from csi_driver.kubernetes.ledger import objects, watching
 from csi_driver.kubernetes.reporter.reporting import lease_of, required_hints
 from csi_driver.kubernetes.reporter.survey import sizes_apart
 from tests import api_objects as api
@@ -68,4 +68,5 @@ def test_the_longest_report_fits_an_annotation():
 def test_a_lease_without_a_report_is_passed_over():
     item = lease("a", main=class_report(GIB))
     item["metadata"]["annotations"][report.KEY] = '{"node": 1}'
-    assert objects.lease(item) is None
+    (feed,) = (each for each in watching.feeds("headroom") if each.reader is objects.lease)
+    assert "$.node" in feed.read(item).reason
