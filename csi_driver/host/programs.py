@@ -12,7 +12,6 @@ import signal
 import subprocess
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future, wait
-from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -84,8 +83,9 @@ def run(
     return ended.stdout.decode(errors="replace")
 
 
-# For the way from a create to a mount. `sh` forks the interpreter, which tests/bench/spawning.py measures.
-run_hot = partial(run, spawner=_without_fork)
+def run_hot(program: str, *arguments: str, environment: Environment | None = None) -> str:
+    """`run` for the way from a create to a mount. `sh` forks the interpreter; see tests/bench/spawning.py."""
+    return run(program, *arguments, environment=environment, spawner=_without_fork)
 
 
 def locate(program: str) -> str:

@@ -29,7 +29,7 @@ def ours(of, **fields):
     return logical_volume(of.id.partition(".")[0], of.tags(), **fields)
 
 
-def inventory_of(volumes, disks=("d",), free=(), tags=frozenset(), missing=(), writable=True, earlier=None):
+def inventory_of(volumes, disks=("d",), free=(), tags=frozenset(), missing=(), writable=True):
     free = merged(free)
     by_name = {
         name: Disk(
@@ -44,5 +44,5 @@ def inventory_of(volumes, disks=("d",), free=(), tags=frozenset(), missing=(), w
     }
     lvs = {lv.name: lv for lv in volumes}
     return Inventory(
-        VolumeGroup((), "vg", "uuid", 1, frozenset(tags), EXTENT, GIB, 0, writable, by_name, lvs), earlier
+        VolumeGroup((), "vg", "uuid", 1, frozenset(tags), EXTENT, GIB, 0, writable, by_name, lvs)
     )

@@ -39,6 +39,19 @@ def _name_and_tags(kind, number, class_name, layout):
     return lv.name, lv.tags
 
 
+@functools.lru_cache(maxsize=4)
+def _inventory(classes, volumes, lent, disks, free, tags):
+    """What the driver would read from such a group."""
+    layouts = {name: layout_of(settings.layout).name for name, settings in classes}
+    lvs = [
+        groups.logical_volume(*_name_and_tags("vol", number, of, layouts[of]), volume.size_bytes, volume.legs)
+        for number, (of, volume) in enumerate(volumes)
+    ]
+    if lent:
+        lvs.append(groups.logical_volume(*_name_and_tags("tmp", 0, classes[0][0], "linear"), legs=(lent,)))
+    return groups.inventory_of(lvs, disks, [Run(disk, extent, 1) for disk, extent in free], tags)
+
+
 class Group:
     def __init__(self, sizes, classes):
         self.classes = classes
@@ -49,7 +62,6 @@ class Group:
         self.lent = []
         # All that lasts over a restart, beside the volumes.
         self.recorded = {}
-        self._inventory = None
         for size in sizes:
             self.add_disk(size)
 
@@ -66,25 +78,10 @@ class Group:
         self.free.update(extents_of(runs))
 
     def ledger(self, name):
-        """By the driver's own way from a report to a ledger, with the leg assignment kept in the group's tags."""
-        volumes = [(of, volume) for of, each in self.volumes.items() for volume in each]
-        lvs = [
-            groups.logical_volume(
-                *_name_and_tags("vol", number, of, layout_of(self.classes[of].layout).name),
-                volume.size_bytes,
-                volume.legs,
-            )
-            for number, (of, volume) in enumerate(volumes)
-        ]
-        if self.lent:
-            lvs.append(
-                groups.logical_volume(*_name_and_tags("tmp", 0, name, "linear"), legs=(tuple(self.lent),))
-            )
-        free = [Run(disk, extent, 1) for disk, extent in self.free]
-        self._inventory = groups.inventory_of(
-            lvs, self.disks, free, self.recorded.values(), earlier=self._inventory
-        )
-        capacity = capacity_of(self._inventory, name, self.classes[name])
+        volumes = tuple((of, volume) for of, each in self.volumes.items() for volume in each)
+        disks = tuple(self.disks), frozenset(self.free), frozenset(self.recorded.values())
+        inventory = _inventory(tuple(self.classes.items()), volumes, tuple(self.lent), *disks)
+        capacity = capacity_of(inventory, name, self.classes[name])
         if capacity.unrecorded:
             self.recorded[name] = records.sharing_tag(name, capacity.unrecorded)
         return capacity.ledger

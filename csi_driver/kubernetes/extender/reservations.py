@@ -74,7 +74,7 @@ class Reservations:
         self._tries[need.key] = (first if now - last < RENEWAL_SECONDS else now), now
 
     def is_never_chosen(self, claim: Key, now: float) -> bool:
-        """Its node cannot be written, as when its annotations are full. It would block other pods for ever."""
+        """Its node cannot be written, as when its annotations are full. It would block other pods."""
         first, last = self._tries.get(claim, (now, now))
         return last - first > RENEWAL_SECONDS and now - last < PENALTY_SECONDS
 
