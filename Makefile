@@ -13,16 +13,29 @@ BUILD = $(AS_ROOT) unshare --mount --pid --fork --kill-child --mount-proc tests/
 
 .PHONY: test-cluster test-cluster-nodes test-cluster-whole bench-cluster cluster-programs sidecars image
 .PHONY: test-e2e test-e2e-mirror test-e2e-thin e2e-suite released-image release test-release
-.PHONY: test-variants test-older-lvm test-bare
+.PHONY: test-all test-quick test-variants test-older-lvm test-bare
 .PHONY: demo test test-unit test-host test-lab test-faults lint proto bench picture schemas lab clients
 
 demo: lab
 	@$(LAB) python -m tests.lab.demo
 
-# Each of the first four keeps one processor busy. The longest starts first.
+# The main job on real LVM.
+QUICK = $(addprefix tests/lab/test_,$(addsuffix .py,capacity controller formats growth node thin wiping writing))
+# Three tests of Kubernetes' storage suite.
+SAMPLE = \(default fs\)\] (subPath should support existing directory|capacity provides)|\(block volmode\)\] volumes should store
+
 test: lab
-	@$(MAKE) --no-print-directory -j2 -O test-host test-older-lvm test-bare test-unit
-	@$(MAKE) --no-print-directory test-lab
+	@$(MAKE) --no-print-directory -j2 -O test-unit test-quick
+
+test-quick: lab
+	$(LAB_PYTEST) $(QUICK)
+
+# All that CI runs after `make test`. Each of the first three keeps one processor busy.
+test-all: lab clients
+	@$(MAKE) --no-print-directory -j2 -O test-older-lvm test-host test-bare
+	$(LAB_PYTEST) tests/lab $(addprefix --ignore=,$(QUICK))
+	@$(MAKE) --no-print-directory test-cluster test-release
+	@$(MAKE) --no-print-directory test-e2e FOCUS='$(SAMPLE)'
 
 test-unit: .venv/installed
 	.venv/bin/pytest -q tests/unit

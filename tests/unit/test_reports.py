@@ -8,12 +8,8 @@ from hypothesis import strategies as st
 from csi_driver.capacity import hints
 from csi_driver.capacity.choice import Choice
 from csi_driver.kubernetes import report
-<<<<<<< HEAD
-from csi_driver.kubernetes.ledger import objects
-from csi_driver.kubernetes.reporter.collecting import sizes_apart
-=======
 from csi_driver.kubernetes.ledger import objects, watching
->>>>>>> main
+from csi_driver.kubernetes.reporter.collecting import sizes_apart
 from csi_driver.kubernetes.reporter.reporting import lease_of, required_hints
 from tests import api_objects as api
 from tests.api_objects import class_report, lease
