@@ -108,8 +108,6 @@ def test_an_operator_can_look_into_the_driver_s_pod(plane):
     assert (row["total"], row["available"]) == (TOTAL_MIB * MIB, (TOTAL_MIB - 100) * MIB)
     in_driver(plane, "headroom", "check")
     assert json.loads(inside(plane, "notes", "cat /notes/.headroom.json"))["disks"]
-    log = plane.kubectl("--namespace", NAMESPACE, "logs", driver_pod(plane))
-    assert "CreateVolume" in {json.loads(line).get("method") for line in log.splitlines()}
 
 
 def test_the_driver_serves_the_metrics_that_the_alerts_and_the_dashboard_read(plane):
@@ -143,6 +141,8 @@ def test_a_snapshot_is_restored_for_another_pod(plane):
     inside(plane, "notes", "echo second >/notes/file; sync")
     start(plane, "reader", "restored")
     assert inside(plane, "reader", "cat /restored/file") == "first"
+    log = plane.kubectl("--namespace", NAMESPACE, "logs", driver_pod(plane))
+    assert "CreateVolume" in {json.loads(line).get("method") for line in log.splitlines()}
 
 
 def test_a_restored_volume_is_unmounted_and_deleted(plane):
