@@ -81,14 +81,15 @@ def boot(plane, kubelet_dir, disk_gib=4, add_files=None):
     if add_files:
         add_files(settings)
 
-    check_alive = start(plane, ["tests/cluster/guest.sh", str(settings)])
+    is_alive = start(plane, ["tests/cluster/guest.sh", str(settings)])
 
     def ready():
-        check_alive()
+        assert is_alive(), last_words(plane)
         conditions = (plane.get("nodes", NAME) or {}).get("status", {}).get("conditions", [])
         return any((each["type"], each["status"]) == ("Ready", "True") for each in conditions)
 
     eventually(ready, 600, pause=1)
+    return is_alive
 
 
 def _images_in(manifest):
@@ -96,7 +97,7 @@ def _images_in(manifest):
 
 
 def start(plane, command):
-    """Boot the lab's kernel on a tap device. Returns a function that fails if the command has ended."""
+    """Boot the lab's kernel on a tap device. Returns a function that tells whether the command still runs."""
     run("ip", "tuntap", "add", "guest", "mode", "tap", "vnet_hdr")
     plane.callback(run, "ip", "link", "delete", "guest")
     run("ip", "address", "add", "192.0.2.129/25", "dev", "guest")
@@ -112,11 +113,11 @@ def start(plane, command):
 
     thread = threading.Thread(target=keep_log, daemon=True)
     thread.start()
+    return thread.is_alive
 
-    def check_alive():
-        assert thread.is_alive(), log_file.read_text()[-4000:]
 
-    return check_alive
+def last_words(plane):
+    return (plane.directory / "guest.log").read_text()[-4000:]
 
 
 def running(pod):

@@ -28,9 +28,10 @@ def in_guest(script):
 
 class LabNodes(Nodes):
     def __init__(self, plane):
-        check_alive = guest.start(plane, ["tests/cluster/lab_nodes.sh"])
+        is_alive = guest.start(plane, ["tests/cluster/lab_nodes.sh"])
         probe = ("socat", "/dev/null", f"TCP:{guest.ADDRESS}:7000,connect-timeout=1")
-        eventually(lambda: check_alive() or subprocess.run(probe, capture_output=True).returncode == 0, 300)
+        eventually(lambda: not is_alive() or subprocess.run(probe, capture_output=True).returncode == 0, 300)
+        assert is_alive(), guest.last_words(plane)
         self._ports, self._sector = itertools.count(7001), 2048
         super().__init__(plane)
 

@@ -16,7 +16,8 @@ from tests.lab.setting import CACHE, ROOT
 from tests.lab.turns import digest_of
 
 # A node starts no test after so long, and a fresh one goes on. That bounds its disk and what a cut loses.
-PIECE_SECONDS = 3600
+PIECE_SECONDS = 1800
+MAX_PIECES = 8
 # Tests that cannot start on this node, by a part of their name.
 NOT_RUN = {
     "any volume data source": "it needs the images hello-populator and volume-data-source-validator",
@@ -29,13 +30,12 @@ def run_piece(results, class_name, names, jobs):
     directory = results.directory / "node"
     shutil.rmtree(directory, ignore_errors=True)
     directory.mkdir()
-    with node.started(directory, class_name) as (plane, environment):
+    with node.started(directory, class_name) as (plane, environment, is_alive):
         until = time.monotonic() + PIECE_SECONDS
 
         def run_one(name):
-            if time.monotonic() > until:
+            if time.monotonic() > until or (result := results.run(name, environment, is_alive)) is None:
                 return name
-            result = results.run(name, environment)
             if result.state != "skipped":
                 print(f"{class_name}: {result.state} in {result.seconds:.0f} s: {name}", flush=True)
             if result.state == "failed" and (pod := guest.driver_pod(plane)):
@@ -48,6 +48,10 @@ def run_piece(results, class_name, names, jobs):
             left = list(pool.map(run_one, [name for name in names if name not in alone]))
         left += map(run_one, alone)
         assert not plane.forbidden()
+        if not is_alive():
+            print(
+                f"{class_name}: the lab's kernel died, and a fresh node goes on:\n{guest.last_words(plane)}"
+            )
     return list(filter(None, left))
 
 
@@ -76,8 +80,9 @@ def main():
         if reason := next((reason for part, reason in NOT_RUN.items() if part in name), None):
             results.put(Result(name, "not run", reason))
     left = [name for name in names if (result := results.get(name)) is None or result.state == "failed"]
-    while left:
-        left = run_piece(results, arguments.class_name, left, arguments.jobs)
+    for _ in range(MAX_PIECES):
+        left = left and run_piece(results, arguments.class_name, left, arguments.jobs)
+    assert not left, f"{len(left)} tests are left after {MAX_PIECES} nodes"
     text, counts = summary(results, names)
     (results.directory / "summary.txt").write_text(f"{text}\n")
     print(f"{arguments.class_name}: {text}\nThis is in {results.directory / 'summary.txt'}")

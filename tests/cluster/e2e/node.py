@@ -28,7 +28,7 @@ _DEBIAN = "localhost/jessie-dnsutils:1.7"
 
 @contextlib.contextmanager
 def started(directory, class_name):
-    """Yields the plane, and the environment for the suite."""
+    """Yields the plane, the environment for the suite, and a function that tells whether the node runs."""
     # The suite fills many volumes, and a disk that is in use gives nothing back.
     os.environ.setdefault("HEADROOM_LAB_DISK_MIB", "30000")
     key, registries = directory / "ssh", directory / "registries.json"
@@ -44,7 +44,7 @@ def started(directory, class_name):
         plane.start().add_snapshots()
         classes = {"default": {"layout": LAYOUTS[class_name]}}
         plane.install({"volumeGroup": "data", "classes": classes, "host": {"modulesDir": guest.MODULES_DIR}})
-        guest.boot(plane, KUBELET_DIR, disk_gib=32, add_files=add_files)
+        is_alive = guest.boot(plane, KUBELET_DIR, disk_gib=32, add_files=add_files)
         eventually(lambda: guest.driver_pod(plane) and plane.list("csistoragecapacities", NAMESPACE), 600, 1)
         login = {"KUBE_SSH_KEY_PATH": str(key), "KUBE_SSH_USER": "suite"}
-        yield plane, plane.environment | login | {"KUBE_TEST_REPO_LIST": str(registries)}
+        yield plane, plane.environment | login | {"KUBE_TEST_REPO_LIST": str(registries)}, is_alive

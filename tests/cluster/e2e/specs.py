@@ -8,7 +8,7 @@ import tempfile
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from tests.cluster.plane import run
+from tests.cluster.plane import eventually, run
 
 # The suite runs xfs tests only for some names of the node's system.
 _SUITE = (
@@ -65,12 +65,17 @@ class Results:
         self.file(result.name, "json").write_text(json.dumps(asdict(result)))
         return result
 
-    def run(self, name, environment):
+    def run(self, name, environment, is_alive):
+        """None if the node's kernel died meanwhile."""
         focus = re.sub(r"([^\w ])", r"\\\1", _PREFIX + name)
         with tempfile.NamedTemporaryFile() as report, self.file(name, "log").open("w") as log:
             options = ("-ginkgo.v", f"-ginkgo.focus={focus}$", "-ginkgo.skip=^$", "-ginkgo.timeout=30m")
             command = [*_SUITE, *options, f"-ginkgo.json-report={report.name}"]
-            subprocess.run(command, stdout=log, stderr=log, env=environment)
+            with subprocess.Popen(command, stdout=log, stderr=log, env=environment) as process:
+                eventually(lambda: process.poll() is not None or not is_alive(), 2 * 3600)
+                if not is_alive():
+                    process.kill()
+                    return None
             # Upstream gives a few tests the same name. They run together, and the worst result counts.
             tests = [each for each in _tests_in(Path(report.name)) if _name_of(each) == name]
         worst = min(tests, key=lambda each: ("skipped", "passed").count(each["State"]))
