@@ -11,6 +11,10 @@ from csi_driver.volumes.state.inventory import Inventory
 from csi_driver.volumes.state.lookup import Gone
 from csi_driver.volumes.state.states import State
 from csi_driver.volumes.state.store import Store
+from csi_driver.waiting import in_thread
+
+# A group that hangs must not hold up this one's loop, for which GetCapacity may be waiting.
+LOOKUP_SECONDS = 10.0
 
 
 def read_reconciled(store: Store, group: Group) -> Inventory | None:
@@ -18,8 +22,7 @@ def read_reconciled(store: Store, group: Group) -> Inventory | None:
     inventory = group.cache.read()
     if not any(changes_due(store, group, inventory)):
         return inventory
-    with group.lock.waiting():
-        group.passes.wake_and_wait()
+    group.passes.wake_and_wait()
     return group.cache.read()
 
 
@@ -45,9 +48,9 @@ def activity_around(store: Store, inventory: Inventory) -> Activity:
 
 def _may_be_copying(store: Store, id_: str) -> bool:
     try:
-        copy = store.lookup.find(id_)
+        copy = in_thread(lambda: store.lookup.find(id_)).result(LOOKUP_SECONDS)
     except Gone:  # The source must not wait for another group. Should that return, its copy fails.
         return False
-    except HeadroomError:  # Another group does not answer. That is no reason to stop this one's work.
+    except (HeadroomError, TimeoutError):  # Another group does not answer. This one's other work goes on.
         return True
     return copy is not None and copy.record.state in (State.COPYING, State.COPIED)

@@ -72,13 +72,8 @@ class GroupLock:
         return self._holder == threading.get_ident()
 
     @contextmanager
-    def waiting(self) -> Iterator[None]:
-        with self._waiters.hold(f"volume group {self._name}", MAX_WAITERS):
-            yield
-
-    @contextmanager
     def held(self) -> Iterator[None]:
-        with self.waiting():
+        with self._waiters.hold(f"volume group {self._name}", MAX_WAITERS):
             if not wait_for(lambda seconds: self._lock.acquire(timeout=seconds)):
                 raise Busy(f"volume group {self._name} is busy with other calls")
         if outermost := self._holder is None:

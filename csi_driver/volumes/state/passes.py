@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from csi_driver.errors import Busy
+from csi_driver.volumes.state.locks import MAX_WAITERS, Holders
 from csi_driver.waiting import wait_for
 
 
@@ -12,6 +13,7 @@ class Passes:
     def __init__(self, name: str) -> None:
         self._name = name
         self._changed = threading.Condition()
+        self._waiters = Holders()
         self._wanted = False
         self._begun = self._ended = 0
         self._error: Exception | None = None
@@ -23,7 +25,7 @@ class Passes:
 
     def wake_and_wait(self) -> None:
         """Return once a pass that began after now has made its changes, or raise what stopped it."""
-        with self._changed:
+        with self._waiters.hold(f"the loop of group {self._name}", MAX_WAITERS), self._changed:
             number = self._begun + 1
             self.wake()
             if not wait_for(lambda seconds: self._changed.wait_for(lambda: self._ended >= number, seconds)):
