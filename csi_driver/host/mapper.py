@@ -65,6 +65,12 @@ def by_name(name: str) -> Mapping | None:
     return by_number(_REQUEST.unpack_from(reply)[8]) if reply else None
 
 
+def block_device_inodes() -> set[int]:
+    """One for each block device. Unlike a device's name or number, it is not used again."""
+    with os.scandir("/sys/block") as entries:
+        return {entry.inode() for entry in entries}
+
+
 def with_node(device: Mapping) -> Mapping:
     """The device, once its path is known to lead to it."""
     if not device.path.exists():

@@ -12,6 +12,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from csi_driver.errors import ProgramFailed
+from csi_driver.host import mapper
 from csi_driver.host.coprocess import MAX_LINE_BYTES, Coprocess, Ended
 from csi_driver.lvm.settings import Settings
 
@@ -30,6 +31,8 @@ _ROW = re.compile(
     r'\{"log_type":"(\w+)", "log_context":"\w*", "log_ret_code":"(\d+)", "log_message":"(.*)"\}'
 )
 _SUCCESS = 1
+# Any `--config` makes LVM drop its caches. This one repeats a setting that it has.
+_RELOAD = "--config=global/use_aio=0"
 
 
 def _hangs_in_its_scan(pid: int) -> bool:
@@ -46,9 +49,16 @@ class _Shell:
     def __init__(self, settings: Settings) -> None:
         self.settings, self.generation, self.commands = settings, _generation, 0
         self.coprocess = Coprocess("lvm", settings.environment)
+        # The block devices from just before its last command.
+        self._devices: set[int] = set()
 
     def run(self, words: Sequence[str]) -> None:
         self.commands += 1
+        if self.settings.activation:
+            # LVM 2.03.31 keeps a list of the active volumes, and misses new ones whose names sort last. It
+            # would grow or snapshot such a volume behind the kernel's back, or free its extents while mapped.
+            before, self._devices = self._devices, mapper.block_device_inodes()
+            words = words if self._devices <= before else [*words, _RELOAD]
         rows = _ROW.findall(self.coprocess.ask(" ".join(words), _END, LATE_SECONDS, _hangs_in_its_scan))
         self._remove_drafts()
         status = int(rows[-1][1])

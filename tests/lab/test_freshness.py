@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from csi_driver.host import mapper
+from csi_driver.lvm import commands
 from csi_driver.lvm.cache import reader
 from csi_driver.lvm.cache.view import View
 from csi_driver.lvm.report import read_group
@@ -84,6 +86,23 @@ def test_asking_runs_no_program_and_still_sees_every_change(rig):
     assert driver.figures()[1] == 0
     disk.recover()
     assert driver.figures() == (22 * EXTENT, EXTENT)
+
+
+@pytest.mark.everywhere
+@pytest.mark.parametrize("times_before", [0, 1])
+def test_a_shell_sees_a_volume_that_another_process_has_activated(rig, times_before):
+    group = rig.group(10)
+    run("lvm", "lvcreate", "--name=aaa", "--extents=1", "--zero=n", group.name)
+    run("lvm", "lvcreate", "--name=zzz", "--extents=1", "--activate=n", "--zero=n", group.name)
+    lv = read_group(group.name).volumes["zzz"]
+    for _ in range(times_before):
+        run("lvm", "lvchange", "--activate=y", lv.full_name)
+        commands.retag(lv, set(), {"early"})
+        run("lvm", "lvchange", "--activate=n", lv.full_name)
+    commands.retag(lv, set(), {"late"})
+    run("lvm", "lvchange", "--activate=y", lv.full_name)
+    commands.remove(lv)
+    assert mapper.by_name(lv.device_name) is None
 
 
 def test_an_idle_shell_holds_no_lock_and_no_disk(rig):
