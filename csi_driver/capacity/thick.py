@@ -99,7 +99,7 @@ class ThickLedger:
         return placement.extend(free, volume.legs, extents)
 
     def lend(self, extents: int) -> list[Run]:
-        """Up to so many extents of working space, from the legs that will miss them least."""
+        """Up to so many extents for a temporary snapshot, from the legs that will miss them least."""
         rooms = [max(0, room) for room in self._unreserved]
         # Level the legs down from the top: find the lowest level that gives no more than is wanted.
         low, high = 0, max(rooms)

@@ -1,6 +1,6 @@
-"""The time of a filter call and the memory of `headroom scheduler`, with large books.
+"""The time of a filter call and the memory of `headroom scheduler`, with a large ledger.
 
-The real command reads its books from a stand-in for the API server, which only serves lists of made-up
+The real command reads its ledger from a stand-in for the API server, which only serves lists of made-up
 objects, and is called over HTTP as kube-scheduler would call it. Each pod's choice is then sent down the
 watch, so holds come and go as in a burst.
 """
@@ -110,7 +110,7 @@ def measure(node_count):
             address = re.search(r"listens on (\S+)", process.stderr.readline())[1]
             client = httpx.Client(base_url=f"http://{address}", trust_env=False, timeout=60)
             while not client.get("/readyz").is_success:
-                assert time.monotonic() - started < 100, "the books were not read"
+                assert time.monotonic() - started < 100, "the ledger was not read"
                 time.sleep(0.2)
             ready = time.monotonic() - started
             for n in range(CALLS):

@@ -1,4 +1,4 @@
-"""How long sharing out unequal disks and placing the largest volume takes."""
+"""How long it takes to assign unequal disks to legs, and to place the largest volume."""
 
 import random
 import time

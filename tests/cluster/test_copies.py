@@ -75,7 +75,7 @@ def volume_of(plane, claim, namespace="default"):
     return eventually(lambda: plane.get(CLAIMS, claim, namespace)["spec"].get("volumeName"))
 
 
-def booked(plane, node):
+def counted(plane, node):
     row = figures(plane, node)
     return row["granted"] + row["reserved"]
 
@@ -146,7 +146,7 @@ def test_velero_s_data_mover_backs_up_from_a_content_that_it_writes_itself(plane
     assert eventually(lambda: plane.get("pods", "upload", "velero")["spec"].get("nodeName")) == "b"
     plane.delete("pods", "upload", "velero", gracePeriodSeconds=0)
     plane.kubectl("--namespace=velero", "delete", "pvc/upload", "volumesnapshot/upload")
-    eventually(lambda: booked(plane, "b") == 12 * MIB)
+    eventually(lambda: counted(plane, "b") == 12 * MIB)
 
 
 def velero_claims(plane):
@@ -168,11 +168,11 @@ def test_a_populator_s_two_claims_are_booked_once(plane, claims):
     target, namespace, filler = claims(plane)
     plane.create("pods", workloads.pod("user", ["target"]))
     node = eventually(lambda: burst.has_node(plane, "target"))
-    assert booked(plane, node) == 1200 * MIB
+    assert counted(plane, node) == 1200 * MIB
     name = filler["metadata"]["name"]
     plane.request("POST", CLAIMS, "", namespace, json=marked(filler, annotations={SELECTED_NODE: node}))
     volume = volume_of(plane, name, namespace)
-    assert booked(plane, node) == 1200 * MIB
+    assert counted(plane, node) == 1200 * MIB
     submit(plane, "beside", "800Mi", **only(node))
     assert node_of(plane, "beside") == node
 
@@ -181,10 +181,10 @@ def test_a_populator_s_two_claims_are_booked_once(plane, claims):
     plane.patch(
         "persistentvolumes", volume, {"metadata": {"labels": labels}, "spec": {"claimRef": reference}}
     )
-    assert booked(plane, node) == 2000 * MIB
+    assert counted(plane, node) == 2000 * MIB
     plane.delete(CLAIMS, name, namespace)
     assert node_of(plane, "user") == node
-    assert (volume_of(plane, "target"), booked(plane, node)) == (volume, 2000 * MIB)
+    assert (volume_of(plane, "target"), counted(plane, node)) == (volume, 2000 * MIB)
 
 
 def test_cloudnative_pg_recovers_data_and_wal_from_two_snapshots(plane):

@@ -18,7 +18,7 @@ CHECKS = {"ext4": ("e2fsck", "-fn"), "xfs": ("xfs_repair", "-n"), "btrfs": ("btr
 
 @pytest.fixture
 def gate(rig):
-    """Holds every copy from a volume after its first chunk, where it first looks at its working space."""
+    """Holds every copy from a volume after its first chunk, where it first checks its temporary snapshot."""
     gate = Gate(rig)
     gate.environment = shim(rig, dmsetup=f'if [ "$1" = status ]; then {gate.script}; fi')
     gate.close()
@@ -154,7 +154,7 @@ def test_working_space_is_borrowed_and_refused_where_there_is_none(rig, gate):
     gate.open()
     driver.create("rest", 5 * EXTENT)
     driver.snapshot("s", id_)
-    with refused(Code.RESOURCE_EXHAUSTED, "working space"):
+    with refused(Code.RESOURCE_EXHAUSTED, "temporary snapshot"):
         driver.snapshot("no room to copy", id_)
     assert driver.figures() == (20 * EXTENT, 5 * EXTENT)
     assert len(group.volumes()) == 3
@@ -171,7 +171,7 @@ def test_working_space_grows(rig, gate):
     run("dd", "if=/dev/zero", f"of={device}", "bs=4M", "count=50", "oflag=direct")
     gate.open()
     assert driver.snapshot("s", id_).ready_to_use
-    assert "working space of" in driver.log
+    assert "temporary snapshot of" in driver.log
     assert driver.figures()[1] == 1200 * MIB
 
 

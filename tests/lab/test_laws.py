@@ -108,7 +108,7 @@ class Laws(RuleBasedStateMachine):
         except grpc.RpcError as error:
             id_, code = None, error.code()
         if id_ is None:
-            # One that fits exactly is refused too, if that leaves no working space.
+            # One that fits exactly is refused too, if that leaves no room for a temporary snapshot.
             assert (code, size >= self.available) == (Code.RESOURCE_EXHAUSTED, True)
             return
         assert granted == size <= self.available

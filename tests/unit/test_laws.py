@@ -117,7 +117,7 @@ class Laws(RuleBasedStateMachine):
     @precondition(has_volumes)
     @rule(data=st.data(), wanted=st.integers(1, 12))
     def start_a_copy(self, data, wanted):
-        """A snapshot, clone or restore: a volume like any other, and working space on loan."""
+        """A snapshot, clone or restore: a volume like any other, and a temporary snapshot."""
         name, index = self.some_volume(data)
         size = self.group.volumes[name][index].size_bytes
         if size <= self.group.figures(name).available:
@@ -168,14 +168,14 @@ class Laws(RuleBasedStateMachine):
     def ledger(self):
         for name, volumes in self.group.volumes.items():
             figures = self.group.figures(name)
-            books = max(0, figures.total - sum(volume.size_bytes for volume in volumes))
+            ledger = max(0, figures.total - sum(volume.size_bytes for volume in volumes))
             assert figures.available % figures.step == figures.total % figures.step == 0
             if len(volumes) >= self.group.classes[name].max_volumes:
                 assert figures.available == 0
             elif len(self.group.classes) == 1 and not self.group.lent:
-                assert figures.available == books
+                assert figures.available == ledger
             else:
-                assert figures.available <= books
+                assert figures.available <= ledger
 
     @invariant()
     def redundant(self):

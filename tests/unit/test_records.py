@@ -19,7 +19,9 @@ PLAIN = Record(ID, State.READY, "class", "raid1:2", "zero")
 
 @given(st.text().filter(lambda name: len(name.encode()) <= 128), st.booleans(), st.integers(0, 2**63 - 1))
 def test_any_name_survives_as_a_valid_tag(name, twin, filled):
-    record = Record(ID, State.READY, "class", "raid1:2", "zero", name, twin=twin, filled_bytes=filled)
+    record = Record(
+        ID, State.READY, "class", "raid1:2", "zero", name, needs_new_uuid=twin, filled_bytes=filled
+    )
     assert all(re.fullmatch(r"[A-Za-z0-9._+/=!:&#-]+", tag) for tag in record.tags())
     assert records.read_record(LV, record.tags() | {"someone-elses"}) == record
 

@@ -58,7 +58,7 @@ class Controller:
             await asyncio.sleep(PAUSE_SECONDS)
 
     def _due(self) -> Iterator[Action]:
-        """Each copy is judged after the one before it has been booked."""
+        """Each copy is judged after the one before it has been counted in the ledger."""
         ledger = self._ledger
         self._scheduled &= {
             claim.uid for claim in ledger.claims.all.values() if claim.source and not claim.volume

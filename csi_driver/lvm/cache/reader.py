@@ -16,7 +16,7 @@ from csi_driver.lvm.shell import LATE_SECONDS
 from csi_driver.waiting import in_thread
 
 # With its hints file LVM may report without reading the disk on which a change has just hung. So for this
-# long after one, a report that succeeds is no proof that the next change would.
+# long after one, a report that succeeds does not show that the next change would.
 STALL_SECONDS = 30.0
 
 

@@ -69,7 +69,7 @@ class View:
         return self._known
 
     def _from_disks(self, work: Callable[[], _T]) -> _T | None:
-        """None if the disks settle nothing, or are late with this work or with the one before."""
+        """None if the disks give no sure answer, or are late with this work or with the one before."""
         if self._latest is None or self._latest.done():
             self._latest = future = self._worker.submit(work)
             try:

@@ -25,7 +25,7 @@ def ensure(group: Group, volume: Volume, device: Path, filesystem: Filesystem) -
             volume = writing.update(group, volume, content=FORMATTING)
             filesystem.make(device, volume.size_bytes)
             return writing.update(
-                group, volume, content=filesystem.name, filled_bytes=volume.size_bytes, twin=False
+                group, volume, content=filesystem.name, filled_bytes=volume.size_bytes, needs_new_uuid=False
             )
     else:
         found = filesystems.probe(device, only=content if content in FILESYSTEMS else None)
@@ -35,9 +35,9 @@ def ensure(group: Group, volume: Volume, device: Path, filesystem: Filesystem) -
             f"and holds {found or 'no filesystem that can be found'} where {filesystem.name} was asked for"
             + (f". {repair_advice(volume, filesystem)}" if content == filesystem.name else "")
         )
-    if volume.record.twin:
+    if volume.record.needs_new_uuid:
         filesystem.set_apart(device)
-    return writing.update(group, volume, content=filesystem.name, twin=False)
+    return writing.update(group, volume, content=filesystem.name, needs_new_uuid=False)
 
 
 def _on_unused(device: Path, content: str) -> str | None:

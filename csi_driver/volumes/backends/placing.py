@@ -50,7 +50,7 @@ def choice_of(inventory: Inventory, hints: Hints, growing: Volume | None = None)
                 return frozenset(vg.disks) - near
         return frozenset()
 
-    # Another volume's wish to be apart from this one is never more than a preference: a create that has
+    # Another volume's hint to keep apart from this one is only a preference here: a create that has
     # no required hint must succeed wherever there is room.
     names = hints.names | {own_id}
     averse = (v for v in others if v.record.hints and not names.isdisjoint(v.hints.values("apart")))

@@ -26,7 +26,9 @@ from csi_driver.volumes.state.store import Store
 log = logging.getLogger(__name__)
 
 WATCH_SECONDS = 0.25
-OVERFLOW = "the source changed more than its working space could hold"
+# How the `failure` tag begins after an overflow, in every version.
+OVERFLOW_PREFIX = "the source changed more than"
+OVERFLOW = f"{OVERFLOW_PREFIX} its temporary snapshot could hold"
 
 
 class _Lost(HeadroomError):
@@ -132,7 +134,7 @@ def _intact(source: Volume | None) -> Volume:
         raise _Lost("what it was reading is gone")
     # Split off, a classic snapshot holds saved chunks and no longer the source.
     if source.record.kind is Kind.TEMPORARY and not (source.lv.is_thin or source.lv.origin):
-        raise _Lost("its working space is gone")
+        raise _Lost("its temporary snapshot is gone")
     return source
 
 
@@ -163,5 +165,5 @@ class _Watch:
             ):
                 pause *= 8
         except ProgramFailed as error:
-            log.warning("cannot grow the working space %s: %s", self._id, error)
+            log.warning("cannot grow the temporary snapshot %s: %s", self._id, error)
         self._due = time.monotonic() + pause

@@ -30,7 +30,7 @@ GROW_AT_FILL = 1 / 3
 def create(store: Store, inventory: Inventory, source: Volume, serves: str) -> None:
     """With the source's group locked: fix the source's contents as they are now."""
     if any(each.record.serves == serves for each in inventory.temporary()):
-        raise Pending(f"the working space of an earlier try at {serves} is still being wiped")
+        raise Pending(f"the temporary snapshot of an earlier try at {serves} is still being wiped")
     group, class_name = store.group_of(source), source.record.class_name
     settings = store.class_of(source)
     record = Record(
@@ -45,15 +45,14 @@ def create(store: Store, inventory: Inventory, source: Volume, serves: str) -> N
 
     def borrow() -> list[Run]:
         if settings is None:
-            raise Exhausted(f"class {class_name} is no longer configured, so a copy has no working space")
+            raise Exhausted(f"class {class_name} is no longer configured, so it has no room to lend")
         wanted = min(FIRST_BYTES, commands.snapshot_bytes_for(source.size_bytes))
 
         def fits(capacity: ClassCapacity) -> bool:
-            return per_disk(_borrow(capacity, wanted)).total() * source.vg.extent_bytes >= min(
-                wanted, MIN_BYTES
-            )
+            extents = per_disk(_borrow(capacity, wanted)).total()
+            return extents * source.vg.extent_bytes >= min(wanted, MIN_BYTES)
 
-        what = "the working space of a copy"
+        what = "the temporary snapshot of a copy"
         return _borrow(space.require(group, inventory, class_name, fits, what, Exhausted), wanted)
 
     tags = writing.first_tags(record, Event.CREATE_WHOLE)
@@ -68,7 +67,7 @@ def abandoned(inventory: Inventory, activity: Activity) -> Iterator[Task]:
 
 
 def grow(group: Group, id_: str) -> bool:
-    """Double the working space, as far as there is any to borrow. False if there was none."""
+    """Double the temporary snapshot, as far as there is space to borrow. False if there was none."""
     with group.lock.held():
         inventory = group.cache.require()
         snapshot = inventory.volumes[id_]
@@ -80,9 +79,8 @@ def grow(group: Group, id_: str) -> bool:
         runs = _borrow(capacity_of(inventory, snapshot.record.class_name, settings), wanted)
         if runs:
             commands.extend_snapshot(inventory.vg, snapshot.lv.name, runs)
-            log.info(
-                "grew the working space of %s by %d extents", snapshot.record.serves, per_disk(runs).total()
-            )
+            extents = per_disk(runs).total()
+            log.info("grew the temporary snapshot of %s by %d extents", snapshot.record.serves, extents)
         return bool(runs)
 
 

@@ -7,7 +7,7 @@ from csi_driver.errors import Exhausted, HeadroomError, NotFound, Unavailable, W
 from csi_driver.volumes.backends import sectors, space
 from csi_driver.volumes.backends.choosing import backend_of, backend_under
 from csi_driver.volumes.jobs import temporary_snapshots
-from csi_driver.volumes.jobs.copying import OVERFLOW
+from csi_driver.volumes.jobs.copying import OVERFLOW_PREFIX
 from csi_driver.volumes.reconcile.changes import reconcile
 from csi_driver.volumes.state import ids, writing
 from csi_driver.volumes.state.group import Group
@@ -26,7 +26,7 @@ def failure_of(volume: Volume) -> HeadroomError:
     if volume.record.kind is Kind.SNAPSHOT:
         # Kubernetes' snapshotter takes the other two for work in progress, and would never delete it.
         return WrongState(f"{message}. Delete snapshot {volume.id}, and take a new one")
-    return Exhausted(message) if volume.record.failure == OVERFLOW else Unavailable(message)
+    return (Exhausted if volume.record.failure.startswith(OVERFLOW_PREFIX) else Unavailable)(message)
 
 
 def allocate_copy(
@@ -86,5 +86,5 @@ def _inherited(record: Record, source: Volume) -> writing.Changes:
     if record.kind is Kind.SNAPSHOT:
         changes["taken_ns"], changes["requested_bytes"] = time.time_ns(), source.record.requested_bytes
     else:
-        changes["twin"] = True
+        changes["needs_new_uuid"] = True
     return changes

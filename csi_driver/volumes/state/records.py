@@ -45,8 +45,8 @@ class Record(msgspec.Struct, frozen=True, omit_defaults=True):
     content: str = ""
     # The size that the filesystem was last made or grown to.
     filled_bytes: int = msgspec.field(name="filled", default=0)
-    # The filesystem needs a new UUID: it still has that of the one that it was copied from.
-    twin: bool = False
+    # The filesystem still has the UUID of the one that it was copied from.
+    needs_new_uuid: bool = msgspec.field(name="twin", default=False)
     source: str = ""
     # For a temporary snapshot, the copy that reads it.
     serves: str = ""
@@ -142,7 +142,7 @@ def sharing_tag(class_name: str, sharing: Sharing) -> str:
 
 
 def read_sharing(class_name: str, group_tags: Set[str]) -> Sharing | None:
-    """None if there is no sound record. The volumes themselves then show how the disks were shared out."""
+    """None if there is no sound record. The volumes themselves then show which disk serves which leg."""
     tags = sharing_tags(class_name, group_tags)
     if len(tags) != 1:
         return None

@@ -19,7 +19,7 @@ class Changes(TypedDict, total=False):
 
     content: str
     filled_bytes: int
-    twin: bool
+    needs_new_uuid: bool
     taken_ns: int
     requested_bytes: int
     copied_bytes: int

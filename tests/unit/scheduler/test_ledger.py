@@ -1,4 +1,4 @@
-"""What the books count, and for how long."""
+"""What the ledger counts, and for how long."""
 
 import threading
 
