@@ -123,7 +123,7 @@ def test_growth_counts_before_the_node_has_done_it(plane):
     refused(plane, "late", "needs 200Mi, and has 120Mi of 1Gi free")
 
 
-def test_growth_that_cannot_fit_is_not_booked_and_the_claim_says_what_to_do(plane):
+def test_growth_that_cannot_fit_is_not_counted_and_the_claim_says_what_to_do(plane):
     submit(plane, "greedy", "100Mi", **only("a"))
     node_of(plane, "greedy")
     request = {"spec": {"resources": {"requests": {"storage": "1Ti"}}}}

@@ -129,8 +129,8 @@ def test_the_driver_serves_the_metrics_that_the_alerts_and_the_dashboard_read(pl
 
 def test_the_volume_grows_while_it_is_in_use_after_a_request_that_was_too_large(plane):
     request(plane, "1Ti")
-    slowly(lambda: "NodeResizeInfeasible" in str(plane.get("persistentvolumeclaims", "notes")["status"]))
-    assert "Lower the request to at most" in plane.kubectl("describe", "pvc/notes")
+    # Only the condition lasts. The resizer turns the status NodeResizeInfeasible straight back to pending.
+    slowly(lambda: "Lower the request to at most" in plane.kubectl("describe", "pvc/notes"))
     request(plane, "200Mi")
     slowly(lambda: plane.get("persistentvolumeclaims", "notes")["status"]["capacity"]["storage"] == "200Mi")
     assert int(inside(plane, "notes", "df -Pk /notes").split()[-5]) * 1024 > 150 * MIB

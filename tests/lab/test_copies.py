@@ -160,7 +160,7 @@ def test_working_space_is_borrowed_and_refused_where_there_is_none(rig, gate):
     assert len(group.volumes()) == 3
 
 
-def test_working_space_grows(rig, gate):
+def test_the_temporary_snapshot_grows(rig, gate):
     group = rig.group(600)
     driver = rig.driver({"main": class_on(group, wipe="none")}, environment=gate.environment)
     id_ = driver.create("v", 600 * MIB, "block").volume_id

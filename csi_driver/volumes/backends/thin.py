@@ -73,6 +73,9 @@ class Thin(Backend):
         return group.cache.reread(volume.id)
 
     def snapshot(self, source: Volume, name: str, tags: Set[str], borrow: Callable[[], list[Run]]) -> None:
+        if source.record.kind is ids.Kind.VOLUME and source.lv.active is not None:
+            # If staging activated it during the command, LVM could miss that, and not suspend it.
+            source.open_device()
         with freezing.suspendable(source.lv):
             commands.snapshot_thin(source.lv, name, tags)
 

@@ -10,6 +10,7 @@ from csi_driver.volumes.backends import space
 from csi_driver.volumes.backends.choosing import backend_under
 from csi_driver.volumes.backends.class_capacity import capacity_of
 from csi_driver.volumes.backends.interface import ClassCapacity
+from csi_driver.volumes.jobs import unwiped
 from csi_driver.volumes.jobs.kinds import Activity, Task
 from csi_driver.volumes.state import ids, writing
 from csi_driver.volumes.state.group import Group
@@ -74,7 +75,8 @@ def grow(group: Group, id_: str) -> bool:
         settings = group.classes.get(snapshot.record.class_name)
         most = commands.snapshot_bytes_for(inventory.vg.volumes[snapshot.lv.origin].size_bytes)
         wanted = min(snapshot.size_bytes, most - snapshot.size_bytes)
-        if settings is None or wanted <= 0:
+        # Extents that are listed as unwiped are free in LVM until the loop has reserved them.
+        if settings is None or wanted <= 0 or unwiped.due(inventory):
             return False
         runs = _borrow(capacity_of(inventory, snapshot.record.class_name, settings), wanted)
         if runs:

@@ -88,7 +88,7 @@ def test_a_hold_ends_with_its_claim_or_its_time(monkeypatch):
 
 
 @given(st.data())
-def test_no_burst_overcommits_and_a_restart_gives_the_same_books(data):
+def test_no_burst_overcommits_and_a_restart_gives_the_same_ledger(data):
     """Each pod goes to any node that passed, and the API and the reports show it after any delay."""
     total, limit = 40 * EXTENT, 5
     made = {node: {} for node in "abc"}
