@@ -96,7 +96,7 @@ def test_outside_changes_show_in_the_next_answer(rig):
     assert driver.figures() == (28 * EXTENT, 25 * EXTENT)
 
 
-def test_the_sharing_out_lasts_over_the_last_delete_and_a_restart(rig):
+def test_the_leg_assignment_lasts_over_the_last_delete_and_a_restart(rig):
     group, driver = rig.serve(10, 10, layout=MIRROR, maxVolumes=1, wipe="none")
     volume = driver.create("v", EXTENT)
     group.add_disk(40)

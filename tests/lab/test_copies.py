@@ -140,7 +140,7 @@ def test_a_running_copy(rig, gate):
     driver.await_available(22 * EXTENT)
 
 
-def test_working_space_is_borrowed_and_refused_where_there_is_none(rig, gate):
+def test_a_temporary_snapshot_s_space_is_borrowed_and_refused_where_there_is_none(rig, gate):
     group = rig.group(20)
     driver = rig.driver({"main": class_on(group)}, environment=gate.environment)
     id_, _ = filled(driver, 5 * EXTENT)

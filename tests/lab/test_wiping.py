@@ -39,7 +39,7 @@ def test_the_next_owner_reads_none_of_the_old_bytes(rig, layout, wipe):
         assert not any(disk.holds(SECRET) for disk in group.disks)
 
 
-def test_a_copy_leaves_none_of_the_source_in_its_working_space(rig):
+def test_a_copy_leaves_none_of_the_source_in_its_temporary_snapshot(rig):
     group, gate = rig.group(20), Gate(rig)
     environment = shim(rig, dmsetup=f'if [ "$1" = status ]; then {gate.script}; fi')
     driver = rig.driver({"main": class_on(group)}, environment=environment)

@@ -82,7 +82,7 @@ def test_adding_to_many_disks_never_lowers_the_total():
         assert group.figures("a").total >= before
 
 
-def test_the_sharing_out_sticks_when_the_last_volume_goes():
+def test_the_leg_assignment_sticks_when_the_last_volume_goes():
     group = Group([10, 10], {"a": storage_class(MIRROR, maxVolumes=1)})
     group.create("a", EXTENT)
     group.add_disk(40)
@@ -107,7 +107,7 @@ def test_a_lost_record_is_rebuilt_around_the_volumes():
     assert group.figures("a").total == 35 * EXTENT
 
 
-def test_extents_against_the_sharing_out_count_as_foreign():
+def test_extents_against_the_leg_assignment_count_as_foreign():
     group = Group([20] * 3, {"a": storage_class(MIRROR, maxVolumes=4)})
     put_by_hand(group, 0, 1, start=0)
     put_by_hand(group, 1, 2, start=3)
@@ -122,7 +122,7 @@ def test_extents_against_the_sharing_out_count_as_foreign():
     assert group.figures("a").total == before.total
 
 
-def test_working_space_comes_from_spare_and_stranded_space_first():
+def test_a_temporary_snapshot_comes_from_spare_and_stranded_space_first():
     for disks, spare in (([20, 20], 2 * EXTENT), ([20, 24], 0)):
         group = Group(disks, {"a": storage_class(MIRROR, maxVolumes=2, spare=spare)})
         before = group.figures("a")
