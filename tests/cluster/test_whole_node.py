@@ -200,6 +200,13 @@ def test_the_released_driver_s_volume_is_deleted(plane):
     slowly(lambda: in_driver(plane, "lvs", "--noheadings", "-o", "lv_size") == ["16.00m"])
 
 
+def test_the_adopted_volume_is_deleted_once_its_policy_says_so(plane):
+    names = [each["metadata"]["name"] for each in plane.list("persistentvolumes")]
+    (name,) = [each for each in names if each.startswith("adopted-")]
+    plane.patch("persistentvolumes", name, {"spec": {"persistentVolumeReclaimPolicy": "Delete"}})
+    slowly(lambda: not in_driver(plane, "lvs", "--noheadings", "-o", "lv_size"))
+
+
 def test_the_manual_s_claim_of_1g_is_snapshotted_and_restored_under_both_schedulers(plane):
     def reinstall(scheduler):
         old = driver_pod(plane)
