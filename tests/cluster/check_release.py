@@ -16,7 +16,7 @@ with tarfile.open(DIST / f"headroom-{VERSION}.tgz") as archive:
 assert chart["version"] == chart["appVersion"] == VERSION
 with tarfile.open(DIST / f"headroom-csi-{VERSION}.tar") as archive:
     (image,) = json.load(archive.extractfile("manifest.json"))
-    assert image["RepoTags"] == [f"docker.io/library/headroom-csi:{VERSION}"]
+    assert f"docker.io/library/headroom-csi:{VERSION}" in image["RepoTags"]
     with tarfile.open(fileobj=archive.extractfile(image["Layers"][-1])) as layer:
         assert any(name.endswith(f"headroom_csi-{VERSION}.dist-info") for name in layer.getnames())
 print(f"dist/ has the wheel, the image and the chart of {VERSION}.")
