@@ -13,7 +13,7 @@ BUILD = $(AS_ROOT) unshare --mount --pid --fork --kill-child --mount-proc tests/
 
 .PHONY: test-cluster test-cluster-nodes test-cluster-whole bench-cluster cluster-programs sidecars image
 .PHONY: test-e2e test-e2e-mirror test-e2e-thin e2e-suite released-image release test-release
-.PHONY: test-all test-quick test-variants test-older-lvm test-bare
+.PHONY: test-all test-lab-rest test-host-and-release test-quick test-variants test-older-lvm test-bare
 .PHONY: demo test test-unit test-host test-lab test-faults lint proto bench picture schemas lab clients
 
 demo: lab
@@ -30,12 +30,18 @@ test: lab
 test-quick: lab
 	$(LAB_PYTEST) $(QUICK)
 
-# All that CI runs after `make test`. Each of the first three keeps one processor busy.
-test-all: lab clients
-	@$(MAKE) --no-print-directory -j2 -O test-older-lvm test-host test-bare
+# All that CI runs after `make test`. Guests often wait, so more run at once than there are processors.
+test-all: lab clients cluster-programs
+	@$(MAKE) --no-print-directory -j3 -O -k -o lab -o clients -o cluster-programs FOCUS='$(SAMPLE)' \
+		test-lab-rest test-cluster-whole test-cluster-nodes test-e2e-mirror test-host-and-release \
+		test-older-lvm test-bare
+
+test-lab-rest: lab clients
 	$(LAB_PYTEST) tests/lab $(addprefix --ignore=,$(QUICK))
-	@$(MAKE) --no-print-directory test-cluster test-release
-	@$(MAKE) --no-print-directory test-e2e FOCUS='$(SAMPLE)'
+
+# Both build the package in the checkout, so they take turns. Nor may images be pruned during a release.
+test-host-and-release: test-host released-image
+	@$(BUILD) release
 
 test-unit: .venv/installed
 	.venv/bin/pytest -q tests/unit

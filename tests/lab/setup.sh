@@ -15,8 +15,9 @@ install_packages() {
     done
     [ -n "$missing" ] || return 0
     echo "Installing$missing"
-    as_root apt-get update -qq
-    as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends $missing >/dev/null
+    # Several targets may get here at once, and apt does not wait for another apt.
+    as_root flock /etc/apt env DEBIAN_FRONTEND=noninteractive \
+        sh -c "apt-get update -qq && apt-get install -y -qq --no-install-recommends $missing" >/dev/null
 }
 
 # download SUITE PACKAGE,...: fetch these packages of a Debian release, and all that they need, into $debs.
