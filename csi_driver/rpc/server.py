@@ -13,9 +13,12 @@ from csi_driver.rpc.identity import Identity
 from csi_driver.rpc.node import Node
 from csi_driver.rpc.options import Options
 from csi_driver.volumes.state.store import Store
+from csi_driver.waiting import poll
 from csi_proto import csi_pb2 as csi
 
 MAX_SOCKET_PATH_BYTES = 107
+# A driver that was killed while it started a program leaves its socket open in that child for a moment.
+LINGER_SECONDS = 2.0
 
 
 def free_socket(endpoint: str) -> Path:
@@ -26,13 +29,17 @@ def free_socket(endpoint: str) -> Path:
             f"the endpoint must be unix:///PATH, with a path of at most {MAX_SOCKET_PATH_BYTES} bytes"
         )
     if path.is_socket():
-        with socket.socket(socket.AF_UNIX) as probe:
-            if probe.connect_ex(str(path)) == 0:
-                raise ConfigError(f"another process is listening on {path}")
-        path.unlink()
+        if not poll(lambda: not _is_listening(path), LINGER_SECONDS, pause=0.1):
+            raise ConfigError(f"another process is listening on {path}")
+        path.unlink(missing_ok=True)
     elif path.exists():
         raise ConfigError(f"{path} exists and is not a socket")
     return path
+
+
+def _is_listening(path: Path) -> bool:
+    with socket.socket(socket.AF_UNIX) as probe:
+        return probe.connect_ex(str(path)) == 0
 
 
 class Server:

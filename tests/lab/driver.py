@@ -72,6 +72,8 @@ class Driver:
         return ["serve", *where, "--node-id", self.node, *self.options]
 
     def start(self):
+        # A child of the last driver may hold the socket for a moment, which `connect` would take for ours.
+        eventually(lambda: not self._listening())
         print(
             json.dumps([self.arguments, self.environment, str(self.log_file)]),
             file=_zygote().stdin,
@@ -89,11 +91,14 @@ class Driver:
         self.connect()
         return self._process
 
+    def _listening(self):
+        with socket.socket(socket.AF_UNIX) as probe:
+            return probe.connect_ex(str(self.socket)) == 0
+
     def connect(self):
         def listening():
             assert self.running, self.log
-            with socket.socket(socket.AF_UNIX) as probe:
-                return probe.connect_ex(str(self.socket)) == 0
+            return self._listening()
 
         eventually(listening)
         # A new channel, which has no back-off to sit out. Calls on the old one fail by themselves.
