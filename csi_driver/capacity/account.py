@@ -6,8 +6,9 @@ from enum import StrEnum
 from csi_driver.capacity.figures import Figures, round_up
 from csi_driver.capacity.sharing import leg_sizes, usable_extents
 from csi_driver.capacity.thick import ThickLedger
-from csi_driver.capacity.thin import ThinPool, virtual_bytes
+from csi_driver.capacity.thin import ThinPool, bare_total, virtual_bytes
 from csi_driver.config import StorageClass, Thin
+from csi_driver.units import bytes_of
 
 
 class Part(StrEnum):
@@ -17,6 +18,7 @@ class Part(StrEnum):
     # The only negative part.
     OVERPROVISION = "overprovision"
     FOREIGN = "foreign"
+    OUTSIDE = "outside"
     STRANDED = "stranded"
     METADATA = "metadata"
     REDUNDANCY = "redundancy"
@@ -44,34 +46,43 @@ def thick_account(
     sizes = leg_sizes(pool, layout, ledger.shares)
     per_leg = max(0, min(sizes) - settings.max_volumes * layout.metadata_extents)
     stranded = sum(sizes) - layout.legs * min(sizes)
+    outside = sum(pool.budget.whole[d] - pool.budget.extents[d] for d in pool.disks) if pool.budget else 0
     in_extents = {
-        Part.FOREIGN: extents - usable,
+        Part.FOREIGN: extents - usable - outside,
+        Part.OUTSIDE: outside,
         Part.STRANDED: stranded,
         Part.METADATA: usable - stranded - layout.legs * per_leg,
         Part.REDUNDANCY: (layout.legs - layout.data_legs) * per_leg,
     }
+    bare = per_leg * ledger.step
     costs = {
         Part.LABELS: raw_bytes - extents * pool.extent_bytes,
         **{part: count * pool.extent_bytes for part, count in in_extents.items()},
-        Part.SPARE: round_up(settings.spare, ledger.step),
+        Part.SPARE: round_up(bytes_of(settings.spare, bare), ledger.step),
     }
     granted = sum(volume.size_bytes for volume in pool.volumes)
-    return _account(raw_bytes, costs, settings, figures, granted - wiping_bytes, wiping_bytes)
+    return _account(raw_bytes, costs, _quota(settings, bare), figures, granted - wiping_bytes, wiping_bytes)
 
 
 def thin_account(
     settings: StorageClass, thin: Thin, pool: ThinPool, figures: Figures, wiping_bytes: int
 ) -> Account:
+    bare = bare_total(thin, pool)
     costs = {
         Part.OVERPROVISION: pool.size_bytes - virtual_bytes(thin, pool),
         Part.FOREIGN: pool.foreign_bytes,
-        Part.SPARE: settings.spare,
+        Part.SPARE: bytes_of(settings.spare, bare),
     }
-    return _account(pool.size_bytes, costs, settings, figures, sum(pool.granted) - wiping_bytes, wiping_bytes)
+    used = sum(pool.granted) - wiping_bytes
+    return _account(pool.size_bytes, costs, _quota(settings, bare), figures, used, wiping_bytes)
+
+
+def _quota(settings: StorageClass, bare: int) -> int | None:
+    return None if settings.quota is None else bytes_of(settings.quota, bare)
 
 
 def _account(
-    raw: int, costs: Mapping[Part, int], settings: StorageClass, figures: Figures, used: int, wiping: int
+    raw: int, costs: Mapping[Part, int], quota: int | None, figures: Figures, used: int, wiping: int
 ) -> Account:
     account = dict.fromkeys(Part, 0)
 
@@ -83,8 +94,8 @@ def _account(
 
     for part, size in costs.items():
         take(part, size)
-    if settings.quota is not None:
-        take(Part.QUOTA, max(0, left() - settings.quota))
+    if quota is not None:
+        take(Part.QUOTA, max(0, left() - quota))
     beyond = left() - figures.total
     take(Part.ROUNDING if beyond < figures.step else Part.UNUSABLE, beyond)
     take(Part.USED, used)

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
+from csi_driver.capacity.budgets import Budget
+
 
 class Run(NamedTuple):
     """Extents that follow each other on one disk."""
@@ -52,9 +54,20 @@ class Pool:
     neighbours: tuple[Run, ...] = ()
     # Lent to running copies.
     lent: tuple[Run, ...] = ()
+    # In a group with shares. The class is then worked out as if these were the sizes of its disks.
+    budget: Budget | None = None
+
+    @cached_property
+    def offered(self) -> tuple[Run, ...]:
+        """What the class may take. A budget is not a region, so its runs stand for any free extents."""
+        if self.budget is None:
+            return self.free
+        return tuple(Run(disk, 0, self.budget.left[disk]) for disk in self.disks if self.budget.left[disk])
 
     @cached_property
     def not_foreign(self) -> Counter[str]:
+        if self.budget:
+            return self.budget.extents
         own = [run for volume in self.volumes for run in volume.runs]
         return per_disk([*self.free, *self.neighbours, *self.lent, *own])
 

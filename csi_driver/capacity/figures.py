@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 from csi_driver.config import StorageClass
 from csi_driver.errors import OutOfRange
+from csi_driver.units import bytes_of
 
 DEFAULT_VOLUME_BYTES = 1 << 30
 
@@ -58,10 +59,14 @@ class SizeRange:
         return size
 
 
-def figures_of(settings: StorageClass, step: int, empty: int, free: int, granted: list[int]) -> Figures:
+def figures_of(
+    settings: StorageClass, step: int, empty: int, free: int, granted: list[int], bare_total: int = 0
+) -> Figures:
     """Apply the class's settings. `empty` is what its disks or pool hold with no volume of ours in them,
-    and `free` what they can hold now; `spare` is already off both."""
-    total = max(0, round_down(empty if settings.quota is None else min(empty, settings.quota), step))
+    and `free` what they can hold now; `spare` is already off both. Percentages are of `bare_total`, the
+    total with no spare and no quota."""
+    most = empty if settings.quota is None else min(empty, bytes_of(settings.quota, bare_total))
+    total = max(0, round_down(most, step))
     room = max(0, round_down(min(total - sum(granted), free), step))
     full = len(granted) >= settings.max_volumes
     return Figures(

@@ -40,7 +40,7 @@ def leg_sizes(pool: Pool, layout: Layout, shares: Shares) -> list[int]:
 
 def leg_rooms(pool: Pool, layout: Layout, shares: Shares) -> list[int]:
     """The extents that each leg offers now."""
-    usable, free = usable_extents(pool, shares), per_disk(pool.free)
+    usable, free = usable_extents(pool, shares), per_disk(pool.offered)
     return [sum(free[disk] for disk in share) - _held_back(usable, layout, share) for share in shares]
 
 
@@ -72,7 +72,7 @@ def usable_extents(pool: Pool, shares: Shares) -> Counter[str]:
         pairs = shares_of(volume, shares)
         for leg, runs in enumerate(volume.legs):
             usable.subtract(per_disk(r for r in runs if leg not in pairs or r.disk not in shares[pairs[leg]]))
-    return usable
+    return +usable
 
 
 def _follows(shape: Shape, shares: Shares) -> bool:

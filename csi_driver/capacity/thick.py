@@ -1,5 +1,6 @@
 """The ledger of a thick class. The figures and the extents both come from here, so they agree."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -12,6 +13,7 @@ from csi_driver.capacity.placement import Placement
 from csi_driver.capacity.sharing import Shares, leg_rooms, leg_sizes, shares_of
 from csi_driver.config import StorageClass
 from csi_driver.errors import OutOfRange
+from csi_driver.units import bytes_of
 
 
 @dataclass(frozen=True)
@@ -41,9 +43,10 @@ class ThickLedger:
             return Figures(step).blocked(
                 f"{layout.name} needs {layout.legs} disks{tagged}, and the group has {len(pool.disks)}"
             )
-        spare = round_up(self.settings.spare, step) // step
         metadata = self.settings.max_volumes * layout.metadata_extents
         smallest = min(leg_sizes(pool, layout, self.shares))
+        bare = max(0, smallest - metadata) * step
+        spare = round_up(bytes_of(self.settings.spare, bare), step) // step
         # What copies borrow comes out of the spare first.
         lent = per_disk(pool.lent)
         free = min(
@@ -51,12 +54,14 @@ class ThickLedger:
             for room, share in zip(self._unreserved, self.shares, strict=True)
         )
         granted = [volume.size_bytes for volume in pool.volumes]
-        figures = figures_of(self.settings, step, (smallest - metadata - spare) * step, free * step, granted)
+        figures = figures_of(self.settings, step, bare - spare * step, free * step, granted, bare)
         if smallest <= metadata + spare:
             return figures.blocked(
                 f"the smallest leg has {smallest} extents, of which the metadata for maxVolumes takes "
                 f"{metadata} and spare takes {spare}"
             )
+        if self.settings.share and sum(granted) > bare:
+            return figures.blocked(f"it holds {sum(granted)} bytes, and its share has room for {bare}")
         return figures
 
     @cached_property
@@ -67,7 +72,16 @@ class ThickLedger:
         return [room - slots * self.layout.metadata_extents for room in rooms]
 
     def _free_on(self, disks: frozenset[str]) -> list[Run]:
-        return [run for run in self.pool.free if run.disk in disks]
+        return [run for run in self.pool.offered if run.disk in disks]
+
+    def _located(self, offered: Iterable[Run], after: Run | None = None) -> list[Run]:
+        """The free extents that runs of a budget stand for: straight `after` a run, or by best fit."""
+        located: list[Run] = []
+        for disk, count in per_disk(offered).items():
+            free = [run for run in self.pool.free if run.disk == disk]
+            next_to = [r for r in free if after and r[:2] == (after.disk, after.end) and r.length >= count]
+            located += placement.best_fit(next_to or free, count)
+        return located
 
     def room_within(self, choice: Choice, growing: bool = False) -> int:
         """The bytes that the disks which are not barred can hold of a new volume, or of one that grows."""
@@ -78,9 +92,10 @@ class ThickLedger:
     def place(self, size_bytes: int, choice: Choice = ANYWHERE) -> Placement:
         """Extents for a new volume, whose size is a multiple of the step and at most `available`."""
         extents = size_bytes // self.step, self.layout.metadata_extents
-        return placement.place(
-            [choice.best(self._free_on(share), *extents) for share in self.shares], *extents
-        )
+        chosen = placement.place([choice.best(self._free_on(s), *extents) for s in self.shares], *extents)
+        if self.pool.budget is None:
+            return chosen
+        return placement.place([self._located(leg) for leg in chosen.legs], *extents)
 
     def extend(self, volume: Held, more_bytes: int, choice: Choice = ANYWHERE) -> Placement:
         """Extents to grow a volume by a multiple of the step, and by at most `room`."""
@@ -96,7 +111,11 @@ class ThickLedger:
             raise OutOfRange(
                 "the volume lies against the class's leg assignment, and has no room to keep its legs apart"
             )
-        return placement.extend(free, volume.legs, extents)
+        chosen = placement.extend(free, volume.legs, extents)
+        if self.pool.budget is None:
+            return chosen
+        located = [self._located(new, *old[-1:]) for old, new in zip(volume.legs, chosen.data, strict=True)]
+        return placement.extend(located, volume.legs, extents)
 
     def lend(self, extents: int) -> list[Run]:
         """Up to so many extents for a temporary snapshot, from the legs that will miss them least."""
@@ -113,8 +132,9 @@ class ThickLedger:
         for leg, room in enumerate(rooms):
             if sum(takes) < extents and room >= low > 0:
                 takes[leg] += 1
-        return [
+        runs = [
             run
             for share, take in zip(self.shares, takes, strict=True)
             for run in placement.best_fit(self._free_on(share), take)
         ]
+        return self._located(runs) if self.pool.budget else runs

@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 from fractions import Fraction
 
-from csi_driver.capacity.figures import Figures, figures_of
+from csi_driver.capacity.figures import Figures, figures_of, round_down
 from csi_driver.config import StorageClass, Thin
+from csi_driver.units import bytes_of
 
 
 @dataclass(frozen=True)
@@ -25,15 +26,21 @@ def virtual_bytes(thin: Thin, pool: ThinPool) -> int:
     return int(pool.size_bytes * Fraction(str(thin.overprovision)))
 
 
+def bare_total(thin: Thin, pool: ThinPool) -> int:
+    """With no spare and no quota."""
+    return max(0, round_down(virtual_bytes(thin, pool) - pool.foreign_bytes, pool.extent_bytes))
+
+
 def thin_figures(settings: StorageClass, thin: Thin, pool: ThinPool) -> Figures:
     if not pool.zeroes_new_blocks and settings.wipe != "none":
         return Figures(pool.extent_bytes).blocked(
             f"thin pool {thin.pool} does not zero new blocks, so a volume could read another's old bytes: "
             "run `lvchange --zero y` on the pool, or set `wipe: none`"
         )
-    empty = virtual_bytes(thin, pool) - pool.foreign_bytes - settings.spare
+    bare = bare_total(thin, pool)
+    empty = virtual_bytes(thin, pool) - pool.foreign_bytes - bytes_of(settings.spare, bare)
     free = empty - pool.neighbour_bytes - sum(pool.granted)
-    figures = figures_of(settings, pool.extent_bytes, empty, free, list(pool.granted))
+    figures = figures_of(settings, pool.extent_bytes, empty, free, list(pool.granted), bare)
     for part, percent in (("data", pool.data_percent), ("metadata", pool.metadata_percent)):
         if percent >= thin.threshold:
             return figures.blocked(f"the {part} of thin pool {thin.pool} is past {thin.threshold:g}% full")

@@ -32,6 +32,7 @@ _MEANINGS = {
     Part.LABELS: "LVM's labels, and the ends of the disks",
     Part.OVERPROVISION: "promised beyond the pool's size",
     Part.FOREIGN: "held by volumes that are not Headroom's",
+    Part.OUTSIDE: "outside the class's share of its disks",
     Part.STRANDED: "what legs have beyond the smallest",
     Part.METADATA: "RAID metadata, set aside for maxVolumes",
     Part.REDUNDANCY: "copies and parity",

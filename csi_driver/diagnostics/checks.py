@@ -174,6 +174,11 @@ def _class(group: Group, inventory: Inventory, name: str, node: Abilities) -> It
         yield finding("warning", subject, f"nothing is available: {row.note or 'it is full'}", why)
     if rivals := rivals_of(inventory.vg, group.classes, name):
         message = f"its ledger is not exact, as it shares space with {', '.join(rivals)}"
-        yield finding("warning", subject, message, "Give each class its own group, thin pool or diskTag.")
+        yield finding(
+            "warning",
+            subject,
+            message,
+            "Give each thick class a `share`, and each thin class a pool of its own.",
+        )
     else:
         yield finding("ok", subject, "its ledger is exact")

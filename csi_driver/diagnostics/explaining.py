@@ -87,7 +87,7 @@ def explain(
     if inventory is None:
         return result
     vg = inventory.vg
-    capacity = capacity_of(inventory, name, settings, inventory.ids_where(State.BUILDING))
+    capacity = capacity_of(inventory, group.classes, name, inventory.ids_where(State.BUILDING))
     wiping = sum(
         v.size_bytes for v in inventory.of_class(name) if v.record.deleted and v.record.layout == row.layout
     )

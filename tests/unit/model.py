@@ -9,7 +9,8 @@ from csi_driver.capacity.extents import Held, Pool, Run
 from csi_driver.capacity.layouts import layout_of
 from csi_driver.capacity.sharing import share_out
 from csi_driver.capacity.thick import ThickLedger
-from csi_driver.config import StorageClass, parse_size
+from csi_driver.config import StorageClass
+from csi_driver.units import parse_amount
 from csi_driver.volumes.backends.class_capacity import capacity_of
 from csi_driver.volumes.state import records
 from tests.pools import EXTENT
@@ -18,7 +19,7 @@ from tests.unit import groups
 
 def storage_class(layout, **settings):
     fields = {"volumeGroup": "vg", "layout": layout, **settings}
-    return msgspec.convert(fields, StorageClass, dec_hook=lambda _, size: parse_size(size))
+    return msgspec.convert(fields, StorageClass, dec_hook=lambda _, value: parse_amount(value))
 
 
 def ledger_of(settings, sizes, extent_bytes=EXTENT):
@@ -81,7 +82,7 @@ class Group:
         volumes = tuple((of, volume) for of, each in self.volumes.items() for volume in each)
         disks = tuple(self.disks), frozenset(self.free), frozenset(self.recorded.values())
         inventory = _inventory(tuple(self.classes.items()), volumes, tuple(self.lent), *disks)
-        capacity = capacity_of(inventory, name, self.classes[name])
+        capacity = capacity_of(inventory, self.classes, name)
         if capacity.unrecorded:
             self.recorded[name] = records.sharing_tag(name, capacity.unrecorded)
         return capacity.ledger

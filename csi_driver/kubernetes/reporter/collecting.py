@@ -81,7 +81,7 @@ def _hinted(store: Store, group: Group, inventory: Inventory, name: str, hints: 
     if reason := placing.unmet(store, hints):
         return Hinted(obstacle=reason[: report.MAX_OBSTACLE_CHARS])
     available = space.figures_in(group, inventory, name, hints).available
-    ledger = capacity_of(inventory, name, group.classes[name]).ledger
+    ledger = capacity_of(inventory, group.classes, name).ledger
     if ledger is None or not hints.values("apart"):
         return Hinted(available)
     return Hinted(available, apart=sizes_apart(ledger, placing.choice_of(inventory, hints)))
@@ -90,7 +90,7 @@ def _hinted(store: Store, group: Group, inventory: Inventory, name: str, hints: 
 def sizes_apart(ledger: ThickLedger, choice: Choice) -> tuple[int, ...]:
     """A leg takes one disk wherever one is enough, but it may be any such disk. So in whatever order N
     volumes are made, they fit apart if each leg has N disks that would each hold the largest."""
-    free = per_disk(choice.allowed(ledger.pool.free))
+    free = per_disk(choice.allowed(ledger.pool.offered))
     legs = (sorted((free[disk] for disk in share), reverse=True) for share in ledger.shares)
     extents = (min(nth) - ledger.layout.metadata_extents for nth in zip(*legs, strict=False))
     return tuple(each * ledger.step for each in extents if each > 0)[1 : report.MAX_APART]

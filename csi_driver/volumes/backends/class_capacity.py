@@ -7,6 +7,7 @@ from csi_driver.capacity.figures import Figures
 from csi_driver.capacity.layouts import Layout, layout_of
 from csi_driver.config import StorageClass
 from csi_driver.lvm.model import VolumeGroup
+from csi_driver.volumes.backends import shares
 from csi_driver.volumes.backends.choosing import backend_of
 from csi_driver.volumes.backends.class_disks import closed_disks, how_to_open
 from csi_driver.volumes.backends.interface import ClassCapacity, Members
@@ -15,12 +16,12 @@ from csi_driver.volumes.state.inventory import Inventory
 
 
 def capacity_of(
-    inventory: Inventory, name: str, settings: StorageClass, without: Set[str] = frozenset()
+    inventory: Inventory, classes: Mapping[str, StorageClass], name: str, without: Set[str] = frozenset()
 ) -> ClassCapacity:
-    """A class's capacity, as they would be `without` the volumes of these IDs."""
-    key = (name, settings, frozenset(without))
+    """The capacity of one of a group's classes, as it would be `without` the volumes of these IDs."""
+    key = (name, tuple(classes.items()), frozenset(without))
     if key not in inventory.memo:
-        inventory.memo[key] = _worked_out(inventory, name, settings, without)
+        inventory.memo[key] = _worked_out(inventory, classes, name, without)
     capacity: ClassCapacity = inventory.memo[key]
     return capacity
 
@@ -31,7 +32,10 @@ def rivals_of(vg: VolumeGroup, classes: Mapping[str, StorageClass], name: str) -
     return tuple(other for other in classes if other != name and draws[other] & draws[name])
 
 
-def _worked_out(inventory: Inventory, name: str, settings: StorageClass, without: Set[str]) -> ClassCapacity:
+def _worked_out(
+    inventory: Inventory, classes: Mapping[str, StorageClass], name: str, without: Set[str]
+) -> ClassCapacity:
+    settings = classes[name]
     vg, layout = inventory.vg, layout_of(settings.layout)
     own = {}
     for volume in inventory.of_class(name):
@@ -45,13 +49,24 @@ def _worked_out(inventory: Inventory, name: str, settings: StorageClass, without
             return ClassCapacity(Figures().blocked(reason))
     released = [inventory.volumes[id_] for id_ in without if id_ in inventory.volumes]
     others = [volume for id_, volume in inventory.volumes.items() if id_ not in own and id_ not in without]
+
+    def budget_owner(class_name: str) -> str | None:
+        return class_name if class_name in classes and classes[class_name].share else None
+
     members = Members(
         own=list(own.values()),
         neighbours=[volume for volume in others if not volume.record.serves],
-        temporary=[volume for volume in others if volume.record.serves],
+        temporary=[
+            volume
+            for volume in others
+            if volume.record.serves and budget_owner(volume.record.class_name) == budget_owner(name)
+        ],
         released=released,
+        budget=shares.budget_of(inventory, classes, name, without),
     )
     capacity = backend_of(settings).capacity(inventory, name, settings, members)
+    if members.budget and (why := shares.why_nothing(vg, classes, name, members.budget)):
+        return ClassCapacity(Figures(capacity.figures.step).blocked(why), basis=capacity.basis)
     if not capacity.figures.total and capacity.figures.obstacle and (closed := closed_disks(vg, settings)):
         reason = f"{capacity.figures.obstacle}; {how_to_open(closed)}"
         capacity = replace(capacity, figures=capacity.figures.blocked(reason))

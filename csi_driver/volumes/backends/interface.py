@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Set
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from csi_driver.capacity.budgets import Budget
 from csi_driver.capacity.choice import ANYWHERE, Choice
 from csi_driver.capacity.extents import Run
 from csi_driver.capacity.figures import Figures
@@ -46,9 +47,12 @@ class Members(NamedTuple):
     own: list[Volume]
     # Of other classes.
     neighbours: list[Volume]
+    # The temporary snapshots that come out of the same budget.
     temporary: list[Volume]
     # Those whose space is to count as free.
     released: list[Volume]
+    # None in a group with no shares.
+    budget: Budget | None
 
 
 class Backend(ABC):

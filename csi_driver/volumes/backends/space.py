@@ -26,7 +26,7 @@ def figures_in(group: Group, inventory: Inventory | None, name: str, hints: Hint
     # Leaving out what is being built gives the figures from before those calls, with no wait for them.
     building = inventory.ids_where(State.BUILDING)
     settings = group.classes[name]
-    capacity = capacity_of(inventory, name, settings, building)
+    capacity = capacity_of(inventory, group.classes, name, building)
     group.figure_log.note(name, capacity.figures)
     return _hinted(capacity, inventory, settings, hints.required).figures if hints else capacity.figures
 
@@ -58,7 +58,7 @@ def require(
 ) -> ClassCapacity:
     """The class's capacity, if `what` fits now. It is pending if it will fit when wipes and copies end."""
     settings = group.classes[name]
-    plain = capacity_of(inventory, name, settings)
+    plain = capacity_of(inventory, group.classes, name)
     capacity = _hinted(plain, inventory, settings, hints, growing)
     if fits(capacity):
         return capacity
@@ -69,7 +69,7 @@ def require(
         volume.id for volume in (*inventory.where(State.DELETED, State.WIPING), *inventory.temporary())
     }
     if leaving and fits(
-        _hinted(capacity_of(inventory, name, settings, leaving), inventory, settings, hints, growing)
+        _hinted(capacity_of(inventory, group.classes, name, leaving), inventory, settings, hints, growing)
     ):
         raise Pending(f"{message}; there will be once a wipe or a copy ends")
     raise refusal(message)
@@ -79,7 +79,7 @@ def room_to_grow(group: Group, inventory: Inventory, volume: Volume) -> int:
     name = volume.record.class_name
     settings = group.classes[name]
     return _hinted(
-        capacity_of(inventory, name, settings), inventory, settings, volume.hints, volume
+        capacity_of(inventory, group.classes, name), inventory, settings, volume.hints, volume
     ).figures.room
 
 

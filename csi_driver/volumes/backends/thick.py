@@ -31,7 +31,7 @@ class Thick(Backend):
         return None
 
     def draws_on(self, vg: VolumeGroup, settings: StorageClass) -> set[str]:
-        return set(disks_of(vg, settings))
+        return set() if settings.share else set(disks_of(vg, settings))
 
     def capacity(
         self, inventory: Inventory, name: str, settings: StorageClass, members: Members
@@ -46,6 +46,7 @@ class Thick(Backend):
             tuple(volume.held for volume in members.own),
             _runs_of(members.neighbours),
             _runs_of(members.temporary),
+            members.budget,
         )
         recorded = records.read_sharing(name, vg.tags)
         sharing = share_out(pool, layout, recorded)

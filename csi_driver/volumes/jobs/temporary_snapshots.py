@@ -78,7 +78,7 @@ def grow(group: Group, id_: str) -> bool:
         # Extents that are listed as unwiped are free in LVM until the loop has reserved them.
         if settings is None or wanted <= 0 or unwiped.due(inventory):
             return False
-        runs = _borrow(capacity_of(inventory, snapshot.record.class_name, settings), wanted)
+        runs = _borrow(capacity_of(inventory, group.classes, snapshot.record.class_name), wanted)
         if runs:
             commands.extend_snapshot(inventory.vg, snapshot.lv.name, runs)
             extents = per_disk(runs).total()

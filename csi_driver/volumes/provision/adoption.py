@@ -54,10 +54,8 @@ def plan(store: Store, request: AdoptRequest) -> Plan:
     group, inventory, name = _locate(store, request.source)
     vg = inventory.vg
     if name not in vg.volumes and (adopted := _adopted_as(inventory, name)):
-        settings = store.class_of(adopted)
-        figures = (
-            capacity_of(inventory, adopted.record.class_name, settings).figures if settings else Figures()
-        )
+        of = adopted.record.class_name
+        figures = capacity_of(inventory, group.classes, of).figures if of in group.classes else Figures()
         return Plan(adopted, figures, figures, done=True)
     lv = vg.volumes.get(name)
     if lv is None:
@@ -87,7 +85,7 @@ def plan(store: Store, request: AdoptRequest) -> Plan:
     others = {other: each for other, each in vg.volumes.items() if other != lv.name}
     after = Inventory(replace(vg, volumes=others | {ours.name: ours}))
     _refuse_over_limits(after, class_name, settings)
-    now, then = (capacity_of(each, class_name, settings).figures for each in (inventory, after))
+    now, then = (capacity_of(each, group.classes, class_name).figures for each in (inventory, after))
     return Plan(Volume(record, lv, vg), now, then)
 
 
@@ -205,7 +203,8 @@ def _refuse_over_limits(after: Inventory, name: str, settings: StorageClass) -> 
     sizes = [volume.size_bytes for volume in after.of_class(name)]
     if len(sizes) > settings.max_volumes:
         raise WrongState(f"class {name} has reached its limit of {settings.max_volumes} volumes")
-    if settings.quota is not None and sum(sizes) > settings.quota:
+    # A percentage is of a total that grows with each adoption, so it cannot be judged by one.
+    if isinstance(settings.quota, int) and sum(sizes) > settings.quota:
         raise WrongState(f"class {name} would hold {sum(sizes)} bytes, above its quota of {settings.quota}")
 
 

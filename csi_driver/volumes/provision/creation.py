@@ -83,7 +83,7 @@ def _attempt(store: Store, request: CreateRequest) -> Volume:
             inventory = reconcile(store, group)
             if inventory and (existing := inventory.named(Kind.VOLUME, request.name)):
                 return _again(store, existing, request)
-            step = capacity_of(inventory, request.class_name, settings).figures.step if inventory else 0
+            step = capacity_of(inventory, group.classes, request.class_name).figures.step if inventory else 0
             if inventory is None or not step:
                 raise Exhausted(
                     f"class {request.class_name}: {space.figures_in(group, inventory, request.class_name)}"

@@ -57,7 +57,7 @@ def _grow(store: Store, group: Group, id_: str, sizes: SizeRange) -> Volume:
         name, settings = volume.record.class_name, store.class_of(volume)
         if settings is None:
             raise OutOfRange(f"class {name} is no longer configured on group {group.name}")
-        figures = capacity_of(inventory, name, settings).figures
+        figures = capacity_of(inventory, group.classes, name).figures
         if not figures.step:
             raise OutOfRange(f"class {name}: {figures}")
         size = sizes.grant(figures.step)

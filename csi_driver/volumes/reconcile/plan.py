@@ -78,8 +78,8 @@ def changes(
     for pool in {pool.name: pool for pool in pools if pool}.values():
         if pool.is_thin_pool and pool.active is False and pool.data_percent is None:
             yield ActivatePool(pool)
-    for name, settings in classes.items():
-        if assignment := capacity_of(inventory, name, settings).unrecorded:
+    for name in classes:
+        if assignment := capacity_of(inventory, classes, name).unrecorded:
             yield RecordLegs(name, assignment)
 
 

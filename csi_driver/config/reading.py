@@ -1,31 +1,26 @@
-"""The configuration file: its schema, and reading it with errors that name the key."""
+"""Reading the file, with errors that name the key, and its JSON Schema."""
 
 import re
-from collections.abc import Iterable
-from fractions import Fraction
-from math import ceil
+from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar, get_args
+from typing import Any, TypeVar, get_args
 
 import msgspec
-from msgspec import Meta
 from ruamel.yaml import YAML, events
 from ruamel.yaml.error import YAMLError
 
+from csi_driver import units
+from csi_driver.config import rules
+from csi_driver.config.settings import LAYOUT_TYPES, Config, GroupSettings, Settings, StorageClass, Thin, Wipe
 from csi_driver.errors import ConfigError
 from csi_driver.spelling import nearest
+from csi_driver.units import Amount, Bytes, Percent, Seconds, parse_size
 
 MAX_FILE_BYTES = 1 << 20
 MAX_DEPTH = 16
 MAX_VALUES = 100_000
 
 _CLASS_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,62}")
-_NUMBER = r"\+?([0-9]{1,20}\.?[0-9]{0,20}|\.[0-9]{1,20})"
-# A Kubernetes quantity, or a size as the tables print it. The chart's schema has the same pattern.
-_QUANTITY = re.compile(_NUMBER + r"(?:[ \xa0]*(?:([KMGTPEkmgtpe][Ii])[Bb]?|([kMGTPE])|B)|[eE]([0-9]{1,2}))?")
-# To LVM and to many people these are powers of 1024, and to others powers of 1000.
-_AMBIGUOUS_QUANTITY = re.compile(_NUMBER + r"\s*([KMGTPE])B?", re.IGNORECASE)
-_PREFIXES = "KMGTPE"
 # The settings that are plain numbers, and how each may be written as a string.
 _WHOLE, _DECIMAL = "[0-9]{1,9}", r"[0-9]{1,9}(\.[0-9]{1,9})?"
 _NUMBERS = {
@@ -35,92 +30,12 @@ _NUMBERS = {
     "overprovision": _DECIMAL,
     "threshold": f"{_DECIMAL}( ?%)?",
 }
-
-
-class Bytes(int):
-    """A size, written as a Kubernetes quantity or as plain bytes."""
-
-
-def _default(size: int) -> Bytes:
-    """Through a factory, since msgspec cannot put a value of our own type into a schema."""
-    field: Bytes = msgspec.field(default_factory=lambda: Bytes(size))
-    return field
-
-
-LvmName = Annotated[str, Meta(pattern=r"^[A-Za-z0-9+_][A-Za-z0-9+_.-]*\Z", max_length=127)]
-LvmTag = Annotated[str, Meta(pattern=r"^[A-Za-z0-9._+/=!:&#-]+\Z", max_length=1024)]
-Wipe = Literal["zero", "discard", "none"]
-
-
-class _Settings(msgspec.Struct, frozen=True, rename="camel", forbid_unknown_fields=True):
-    pass
-
-
-class Linear(_Settings, frozen=True, tag="linear"):
-    pass
-
-
-class Raid1(_Settings, frozen=True, tag="raid1"):
-    copies: Annotated[int, Meta(ge=2, le=10)]
-
-
-class Stripes(_Settings, frozen=True):
-    """What the striped layouts share. Each narrows `stripes` to what LVM can build."""
-
-    stripes: int
-    stripe_size: Bytes = _default(64 << 10)
-
-    def __post_init__(self) -> None:
-        if not 4 << 10 <= self.stripe_size <= 1 << 30 or self.stripe_size.bit_count() != 1:
-            raise ValueError("stripeSize must be a power of two from 4Ki to 1Gi")
-
-
-class Striped(Stripes, frozen=True, tag="striped"):
-    stripes: Annotated[int, Meta(ge=2, le=128)]
-
-
-class Raid10(Stripes, frozen=True, tag="raid10"):
-    stripes: Annotated[int, Meta(ge=2, le=32)]
-
-
-class Raid5(Stripes, frozen=True, tag="raid5"):
-    stripes: Annotated[int, Meta(ge=2, le=63)]
-
-
-class Raid6(Stripes, frozen=True, tag="raid6"):
-    stripes: Annotated[int, Meta(ge=3, le=62)]
-
-
-class Thin(_Settings, frozen=True, tag="thin"):
-    pool: LvmName
-    overprovision: Annotated[float, Meta(ge=1, le=1000)] = 1.0
-    size: Bytes | None = None
-    threshold: Annotated[float, Meta(gt=0, le=100)] = 90.0
-
-    def __post_init__(self) -> None:
-        if self.size == 0:
-            raise ValueError("size must be above zero")
-
-
-LayoutSettings = Linear | Striped | Raid1 | Raid10 | Raid5 | Raid6 | Thin
-LAYOUT_TYPES: dict[str, type[_Settings]] = {
-    settings.__struct_config__.tag: settings for settings in get_args(LayoutSettings)
+_PARSERS: dict[type, Callable[[object], object]] = {
+    Bytes: parse_size,
+    Amount: units.parse_amount,
+    Percent: units.parse_percent,
+    Seconds: units.parse_duration,
 }
-
-
-class StorageClass(_Settings, frozen=True):
-    volume_group: LvmName
-    layout: LayoutSettings
-    max_volumes: Annotated[int, Meta(ge=1, le=1_000_000)] = 128
-    spare: Bytes = _default(0)
-    quota: Bytes | None = None
-    disk_tag: LvmTag | None = None
-    wipe: Wipe = "zero"
-
-
-class Config(_Settings, frozen=True):
-    classes: dict[str, StorageClass]
-    default_class: str | None = None
 
 
 def load(path: Path) -> Config:
@@ -162,7 +77,9 @@ def _config(document: object) -> Config:
     if not classes:
         raise ConfigError("classes: name at least one class")
     checked = {name: _checked_class(name, settings) for name, settings in classes.items()}
-    config = _convert(top | {"classes": checked}, Config, "")
+    config = _convert(top | {"classes": checked, "volumeGroups": {}}, Config, "")
+    rules.check_shares(config.classes)
+    config = msgspec.structs.replace(config, volume_groups=_groups(top.get("volumeGroups", {}), config))
     if config.default_class is None:
         if len(classes) > 1:
             raise ConfigError(f"defaultClass is needed where there are several classes: {', '.join(classes)}")
@@ -179,20 +96,55 @@ def _checked_class(name: object, settings: object) -> dict[str, Any]:
         )
     where = f"classes.{name}"
     fields = _mapping(settings, where, StorageClass)
-    layout = _mapping(fields.get("layout"), f"{where}.layout")
-    if "type" not in layout:
-        for key in layout:
-            _check_choice(key, ["type", *_keys(*LAYOUT_TYPES.values())], f"{where}.layout", "key")
-        raise ConfigError(f"{where}.layout: type is needed, one of {', '.join(LAYOUT_TYPES)}")
-    _check_choice(layout["type"], LAYOUT_TYPES, f"{where}.layout.type", "layout type")
-    for key in layout:
-        valid = ["type", *_keys(LAYOUT_TYPES[layout["type"]])]
-        _check_choice(key, valid, f"{where}.layout", f"key for a {layout['type']} layout")
+    layout = _checked_layout(fields.get("layout"), f"{where}.layout", LAYOUT_TYPES)
     if "wipe" in fields:
         _check_choice(fields["wipe"], get_args(Wipe), f"{where}.wipe", "value")
-    fields = _with_numbers(fields) | {"layout": _with_numbers(layout)}
-    _convert(fields, StorageClass, f"{where}.")
+    fields = _with_numbers(fields) | {"layout": layout}
+    checked = _convert(fields, StorageClass, f"{where}.")
+    if checked.share == Percent(0):
+        raise ConfigError(f"{where}.share: it must be above 0%")
+    if checked.share and layout.get("size") is not None:
+        raise ConfigError(f"{where}: share and layout.size exclude each other, since each sizes the pool")
+    if "backing" in layout and not checked.share and layout.get("size") is None:
+        raise ConfigError(
+            f"{where}.layout.backing: it applies to a pool that the driver makes, so give a share or a size"
+        )
     return fields
+
+
+def _checked_layout(value: object, where: str, types: dict[str, type[Settings]]) -> dict[str, Any]:
+    layout = _mapping(value, where)
+    if "type" not in layout:
+        for key in layout:
+            _check_choice(key, ["type", *_keys(*types.values())], where, "key")
+        raise ConfigError(f"{where}: type is needed, one of {', '.join(types)}")
+    _check_choice(layout["type"], types, f"{where}.type", "layout type")
+    for key in layout:
+        _check_choice(
+            key, ["type", *_keys(types[layout["type"]])], where, f"key for a {layout['type']} layout"
+        )
+    if "backing" in layout:
+        thick = {name: settings for name, settings in types.items() if settings is not Thin}
+        layout = layout | {"backing": _checked_layout(layout["backing"], f"{where}.backing", thick)}
+    return _with_numbers(layout)
+
+
+def _groups(value: object, config: Config) -> dict[str, GroupSettings]:
+    groups: dict[str, GroupSettings] = {}
+    named_in: dict[str, str] = {}
+    used = dict.fromkeys(each.volume_group for each in config.classes.values())
+    for name, fields in _mapping(value, "volumeGroups").items():
+        _check_choice(name, used, "volumeGroups", "group, which no class has as its volumeGroup")
+        where = f"volumeGroups.{name}"
+        groups[name] = _convert(_mapping(fields, where, GroupSettings), GroupSettings, f"{where}.")
+        for index, pattern in enumerate(groups[name].disks):
+            if problem := rules.pattern_problem(pattern):
+                raise ConfigError(f"{where}.disks[{index}]: {pattern[:80]!r} {problem}")
+            if named_in.setdefault(pattern, name) != name:
+                raise ConfigError(
+                    f"{where}.disks[{index}]: {pattern[:80]!r} is also a disk of group {named_in[pattern]}"
+                )
+    return groups
 
 
 def _with_numbers(fields: dict[str, Any]) -> dict[str, Any]:
@@ -206,11 +158,11 @@ def _with_numbers(fields: dict[str, Any]) -> dict[str, Any]:
     return fields | numbers
 
 
-def _keys(*schemas: type[_Settings]) -> list[str]:
+def _keys(*schemas: type[Settings]) -> list[str]:
     return list(dict.fromkeys(key for schema in schemas for key in schema.__struct_encode_fields__))
 
 
-def _mapping(value: object, where: str, schema: type[_Settings] | None = None) -> dict[Any, Any]:
+def _mapping(value: object, where: str, schema: type[Settings] | None = None) -> dict[Any, Any]:
     if not isinstance(value, dict):
         found = "nothing" if value is None else f"a {type(value).__name__}"
         raise ConfigError(f"{where}: expected a mapping, found {found}")
@@ -235,7 +187,7 @@ _T = TypeVar("_T")
 
 def _convert(value: object, schema: type[_T], prefix: str) -> _T:
     try:
-        return msgspec.convert(value, schema, dec_hook=lambda _type, size: parse_size(size))
+        return msgspec.convert(value, schema, dec_hook=lambda kind, given: _PARSERS[kind](given))
     except msgspec.ValidationError as error:
         problem, _, key = str(error).partition(" - at `$.")
         if "matching regex" in problem:
@@ -243,41 +195,16 @@ def _convert(value: object, schema: type[_T], prefix: str) -> _T:
         raise ConfigError(f"{(prefix + key).rstrip('.`')}: {problem}") from error
 
 
-def parse_size(value: object) -> Bytes:
-    text = str(value).strip(" ") if isinstance(value, str | int | float) else ""
-    match = _QUANTITY.fullmatch(text)
-    if not match:
-        raise ValueError(
-            _ambiguity(text) or f"{str(value)[:80]!r} is not a size such as 10Gi, 500M or 1048576"
-        )
-    number, binary, decimal, exponent = match.groups()
-    size = _scaled(number, 1024, binary[0]) if binary else _scaled(number, 1000, decimal, int(exponent or 0))
-    if size >= 1 << 63:
-        raise ValueError(f"{value!r} is above the largest size, 8Ei less one byte")
-    return Bytes(size)
-
-
-def _scaled(number: str, base: int, prefix: str | None, exponent: int = 0) -> int:
-    power = _PREFIXES.index(prefix.upper()) + 1 if prefix else 0
-    size: int = ceil(Fraction(number) * base**power * 10**exponent)
-    return size
-
-
-def _ambiguity(text: str) -> str | None:
-    match = _AMBIGUOUS_QUANTITY.fullmatch(text)
-    if not match:
-        return None
-    number, prefix = match[1], match[2].upper()
-    return (
-        f"{text!r} could mean {number}{prefix}i ({_scaled(number, 1024, prefix)} bytes) or "
-        f"{number}{prefix.replace('K', 'k')} ({_scaled(number, 1000, prefix)} bytes): write one of those"
-    )
-
-
 def schema() -> dict[str, Any]:
     """The file's JSON Schema. `load` checks more, such as that defaultClass exists."""
-    size = {"type": ["string", "number"], "pattern": f"^ *{_QUANTITY.pattern} *$", "minimum": 0}
-    text = msgspec.json.encode(msgspec.json.schema(Config, schema_hook=lambda _: dict(size)))
+    size, percent = units.QUANTITY.pattern, units.PERCENTAGE.pattern
+    written: dict[type, dict[str, Any]] = {
+        Bytes: {"type": ["string", "number"], "pattern": f"^ *{size} *$", "minimum": 0},
+        Amount: {"type": ["string", "number"], "pattern": f"^ *({size}|{percent}) *$", "minimum": 0},
+        Percent: {"type": "string", "pattern": f"^ *{percent} *$"},
+        Seconds: {"type": "string", "pattern": f"^ *{units.DURATION.pattern} *$"},
+    }
+    text = msgspec.json.encode(msgspec.json.schema(Config, schema_hook=lambda kind: dict(written[kind])))
     result: dict[str, Any] = msgspec.json.decode(text.replace(rb"\\Z", b"$"))
     classes = result["$defs"]["Config"]["properties"]["classes"]
     classes |= {"minProperties": 1, "propertyNames": {"pattern": f"^{_CLASS_NAME.pattern}$"}}
