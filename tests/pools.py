@@ -42,6 +42,17 @@ WORKED = [
     (striped("raid6", 3), [12, 12, 12, 12, 7, 6], 2, 30, 30),
 ]
 
+# Disks, the settings of each class, and their totals. In extents.
+WORKED_SHARES = [
+    ([100, 100], [{"layout": MIRROR, "share": "50%"}, {"layout": LINEAR, "share": "25%"}], [46, 50]),
+    ([100, 100], [{"layout": MIRROR, "share": "60%"}, {"layout": LINEAR}], [56, 80]),
+    (
+        [90, 45],
+        [{"layout": striped("striped", 2), "share": "50%"}, {"layout": LINEAR, "share": "50%"}],
+        [44, 67],
+    ),
+]
+
 
 def layout_id(layout):
     return f"{layout['type']}-{layout.get('stripes') or layout.get('copies') or ''}".rstrip("-")

@@ -1,11 +1,17 @@
-# A volume group that exists on the nodes. It becomes the linear class `default`, with the StorageClass
-# `headroom`. Settings under `classes.default` are laid over it.
+# A volume group that exists on the nodes, or is in `volumeGroups`. It becomes the linear class `default`, with
+# the StorageClass `headroom`. Settings under `classes.default` are laid over it.
 volumeGroup: ""
+
+# Groups that the driver makes and extends on each node, from the blank disks that match. See docs/disks.md.
+volumeGroups: {}
+  # data:
+  #   disks: [/dev/disk/by-id/nvme-*]
 
 # The driver's classes, as in docs/configuration.md. Each gets a StorageClass, `headroom-NAME`.
 classes: {}
   # safe:
   #   volumeGroup: data
+  #   share: 50%
   #   layout: {type: raid1, copies: 2}
 
 # For StorageClasses that name no class. If empty: `default`, or else the first class by name.

@@ -23,6 +23,7 @@ BAR_WIDTH = 36
 # The fields of a disk's use, in the order in which they are drawn.
 _USES = {
     "foreign": ("▒", "magenta"),
+    "outside": ("─", "dim"),
     "shared": ("▓", "cyan"),
     "ours": ("█", "blue"),
     "free": ("░", "green"),
@@ -74,12 +75,18 @@ def _volume(store: Store, name: str) -> Volume:
 
 def drawing(now: Explanation) -> Iterator[RenderableType]:
     yield Text(f"Class {now.class_name}: {now.layout} on volume group {now.volume_group}\n", "bold")
+    if now.shares:
+        yield from (_shares(now), "")
     if now.legs:
         yield from (_disks(now), _legend(now))
     if now.raw:
         yield from (_account(now), "")
     yield from map(show.text, _remarks(now))
     if then := now.with_added_disks:
+        if not now.legs and any(each.classes == [now.class_name] for each in now.shares):
+            yield Text("\nWith the new disks, the pool grows into a larger share:\n", "bold")
+            yield _shares(then)
+            return
         if not now.legs:
             yield "\nA new disk changes nothing here" + (
                 ", until `lvextend` gives it to the pool." if now.raw else "."
@@ -89,6 +96,25 @@ def drawing(now: Explanation) -> Iterator[RenderableType]:
         figures = f"total {show.size(then.total)}, available {show.size(then.available)}"
         yield Text(f"\nWith the new disks: {figures}. That is {gain}.\n", "bold")
         yield _disks(then)
+
+
+def _shares(of: Explanation) -> Table:
+    """The bars follow each other, so that together they are the group."""
+    table = show.table("", "", "", "")
+    table.columns[1].justify = table.columns[2].justify = "right"
+    whole, before = sum(each.size for each in of.shares), 0
+    for each in of.shares:
+        if each.size or each.classes:
+            parts = [(before, " ", ""), (each.size - each.free, *_USES["ours"]), (each.free, *_USES["free"])]
+            table.add_row(
+                ", ".join(each.classes) or "no class",
+                "the rest" if each.percent is None else f"{each.percent:g}%",
+                show.size(each.size),
+                show.bar(parts, whole, BAR_WIDTH),
+                style="bold" if of.class_name in each.classes else "",
+            )
+        before += each.size
+    return table
 
 
 def _disks(of: Explanation) -> Table:
@@ -145,5 +171,7 @@ def _remarks(of: Explanation) -> Iterator[str]:
         yield f"{advice}."
     if of.shares_with:
         yield f"It shares its space with {', '.join(of.shares_with)}, so the total is as if it were alone."
+        if of.legs:
+            yield "A `share` for each would give them exact ledgers."
     if of.note:
         yield f"Note: {of.note}."

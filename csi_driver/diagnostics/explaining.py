@@ -6,17 +6,19 @@ from dataclasses import replace
 import msgspec
 
 from csi_driver.capacity.account import Account, Part, thick_account, thin_account
+from csi_driver.capacity.budgets import Budget
 from csi_driver.capacity.extents import Run, per_disk
 from csi_driver.capacity.sharing import leg_sizes, usable_extents
 from csi_driver.capacity.thick import ThickLedger
 from csi_driver.capacity.thin import ThinPool
-from csi_driver.config import StorageClass, Thin
+from csi_driver.config import Percent, StorageClass, Thin
 from csi_driver.diagnostics.overview import Row, class_row
 from csi_driver.errors import InvalidRequest
 from csi_driver.lvm.model import Disk, VolumeGroup
 from csi_driver.volumes.backends.choosing import backend_of
 from csi_driver.volumes.backends.class_capacity import capacity_of, rivals_of
 from csi_driver.volumes.backends.class_disks import closed_disks
+from csi_driver.volumes.backends.shares import division_of
 from csi_driver.volumes.state.group import Group
 from csi_driver.volumes.state.inventory import Inventory
 from csi_driver.volumes.state.states import State
@@ -32,6 +34,8 @@ class DiskUse(Row):
     size: int
     labels: int
     foreign: int
+    # What the class's share leaves to others. For a class with none, what the shares take.
+    outside: int
     shared: int
     ours: int
     free: int
@@ -42,6 +46,18 @@ class Leg(Row):
     # What it offers with no volume of ours on it. The smallest sets the total.
     size: int
     disks: list[DiskUse]
+
+
+class Portion(Row):
+    """What one share comes to, on all of its disks together."""
+
+    # The class that has it. For what the shares leave, the classes with none.
+    classes: list[str]
+    # None for what the shares leave.
+    percent: float | None
+    size: int
+    # What can be taken of that now.
+    free: int
 
 
 class Explanation(Row):
@@ -61,6 +77,8 @@ class Explanation(Row):
     closed_disks: list[str]
     # Other classes on the same disks or pool.
     shares_with: list[str]
+    # How the group is divided. Empty if none of its classes has a share.
+    shares: list[Portion]
     with_added_disks: "Explanation | None" = None
 
 
@@ -83,6 +101,7 @@ def explain(
         unused_disks=[],
         closed_disks=[],
         shares_with=[],
+        shares=[],
     )
     if inventory is None:
         return result
@@ -92,6 +111,7 @@ def explain(
         v.size_bytes for v in inventory.of_class(name) if v.record.deleted and v.record.layout == row.layout
     )
     result.shares_with = list(rivals_of(vg, group.classes, name))
+    result.shares = _portions(group, inventory)
     if isinstance(capacity.basis, ThickLedger):
         disks = [vg.disks[uuid] for uuid in capacity.basis.pool.disks]
         result.raw = sum(_size_of(vg, disk) for disk in disks)
@@ -112,14 +132,33 @@ def explain(
     return result
 
 
+def _portions(group: Group, inventory: Inventory) -> list[Portion]:
+    division = division_of(inventory, group.classes, inventory.ids_where(State.BUILDING))
+    if division is None:
+        return []
+
+    def portion(names: list[str], share: Percent | None, budget: Budget) -> Portion:
+        size, free = (each.total() * inventory.vg.extent_bytes for each in (budget.extents, budget.left))
+        return Portion(classes=names, percent=float(share.percent) if share else None, size=size, free=free)
+
+    others = [
+        name for name, each in group.classes.items() if not each.share and not isinstance(each.layout, Thin)
+    ]
+    own = [portion([n], each.share, division.by_class[n]) for n, each in group.classes.items() if each.share]
+    return [*own, portion(others, None, division.rest)]
+
+
 def _size_of(vg: VolumeGroup, disk: Disk) -> int:
     return max(disk.size_bytes, disk.extents * vg.extent_bytes)
 
 
 def _legs(vg: VolumeGroup, ledger: ThickLedger) -> list[Leg]:
     pool, extent = ledger.pool, vg.extent_bytes
-    usable, free = usable_extents(pool, ledger.shares), per_disk(pool.free)
-    shared = per_disk([*pool.neighbours, *pool.lent])
+    usable, free = usable_extents(pool, ledger.shares), per_disk(pool.offered)
+    astray = pool.not_foreign - usable
+    whole = (pool.budget.whole if pool.budget else pool.not_foreign) - astray
+    ours = per_disk(run for volume in pool.volumes for run in volume.runs) - astray
+    shared = usable - ours - free
     sizes, legs = leg_sizes(pool, ledger.layout, ledger.shares), []
     for share, size in zip(ledger.shares, sizes, strict=True):
         excess = size - min(sizes)
@@ -133,9 +172,10 @@ def _legs(vg: VolumeGroup, ledger: ThickLedger) -> list[Leg]:
                 path=disk.name,
                 size=_size_of(vg, disk),
                 labels=_size_of(vg, disk) - disk.extents * extent,
-                foreign=(disk.extents - usable[uuid]) * extent,
+                foreign=(disk.extents - whole[uuid]) * extent,
+                outside=(whole[uuid] - ours[uuid] - shared[uuid] - free[uuid]) * extent,
                 shared=shared[uuid] * extent,
-                ours=(usable[uuid] - shared[uuid] - free[uuid]) * extent,
+                ours=ours[uuid] * extent,
                 free=(free[uuid] - stranded) * extent,
                 stranded=stranded * extent,
             )

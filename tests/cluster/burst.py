@@ -49,15 +49,16 @@ def wait_until_empty(plane):
     eventually(lambda: not any('"count"' in str(lease) for lease in plane.list("leases", NAMESPACE)))
 
 
-def run(plane, nodes, sizes, scheduler, midway=None, patience_seconds=60, restores=None):
+def run(plane, nodes, sizes, scheduler, midway=None, patience_seconds=60, restores=None, classes=None):
     """`midway` is called once half of the pods exist and a third have their node. It ends when every pod
-    is bound, or none has been for so long. `restores` names a snapshot for some of the claims."""
+    is bound, or none has been for so long. `restores` names a snapshot for some of the claims, and `classes`
+    has each pod's StorageClass."""
     before = creates(nodes)
     claims = {f"pod-{n}": [f"pod-{n}-{k}" for k in range(len(each))] for n, each in enumerate(sizes)}
-    for names, each in zip(claims.values(), sizes, strict=True):
+    for names, each, of in zip(claims.values(), sizes, classes or ["headroom"] * len(sizes), strict=True):
         for name, size in zip(names, each, strict=True):
             snapshot = (restores or {}).get(name)
-            claim = workloads.restore(name, size, snapshot) if snapshot else workloads.claim(name, size)
+            claim = workloads.restore(name, size, snapshot) if snapshot else workloads.claim(name, size, of)
             plane.create("persistentvolumeclaims", claim)
     started = latest = time.monotonic()
     for number, (pod, names) in enumerate(claims.items()):

@@ -1,5 +1,7 @@
 """Three nodes with real drivers and sidecars, under the chart's own flags and accounts."""
 
+import random
+
 import pytest
 
 from csi_driver.kubernetes.ledger.objects import SELECTED_NODE
@@ -8,7 +10,7 @@ from tests.cluster import burst, workloads
 from tests.cluster.nodes import Nodes
 from tests.cluster.plane import CHART, NAMESPACE, Plane, eventually, run
 from tests.cluster.steps import STOCK, figures, node_of, only, overview, published, refused, submit
-from tests.pools import GIB, MIB
+from tests.pools import GIB, MIB, striped
 
 NAMES = ("a", "b", "c")
 LINEAR = {"layout": {"type": "linear"}, "wipe": "none"}
@@ -20,6 +22,10 @@ VALUES = {
         # These two share their disks.
         "plain": LINEAR | {"volumeGroup": "both"},
         "striped": {"volumeGroup": "both", "layout": {"type": "striped", "stripes": 2}, "wipe": "none"},
+        # These have a share each of one group.
+        "half": LINEAR | {"volumeGroup": "split", "share": "50%"},
+        "wide": {"volumeGroup": "split", "share": "30%", "layout": striped("striped", 2), "wipe": "none"},
+        "rest": LINEAR | {"volumeGroup": "split"},
     },
     "storageClasses": {
         "xfs": {"class": "default", "fsType": "xfs"},
@@ -38,9 +44,10 @@ def cluster(tmp_path_factory):
     """It has no snapshot CRDs."""
     with Plane(tmp_path_factory.mktemp("nodes")) as plane:
         nodes = Nodes(plane.start())
-        nodes.add("a", {"data": [GIB], "small": [GIB]})
-        nodes.add("b", {"data": [GIB], "both": [200 * MIB, 200 * MIB]})
-        nodes.add("c", {"data": [GIB // 2, GIB // 2], "both": [200 * MIB, 200 * MIB]})
+        split = {"split": [5 * GIB, 5 * GIB]}
+        nodes.add("a", split | {"data": [GIB], "small": [GIB]})
+        nodes.add("b", split | {"data": [GIB], "both": [200 * MIB, 200 * MIB]})
+        nodes.add("c", split | {"data": [GIB // 2, GIB // 2], "both": [200 * MIB, 200 * MIB]})
         plane.install(VALUES)
         yield plane, nodes
 
@@ -270,6 +277,21 @@ def test_a_burst_is_placed_without_a_failure_through_restarts(plane, nodes):
 
     outcome = burst.run(plane, nodes, burst.sizes_of(30, len(NAMES) * GIB), "headroom", restart)
     assert (outcome.bound, outcome.stuck, outcome.failed) == (30, 0, 0)
+
+
+def test_a_burst_of_mixed_classes_fills_their_shares_without_a_failure(plane, nodes):
+    pods = []
+    for name, gib, count in (("half", 5, 34), ("wide", 3, 33), ("rest", 2, 33)):
+        of = f"headroom-{name}"
+        eventually(lambda of=of, gib=gib: published(plane, of) == dict.fromkeys(NAMES, f"{gib}Gi"))
+        pods += [(each, of) for each in burst.sizes_of(count, len(NAMES) * gib * GIB, seed=gib)]
+    random.Random(0).shuffle(pods)
+    sizes, classes = zip(*pods, strict=True)
+    outcome = burst.run(plane, nodes, sizes, "headroom", classes=classes)
+    print(outcome)
+    assert (outcome.bound, outcome.stuck, outcome.failed) == (100, 0, 0)
+    free = [nodes.lvm(node, "vgs", "--noheadings", "-o", "vg_free_count", "split") for node in NAMES]
+    assert sum(map(int, free)) * 4 * MIB <= 0.1 * len(NAMES) * 10 * GIB
 
 
 def test_a_changed_configuration_reaches_every_node(plane):

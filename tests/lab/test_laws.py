@@ -17,7 +17,7 @@ from hypothesis.stateful import (
 )
 
 from tests.lab.driver import Code, refused
-from tests.lab.rig import Rig, checksum, device_of, noise, write
+from tests.lab.rig import Rig, checksum, class_on, device_of, noise, write
 from tests.pools import LINEAR, MIRROR, THIN, layout_id, striped
 
 SLOTS = 5
@@ -25,6 +25,8 @@ SLOTS = 5
 
 class Laws(RuleBasedStateMachine):
     layout = None
+    # For each run in turn. With a share, a linear class has the rest of the disks.
+    shares = None
 
     def __init__(self):
         super().__init__()
@@ -38,7 +40,18 @@ class Laws(RuleBasedStateMachine):
 
     @initialize(disks=st.lists(st.integers(9, 16), min_size=5, max_size=7))
     def start(self, disks):
-        self.group, self.driver = self.rig.serve(*disks, layout=self.layout, maxVolumes=SLOTS)
+        self.neighbours, self.share = [], next(self.shares)
+        if self.share:
+            self.group = self.rig.group(*(2 * each + 1 for each in disks))
+            layout = {key: value for key, value in self.layout.items() if key != "size"}
+            main = class_on(self.group, layout, maxVolumes=SLOTS, share=self.share)
+            self.driver = self.rig.driver(
+                {"main": main, "rest": class_on(self.group, maxVolumes=100, wipe="none")}
+            )
+            self.rest = self.driver.figures("rest")[0]
+            self.let_the_neighbour_take(50)
+        else:
+            self.group, self.driver = self.rig.serve(*disks, layout=self.layout, maxVolumes=SLOTS)
         reply = self.driver.capacity()
         self.total, self.step = reply.total_capacity, reply.minimum_volume_size.value
         self.create(1)
@@ -147,6 +160,19 @@ class Laws(RuleBasedStateMachine):
     def restore(self, index, more):
         self.create_from(self.pick(index, "snap"), more)
 
+    @precondition(lambda self: self.share)
+    @rule(percent=st.sampled_from([30, 100]))
+    def let_the_neighbour_take(self, percent):
+        if size := self.driver.figures("rest")[1] * percent // 100:
+            self.neighbours.append(self.driver.create(next(self.names), size, "block", of="rest"))
+        else:
+            self.driver.delete(self.neighbours.pop(0).volume_id)
+            self.driver.await_available(self.left_to_the_neighbour, "rest")
+
+    @property
+    def left_to_the_neighbour(self):
+        return self.rest - sum(each.capacity_bytes for each in self.neighbours)
+
     @rule()
     def restart(self):
         self.driver.restart()
@@ -157,10 +183,13 @@ class Laws(RuleBasedStateMachine):
         self.group.add_disk(extents)
         before, self.total = self.total, self.driver.figures()[0]
         assert self.total >= before
+        if self.share:
+            self.rest = self.driver.figures("rest")[0]
 
     @invariant()
     def stable_ledger_and_redundant(self):
         assert self.driver.figures() == (self.total, self.available)
+        assert not self.share or self.driver.figures("rest") == (self.rest, self.left_to_the_neighbour)
         self.group.check_legs_apart()
 
 
@@ -179,7 +208,8 @@ class Laws(RuleBasedStateMachine):
 )
 @pytest.mark.long
 def test_laws(layout):
-    machine = type(f"Laws of {layout_id(layout)}", (Laws,), {"layout": layout})
+    shares = itertools.cycle([None, "50%"])
+    machine = type(f"Laws of {layout_id(layout)}", (Laws,), {"layout": layout, "shares": shares})
     run_state_machine_as_test(
         machine, settings=settings(max_examples=3, stateful_step_count=10, phases=[Phase.generate])
     )

@@ -48,8 +48,8 @@ def _inventory(classes, volumes, lent, disks, free, tags):
         groups.logical_volume(*_name_and_tags("vol", number, of, layouts[of]), volume.size_bytes, volume.legs)
         for number, (of, volume) in enumerate(volumes)
     ]
-    if lent:
-        lvs.append(groups.logical_volume(*_name_and_tags("tmp", 0, classes[0][0], "linear"), legs=(lent,)))
+    for number, (of, run) in enumerate(lent):
+        lvs.append(groups.logical_volume(*_name_and_tags("tmp", number, of, "linear"), legs=((run,),)))
     return groups.inventory_of(lvs, disks, [Run(disk, extent, 1) for disk, extent in free], tags)
 
 
@@ -60,6 +60,7 @@ class Group:
         self.sizes = []
         self.free = set()
         self.volumes = {name: [] for name in classes}
+        # Pairs of a class and a run.
         self.lent = []
         # All that lasts over a restart, beside the volumes.
         self.recorded = {}
@@ -78,17 +79,20 @@ class Group:
     def give_back(self, runs):
         self.free.update(extents_of(runs))
 
-    def ledger(self, name):
+    def capacity(self, name):
         volumes = tuple((of, volume) for of, each in self.volumes.items() for volume in each)
         disks = tuple(self.disks), frozenset(self.free), frozenset(self.recorded.values())
         inventory = _inventory(tuple(self.classes.items()), volumes, tuple(self.lent), *disks)
         capacity = capacity_of(inventory, self.classes, name)
         if capacity.unrecorded:
             self.recorded[name] = records.sharing_tag(name, capacity.unrecorded)
-        return capacity.ledger
+        return capacity
+
+    def ledger(self, name):
+        return self.capacity(name).ledger
 
     def figures(self, name):
-        return self.ledger(name).figures
+        return self.capacity(name).figures
 
     def create(self, name, size, choice=ANYWHERE):
         ledger = self.ledger(name)
@@ -107,6 +111,16 @@ class Group:
         self._check(ledger, placement, more)
         legs = tuple(old + new for old, new in zip(volume.legs, placement.legs, strict=True))
         self.volumes[name][index] = Held(volume.size_bytes + more, legs)
+
+    def lend(self, name, extents):
+        runs = self.ledger(name).lend(extents)
+        self.take(runs)
+        self.lent += [(name, run) for run in runs]
+        return len(extents_of(runs))
+
+    def end_copies(self):
+        self.give_back(run for _, run in self.lent)
+        self.lent = []
 
     def delete(self, name, index):
         self.give_back(self.volumes[name].pop(index).runs)

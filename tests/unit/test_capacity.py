@@ -126,9 +126,7 @@ def test_a_temporary_snapshot_comes_from_spare_and_stranded_space_first():
     for disks, spare in (([20, 20], 2 * EXTENT), ([20, 24], 0)):
         group = Group(disks, {"a": storage_class(MIRROR, maxVolumes=2, spare=spare)})
         before = group.figures("a")
-        group.lent = group.ledger("a").lend(4)
-        group.take(group.lent)
-        assert sum(run.length for run in group.lent) == 4
+        assert group.lend("a", 4) == 4
         assert group.figures("a") == before
 
 

@@ -1,9 +1,11 @@
 import json
+import re
 
 import jsonschema
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from ruamel.yaml import YAML
 
 from csi_driver import config
 from csi_driver.cli import show
@@ -209,3 +211,79 @@ def test_numbers_as_people_type_them(load, typed, plain):
 def test_the_schemas_refuse_what_is_no_sure_size(size):
     settings = {"volumeGroup": "data", "layout": {"type": "linear"}, "spare": size}
     assert accepted_by_the_schemas(settings) == [False, False]
+
+
+SHARED = """\
+defaultClass: safe
+volumeGroups:
+  data: {disks: [/dev/disk/by-id/nvme-*, "/dev/sd[b-d]"]}
+classes:
+  safe: {volumeGroup: data, share: 50%, spare: 2.5%, layout: {type: raid1, copies: 2}}
+  dev:
+    volumeGroup: data
+    share: 30 %
+    trimEvery: 1.5h
+    layout: {type: thin, pool: pool0, backing: {type: raid5, stripes: "2"}}
+"""
+
+
+def test_shares_pools_and_groups(load):
+    loaded = load(SHARED)
+    safe, dev = loaded.classes.values()
+    assert (safe.share.of(101), safe.spare.of(1000), dev.share) == (50, 25, config.Percent(30))
+    assert (dev.trim_every, dev.layout.backing) == (5400, config.Raid5(2))
+    assert loaded.volume_groups["data"].disks == ("/dev/disk/by-id/nvme-*", "/dev/sd[b-d]")
+    document = YAML(typ="safe").load(SHARED)
+    jsonschema.validate(document, config.schema())
+    jsonschema.validate(document, json.loads((ROOT / "charts/headroom/values.schema.json").read_text()))
+
+
+def test_shares_of_different_disk_tags_are_left_to_the_node(load):
+    text = SHARED.replace("share: 50%", "diskTag: a, share: 90%").replace("trimEvery: 1.5h", "diskTag: b")
+    assert load(text).classes["safe"].share == config.Percent(90)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("50%", "50", "classes.safe.share: '50' is not a percentage with its sign"),
+        ("50%", "0.5", "classes.safe.share: '0.5' is not a percentage"),
+        ("50%", "10Gi", "classes.safe.share: '10Gi' is not a percentage"),
+        ("50%", "-5%", "classes.safe.share: '-5%' is not a percentage"),
+        ("50%", "0%", "classes.safe.share: it must be above 0%"),
+        ("50%", "101%", "classes.safe.share: '101%' is above 100%"),
+        ("50%", "70.5%", "group data add up to 100.5%: safe 70.5%, dev 30%"),
+        ("share: 50%", "diskTag: a, share: 71%", "add up to 101%"),
+        ("2.5%", "200%", "classes.safe.spare: '200%' is above 100%"),
+        ("1.5h", "90", "classes.dev.trimEvery: '90' is not a duration"),
+        ("1.5h", "1h30m", "classes.dev.trimEvery: '1h30m' is not a duration"),
+        ("1.5h", "1M", "'1M' is not a duration"),
+        ("1.5h", "0s", "classes.dev.trimEvery: '0s' is less than a second"),
+        ("pool0,", "pool0, size: 1Gi,", "classes.dev: share and layout.size exclude each other"),
+        ("share: 30 %", "", "classes.dev.layout.backing: it applies to a pool that the driver makes"),
+        ("raid5", "thin", "classes.dev.layout.backing.type: unknown layout type: 'thin'"),
+        ("stripes", "copies", "classes.dev.layout.backing: unknown key for a raid5 layout"),
+        ('"2"', "1", "classes.dev.layout.backing.stripes: Expected `int` >= 2"),
+        ("type: raid1, copies: 2", "type: thin, pool: pool0", "pool0 is made of the share of class safe"),
+        ("  data: {", "  date: {", "volumeGroups: unknown group"),
+        ("disks:", "disk:", "volumeGroups.data: unknown key: 'disk'; the nearest is 'disks'"),
+        ('[/dev/disk/by-id/nvme-*, "/dev/sd[b-d]"]', "/dev/sdb", "volumeGroups.data.disks: Expected `array`"),
+        ("/dev/sd[b-d]", "sdb", "volumeGroups.data.disks[1]: 'sdb' is not a path below /dev/"),
+        ("/dev/sd[b-d]", "/dev/../etc/*", "`..`"),
+        ("/dev/sd[b-d]", "/dev/sd[b-d", "not closed"),
+        ("/dev/sd[b-d]", "/dev/sd[^a]", "write `[!`"),
+        ("/dev/sd[b-d]", "/dev/sd{b,c}", "braces"),
+        ("/dev/sd[b-d]", "/dev/**", "has `**`"),
+        ("/dev/sd[b-d]", "/dev/sdb /dev/sdc", "an item of its own"),
+        ("/dev/sd[b-d]", "/dev/sdb,/dev/sdc", "an item of its own"),
+        (
+            "classes:",
+            "  more: {disks: [/dev/disk/by-id/nvme-*]}\n"
+            "classes:\n  x: {volumeGroup: more, layout: {type: linear}}",
+            "volumeGroups.more.disks[0]: '/dev/disk/by-id/nvme-*' is also a disk of group data",
+        ),
+    ],
+)
+def test_bad_shares_globs_and_durations_name_the_key_and_the_cause(load, old, new, message):
+    with pytest.raises(ConfigError, match=re.escape(message)):
+        load(SHARED.replace(old, new))

@@ -123,18 +123,14 @@ class Laws(RuleBasedStateMachine):
         if size <= self.group.figures(name).available:
             self.group.create(name, size)
             before = self.group.figures(name)
-            runs = self.group.ledger(name).lend(wanted)
-            borrowed = sum(run.length for run in runs)
+            borrowed = self.group.lend(name, wanted)
             assert min(wanted, before.room // before.step) <= borrowed <= wanted
-            self.group.take(runs)
-            self.group.lent += runs
             assert self.group.figures(name).room >= before.room - borrowed * before.step
 
     @precondition(lambda self: self.group.lent)
     @rule()
     def end_the_copies(self):
-        self.group.give_back(self.group.lent)
-        self.group.lent = []
+        self.group.end_copies()
 
     @precondition(lambda self: len(self.group.disks) < 10)
     @rule(size=disk_sizes)

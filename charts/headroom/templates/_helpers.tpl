@@ -71,6 +71,39 @@ true
 {{- end -}}
 {{- end }}
 
+{{/* Refuses the shares that would stop every node's driver from starting. Takes the classes. */}}
+{{- define "headroom.checkShares" -}}
+{{- $classes := . -}}
+{{- range $name, $class := $classes -}}
+  {{- $layout := $class.layout | default dict -}}
+  {{- if and $class.share $layout.size -}}
+    {{- fail (printf "classes.%s: share and layout.size exclude each other" $name) -}}
+  {{- end -}}
+  {{- if and $layout.backing (not $class.share) (not $layout.size) -}}
+    {{- fail (printf "classes.%s.layout.backing needs a share or a size" $name) -}}
+  {{- end -}}
+  {{- if $class.share -}}
+    {{- if eq (regexFind "[0-9.]+" $class.share | float64) 0.0 -}}
+      {{- fail (printf "classes.%s.share must be above 0%%" $name) -}}
+    {{- end -}}
+    {{- $sum := 0.0 -}}
+    {{- range $other, $it := $classes -}}
+      {{- if eq (toString $it.volumeGroup) (toString $class.volumeGroup) -}}
+        {{- if and $it.share (has ($it.diskTag | default "") (list "" ($class.diskTag | default ""))) -}}
+          {{- $sum = addf $sum (regexFind "[0-9.]+" $it.share) -}}
+        {{- end -}}
+        {{- if and (ne $other $name) $layout.pool (eq (toString ($it.layout).pool) (toString $layout.pool)) -}}
+          {{- fail (printf "classes.%s.layout.pool is made of the share of class %s" $other $name) -}}
+        {{- end -}}
+      {{- end -}}
+    {{- end -}}
+    {{- if gt $sum 100.0 -}}
+      {{- fail (printf "classes.%s.share: the shares of group %s add up to %v%%" $name $class.volumeGroup $sum) -}}
+    {{- end -}}
+  {{- end -}}
+{{- end -}}
+{{- end }}
+
 {{/* The driver's configuration, as JSON. */}}
 {{- define "headroom.config" -}}
 {{- $classes := deepCopy .Values.classes -}}
@@ -92,7 +125,19 @@ true
 {{- if and $classes (not (hasKey $classes $default)) -}}
   {{- fail (printf "defaultClass: there is no class %q, only %s" $default (join ", " $names)) -}}
 {{- end -}}
-{{- toPrettyJson (dict "defaultClass" $default "classes" $classes) -}}
+{{- include "headroom.checkShares" $classes -}}
+{{- $config := dict "defaultClass" $default "classes" $classes -}}
+{{- $used := dict -}}
+{{- range $classes -}}
+  {{- $_ := set $used (toString .volumeGroup) true -}}
+{{- end -}}
+{{- range $group, $_ := .Values.volumeGroups -}}
+  {{- if not (hasKey $used $group) -}}
+    {{- fail (printf "volumeGroups.%s: no class has it as its volumeGroup" $group) -}}
+  {{- end -}}
+  {{- $_ := set $config "volumeGroups" $.Values.volumeGroups -}}
+{{- end -}}
+{{- toPrettyJson $config -}}
 {{- end }}
 
 {{/* The settings of every StorageClass by its name, as JSON. */}}

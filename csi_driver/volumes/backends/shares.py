@@ -16,15 +16,22 @@ from csi_driver.volumes.state.inventory import Inventory
 def budget_of(
     inventory: Inventory, classes: Mapping[str, StorageClass], name: str, without: Set[str] = frozenset()
 ) -> Budget | None:
-    """The class's own, or what the shares leave, as it would be `without` the volumes of these IDs. None in
-    a group with no shares."""
+    """The class's own, or what the shares leave."""
+    division = division_of(inventory, classes, without)
+    return division.by_class.get(name, division.rest) if division else None
+
+
+def division_of(
+    inventory: Inventory, classes: Mapping[str, StorageClass], without: Set[str] = frozenset()
+) -> Division | None:
+    """As it would be `without` the volumes of these IDs. None in a group with no shares."""
     if not any(settings.share for settings in classes.values()):
         return None
     key = (Division, tuple(classes.items()), frozenset(without))
     if key not in inventory.memo:
         inventory.memo[key] = _divided(inventory, classes, without)
     division: Division = inventory.memo[key]
-    return division.by_class.get(name, division.rest)
+    return division
 
 
 def _divided(inventory: Inventory, classes: Mapping[str, StorageClass], without: Set[str]) -> Division:
