@@ -28,7 +28,7 @@ test: lab
 	@$(MAKE) --no-print-directory -j2 -O test-unit test-quick
 
 test-quick: lab
-	$(LAB_PYTEST) $(QUICK)
+	HEADROOM_SAMPLE=1 $(LAB_PYTEST) $(QUICK)
 
 # All that CI runs after `make test`. Guests often wait, so more run at once than there are processors.
 test-all: lab clients cluster-programs
@@ -37,7 +37,7 @@ test-all: lab clients cluster-programs
 		test-older-lvm test-bare
 
 test-lab-rest: lab clients
-	$(LAB_PYTEST) tests/lab $(addprefix --ignore=,$(QUICK))
+	HEADROOM_SAMPLE=1 $(LAB_PYTEST) tests/lab $(addprefix --ignore=,$(QUICK))
 
 # Both build the package in the checkout, so they take turns. Nor may images be pruned during a release.
 test-host-and-release: test-host released-image
@@ -53,12 +53,12 @@ test-host: lab
 test-lab: lab clients
 	$(LAB_PYTEST) tests/lab
 
-# The tests that are marked `everywhere`, on the other LVM and on the other profile.
+# The tests that are marked `everywhere`, on the older LVM and kernel, and on the other profile.
 test-variants: lab
 	@$(MAKE) --no-print-directory -j2 -O test-older-lvm test-bare
 
 test-older-lvm: lab
-	HEADROOM_LAB_LVM=2.03.16 $(LAB) $(PYTEST) -m everywhere tests/lab
+	HEADROOM_LAB_LVM=2.03.16 HEADROOM_LAB_KERNEL=$${HEADROOM_LAB_KERNEL:-uml-stable} $(LAB) $(PYTEST) -m everywhere tests/lab
 
 test-bare: lab
 	HEADROOM_LAB_PROFILE=bare $(LAB) $(PYTEST) -m everywhere tests/lab

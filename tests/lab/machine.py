@@ -15,7 +15,7 @@ import threading
 from pathlib import Path
 
 from tests.lab import confinement
-from tests.lab.setting import CACHE, EXCHANGE, LAYERS, LVM, PROFILE, ROOT
+from tests.lab.setting import CACHE, EXCHANGE, KERNEL, LAYERS, LVM, PROFILE, ROOT
 from tests.lab.sparse import SparseDisk
 
 MEMORY_MIB = 1536
@@ -23,15 +23,22 @@ SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 
 class UserModeLinux:
+    """Debian testing's kernel can catch system calls with seccomp. That is much quicker than ptrace, which is
+    all that Debian 13's has. It does not keep the guest's processes from the guest's kernel."""
+
     disk = "/dev/ubda"
-    program = CACHE / "uml/usr/bin/linux.uml"
-    modules = CACHE / "uml/usr/lib/uml/modules"
     mount_exchange = ("-t", "hostfs", "-o", str(EXCHANGE), "none")
+
+    def __init__(self):
+        stable = KERNEL == "uml-stable"
+        home = CACHE / "kernels" / ("trixie" if stable else "testing")
+        self.modules = home / "usr/lib/uml/modules"
+        self._program = [str(home / "usr/bin/linux.uml"), *["seccomp=auto"] * (not stable)]
 
     def command(self, init, disk):
         root = ["root=/dev/root", "rootfstype=hostfs", "rootflags=/", "ro"]
         console = ["con=null", "con0=null,fd:1", "quiet", "loglevel=2"]
-        return [str(self.program), f"mem={MEMORY_MIB}M", *root, f"ubda={disk}", *console, f"init={init}"]
+        return [*self._program, f"mem={MEMORY_MIB}M", *root, f"ubda={disk}", *console, f"init={init}"]
 
 
 class Qemu:
@@ -168,10 +175,9 @@ def _prepare():
 
 @functools.cache
 def choose_kernel():
-    wanted = os.environ.get("HEADROOM_LAB_KERNEL")
-    if wanted == "uml":
+    if KERNEL == "uml":
         return UserModeLinux()
-    if wanted != "qemu":
+    if KERNEL != "qemu":
         with Machine(UserModeLinux()) as machine:
             output = list(machine.run(["true"], seconds=60))
         if machine.status == 0:

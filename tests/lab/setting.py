@@ -23,3 +23,4 @@ PROFILE = _chosen("HEADROOM_LAB_PROFILE", "udev", "bare")
 UDEV = PROFILE == "udev"
 LVM = _chosen("HEADROOM_LAB_LVM", *_LAYERS)
 LAYERS = _LAYERS[LVM]
+KERNEL = _chosen("HEADROOM_LAB_KERNEL", "auto", "uml", "uml-stable", "qemu")

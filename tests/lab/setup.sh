@@ -27,7 +27,10 @@ download() {
     work=$(mktemp -d)
     chmod 755 "$work"
     debs=$work/root/var/cache/apt/archives
-    as_root mmdebstrap --quiet --variant=extract --skip=essential/unlink,cleanup/apt --include="$2" "$1" "$work/root"
+    # A mirror's lists of Debian testing expire within a week. Their signatures are still checked.
+    [ "$1" = testing ] && fresh=false || fresh=true
+    as_root mmdebstrap --quiet --variant=extract --skip=essential/unlink,cleanup/apt \
+        --aptopt="Acquire::Check-Valid-Until \"$fresh\"" --include="$2" "$1" "$work/root"
 }
 
 # finish DIRECTORY: give $draft this name, unless another run was first.
@@ -68,16 +71,18 @@ guest)
         download bookworm lvm2,dmeventd
         make_layer bookworm-lvm "$debs"/*lvm2*.deb "$debs"/dm*.deb "$debs"/libdevmapper*.deb "$debs"/libaio*.deb
     fi
-    if [ ! -d "$cache/uml" ]; then
-        # Debian 13's kernel starts a process several times faster than Debian 12's. It needs Debian 13's libc.
+    for suite in testing trixie; do
+        [ ! -d "$cache/kernels/$suite" ] || continue
         install_packages patchelf
-        download trixie user-mode-linux
-        draft=$(mktemp -d "$cache/uml.XXXXXX")
-        dpkg-deb --extract "$debs"/user-mode-linux_*.deb "$draft"
-        libraries=$cache/layers/trixie/usr/lib/x86_64-linux-gnu
+        download $suite user-mode-linux
+        mkdir -p "$cache/kernels"
+        draft=$(mktemp -d "$cache/kernels/$suite.XXXXXX")
+        # Each kernel runs on the libc of its own release.
+        for deb in "$debs"/user-mode-linux_*.deb "$debs"/libc6_*.deb; do dpkg-deb --extract "$deb" "$draft"; done
+        libraries=$cache/kernels/$suite/usr/lib/x86_64-linux-gnu
         patchelf --set-interpreter "$libraries/ld-linux-x86-64.so.2" --set-rpath "$libraries" "$draft/usr/bin/linux.uml"
-        finish "$cache/uml"
-    fi
+        finish "$cache/kernels/$suite"
+    done
     if [ ! -f "$cache/bin/quick-dmsetup" ] || [ tests/lab/quick_dmsetup.c -nt "$cache/bin/quick-dmsetup" ]; then
         install_packages gcc libc6-dev
         mkdir -p "$cache/bin"

@@ -150,9 +150,9 @@ def test_a_mirror_is_not_restarted_from_a_leg_that_it_had_dropped(rig):
     eventually(lambda: list(raid_legs().values()) == ["AA"])
 
 
-@pytest.mark.parametrize("by_hand", ["growth", "refresh"])
+@pytest.mark.parametrize("by_hand", [pytest.param("growth", marks=pytest.mark.everywhere), "refresh"])
 def test_a_raid10_that_has_grown_takes_a_leg_back(rig, by_hand):
-    """Left to itself, the kernel panics."""
+    """Left to itself, Linux 6.12 panics."""
     group, driver = rig.serve(8, 8, 8, 8, layout=striped("raid10", 2))
     id_ = driver.create("v", 2 * EXTENT, "block").volume_id
     device = driver.stage(id_, "block") / "headroom-device"
