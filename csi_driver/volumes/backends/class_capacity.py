@@ -17,7 +17,7 @@ from csi_driver.volumes.state.inventory import Inventory
 def capacity_of(
     inventory: Inventory, name: str, settings: StorageClass, without: Set[str] = frozenset()
 ) -> ClassCapacity:
-    """A class's capacity, as they would be `without` the volumes of these IDs."""
+    """A class's capacity, as it would be `without` the volumes of these IDs."""
     key = (name, settings, frozenset(without))
     if key not in inventory.memo:
         inventory.memo[key] = _worked_out(inventory, name, settings, without)
