@@ -3,14 +3,16 @@
 from pathlib import Path
 
 from csi_driver.cli import show
-from csi_driver.diagnostics import overview
+from csi_driver.diagnostics import disks, overview
 
 BAR_WIDTH = 20
 
 
 def run(config: Path | None, endpoint: str | None, as_json: bool) -> None:
     if endpoint is None:
-        rows = overview.class_rows(show.open_store(config))
+        store = show.open_store(config)
+        disks.learn_why_absent(store)
+        rows = overview.class_rows(store)
     else:
         from csi_driver.rpc import client
 

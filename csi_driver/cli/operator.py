@@ -63,6 +63,18 @@ def volumes(config: Path | None, as_json: bool, pvs: BinaryIO | None) -> None:
     run(config, pvs, as_json)
 
 
+@click.command()
+@_common
+def disks(config: Path | None, as_json: bool) -> None:
+    """List each group's disks, and why others that match were not taken.
+
+    It changes nothing. Only the driver takes a disk.
+    """
+    from csi_driver.cli.disks import run
+
+    run(config, as_json)
+
+
 def _size(value: str) -> int:
     from csi_driver.config import parse_size
 
@@ -192,4 +204,4 @@ def udev_rule(directory: Path | None) -> None:
         click.echo(udev.rule(), nl=False)
 
 
-COMMANDS = (capacity, volumes, explain, check, adopt, schema, udev_rule)
+COMMANDS = (capacity, volumes, disks, explain, check, adopt, schema, udev_rule)

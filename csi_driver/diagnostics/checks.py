@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import starmap
 
 from csi_driver.capacity.layouts import layout_of
-from csi_driver.diagnostics import health, host_checks
+from csi_driver.diagnostics import disks, health, host_checks
 from csi_driver.diagnostics.abilities import FEATURES, Abilities
 from csi_driver.diagnostics.overview import Row, class_row
 from csi_driver.errors import HeadroomError
@@ -14,6 +14,7 @@ from csi_driver.volumes.backends import thin_pools
 from csi_driver.volumes.backends.choosing import backend_of
 from csi_driver.volumes.backends.class_capacity import rivals_of
 from csi_driver.volumes.backends.metadata_area import volumes_in_metadata
+from csi_driver.volumes.disks.surveying import FOR_THE_RECORD
 from csi_driver.volumes.health import device_health
 from csi_driver.volumes.health.conditions import Condition, Level
 from csi_driver.volumes.state.group import Group
@@ -53,9 +54,18 @@ def check(store: Store) -> Iterator[Finding]:
             yield from _hidden(group, "error") or [finding("error", subject, str(error), advice)]
             continue
         if inventory is None:
-            message = "it is not on this node, so its classes have no capacity"
-            advice = f"If it should be, run `vgcreate {group.name} DISK...`."
-            yield from _hidden(group, "warning") or [finding("warning", subject, message, advice)]
+            if causes := _hidden(group, "warning"):
+                yield from causes
+            elif group.patterns:
+                plan = disks.plan_of(store, group)
+                present = present or bool(plan.due)
+                message = f"it is not on this node: {plan.absence.message}"
+                yield finding("warning", subject, message, plan.absence.advice)
+            else:
+                message = "it is not on this node, so its classes have no capacity"
+                yield finding(
+                    "warning", subject, message, f"If it should be, run `vgcreate {group.name} DISK...`."
+                )
             continue
         present = True
         absent = not all(disk.is_here for disk in inventory.vg.disks.values())
@@ -65,12 +75,26 @@ def check(store: Store) -> Iterator[Finding]:
             continue
         yield from _group(store, group, inventory)
         yield from starmap(finding, host_checks.of_backup(inventory.vg))
+        if group.patterns:
+            yield from _listed(store, group)
         for name in group.classes:
             yield from _class(group, inventory, name, node)
     if not present:
-        yield finding(
-            "error", "node", "no class has a group here", "Create a group, or correct `volumeGroup`."
-        )
+        listed = any(group.patterns for group in store.groups.values())
+        advice = "See `headroom disks`." if listed else "Create a group, or correct `volumeGroup`."
+        yield finding("error", "node", "no class has a group here", advice)
+
+
+def _listed(store: Store, group: Group) -> Iterator[Finding]:
+    plan, subject = disks.plan_of(store, group), f"group {group.name}"
+    if cause := group.record.why_not_kept():
+        yield finding("warning" if plan.survey.known.uuid else "error", subject, cause, FOR_THE_RECORD)
+    elif not plan.survey.known.uuid:
+        message = f"it has no record in {group.record.path} yet"
+        yield finding("warning", subject, message, "Start `headroom serve`. If it runs, its log says why.")
+    elif plan.fit and plan.obstacle:
+        message = f"it does not take its blank disks: {plan.obstacle.message}"
+        yield finding("warning", subject, message, plan.obstacle.advice)
 
 
 def _hidden(group: Group, level: Level) -> list[Finding]:

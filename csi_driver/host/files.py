@@ -1,4 +1,4 @@
-"""Writing into a directory where a tenant may have put anything."""
+"""Replacing a file in one step, even in a directory where a tenant may have put anything."""
 
 import contextlib
 import os
@@ -24,3 +24,18 @@ def replace(directory: Path, name: str, contents: bytes) -> None:
             raise
     finally:
         os.close(home)
+
+
+def replace_durably(path: Path, contents: bytes) -> None:
+    """`replace`, making the directories that are missing. Once it returns, the file survives a power cut."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    home = path.parent.resolve()
+    replace(home, path.name, contents)
+    for directory in (home, *home.parents):
+        descriptor = os.open(directory, os.O_RDONLY | os.O_DIRECTORY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+        if directory.is_mount():
+            break

@@ -52,6 +52,13 @@ def devices_without_rule() -> list[str]:
     return sorted(name for name, lines in seen.items() if _MARK not in lines)
 
 
+def properties_of(device: Path) -> dict[str, str] | None:
+    """Those of a block device, by its directory in sysfs. None until udev has handled it."""
+    if not (_DATABASE / f"b{_text(device / 'dev')}").exists():
+        return None
+    return dict(line[2:].partition("=")[::2] for line in _record("b", device) if line.startswith("E:"))
+
+
 def _our_devices() -> dict[Path, str]:
     names = {device: _text(device / "dm/name") for device in Path("/sys/block").glob("dm-*")}
     return {device: name for device, name in names.items() if OUR_DEVICE.fullmatch(name)}

@@ -1,4 +1,4 @@
-"""Asking LVM about disks and groups that the host's settings keep from it."""
+"""Asking LVM which disks and groups the host's settings let it use, and which they keep from it."""
 
 import functools
 import json
@@ -16,6 +16,39 @@ class Sighting(NamedTuple):
     # The group's.
     system_id: str
     exported: bool
+
+
+class Accepted(NamedTuple):
+    """A device that LVM may use. All but the path are empty or zero unless it has a label."""
+
+    path: str
+    uuid: str = ""
+    # Whether the label says that it is in a group, whose name may not be known.
+    in_use: bool = False
+    group: str = ""
+    area_bytes: int = 0
+    # These two are the group's.
+    resizable: bool = True
+    max_disks: int = 0
+
+
+def accepted() -> list[Accepted]:
+    """The devices that pass the filters and the devices file, blank ones too."""
+    fields = "pv_name,pv_uuid,pv_in_use,vg_name,pv_mda_size,vg_extendable,max_pv"
+    shape = ("--reportformat=json", "--units=b", "--nosuffix", "--binary", "-o", fields)
+    output = lvm((), "pvs", "--all", "--foreign", "--readonly", *shape)
+    return [
+        Accepted(
+            path=row["pv_name"],
+            uuid=row["pv_uuid"],
+            in_use=row["pv_in_use"] == "1",
+            group=row["vg_name"].removeprefix("[unknown]"),
+            area_bytes=int(row["pv_mda_size"] or 0),
+            resizable=row["vg_extendable"] == "1",
+            max_disks=int(row["max_pv"] or 0),
+        )
+        for row in json.loads(output)["report"][0]["pv"]
+    ]
 
 
 def disks_seen(group: str, unfiltered: bool = False) -> list[Sighting]:

@@ -43,6 +43,7 @@ _UNSET = dict.fromkeys(("LVM_COMMAND_PROFILE", "LVM_OUT_FD", "LVM_ERR_FD", "LVM_
 _ASKED = (
     "global/activation",
     "global/thin_check_options",
+    "global/system_id_source",
     "devices/scan_lvs",
     "devices/use_devicesfile",
     "devices/devicesfile",
@@ -68,6 +69,7 @@ class Settings:
     # The host's, which need not exist.
     devices_file: Path
     uses_devices_file: bool
+    system_id_source: str
     # Those of other hosts whose groups LVM may use.
     extra_system_ids: frozenset[str]
     stamps: tuple[tuple[str, _Stamp], ...]
@@ -137,6 +139,7 @@ def _read(directory: str) -> Settings:
         backup_directory=Path(values["backup_dir"].strip('"')) if values["backup"] != "0" else None,
         devices_file=host / "devices" / values["devicesfile"].strip('"'),
         uses_devices_file=values["use_devicesfile"] != "0",
+        system_id_source=values["system_id_source"].strip('"'),
         extra_system_ids=frozenset(re.findall('"(.*?)"', written.get("extra_system_ids", ""))),
         stamps=tuple(stamps),
     )

@@ -46,11 +46,11 @@ class Disk:
     next_offset = MIB
     made: ClassVar = []
 
-    def __init__(self, size_bytes, sector_bytes=512):
+    def __init__(self, size_bytes, sector_bytes=512, prefix=""):
         self.offset, self.size_bytes = Disk.next_offset, size_bytes
         Disk.next_offset += -(-size_bytes // MIB) * MIB
         Disk.made.append(self)
-        self.name = f"disk{len(Disk.made)}"
+        self.name = f"{prefix}disk{len(Disk.made)}"
         self.path = f"/dev/mapper/{self.name}"
         self._window = f"{LAB_DISK} {self.offset // 512}"
         if sector_bytes != 512:
@@ -97,9 +97,9 @@ class Disk:
             return any(pattern in block for block in iter(lambda: file.read(4 * MIB), b""))
 
 
-def disk_of(extents, sector_bytes=512):
+def disk_of(extents, sector_bytes=512, prefix=""):
     """LVM's label and metadata take the first MiB."""
-    return Disk(extents * EXTENT + MIB, sector_bytes)
+    return Disk(extents * EXTENT + MIB, sector_bytes, prefix)
 
 
 class VolumeGroup:
@@ -133,6 +133,22 @@ class VolumeGroup:
                     volume, _, part = name.replace("_rmeta_", "_rimage_").partition("_rimage_")
                     legs.setdefault((volume, device.partition("(")[0]), set()).add(part or stripe)
         assert all(len(each) == 1 for each in legs.values()), legs
+
+
+class BlankGroup(VolumeGroup):
+    """One for the driver to make. `listed` is its part of `volumeGroups`, and matches only its own disks."""
+
+    def __init__(self, name, extents):
+        super().__init__(name, (), create=False)
+        self.pattern = f"/dev/mapper/{name}_disk*"
+        self.listed = {name: {"disks": [self.pattern]}}
+        for count in extents:
+            self.plug(count)
+
+    def plug(self, extents, sector_bytes=512):
+        """A further blank disk that matches."""
+        self.disks.append(disk_of(extents, sector_bytes, prefix=f"{self.name}_"))
+        return self.disks[-1]
 
 
 def disk_names():

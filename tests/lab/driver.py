@@ -54,9 +54,10 @@ def _zygote():
 
 
 class Driver:
-    def __init__(self, directory, classes, node="node-1", options=(), environment=None):
+    def __init__(self, directory, classes, node="node-1", options=(), environment=None, groups=None):
+        """`groups` is the configuration's `volumeGroups`."""
         self.directory, self.node, self.options = directory, node, list(options)
-        self.environment = environment or {}
+        self.environment, self.groups = environment or {}, groups
         self.config, self.socket, self.log_file = (directory / name for name in ("config", "socket", "log"))
         self.endpoint = f"unix://{self.socket}"
         self.pid = self._process = None
@@ -64,7 +65,8 @@ class Driver:
         self.configure(classes)
 
     def configure(self, classes):
-        self.config.write_text(json.dumps({"defaultClass": next(iter(classes)), "classes": classes}))
+        listed = {"volumeGroups": self.groups} if self.groups else {}
+        self.config.write_text(json.dumps({"defaultClass": next(iter(classes)), "classes": classes} | listed))
 
     @property
     def arguments(self):

@@ -19,6 +19,11 @@ mount -t overlay -o "lowerdir=$etc/etc,upperdir=/run/etc/changes,workdir=/run/et
 mount -t overlay -o "lowerdir=$usr/usr" usr /usr
 mkdir -p /etc/lvm
 mount -t tmpfs tmpfs /etc/lvm
+# For the driver's records, which it refuses to keep on a tmpfs.
+export HEADROOM_STATE_DIR=/run/state/mounted
+mkdir -p $HEADROOM_STATE_DIR /run/state/empty /run/state/changes /run/state/work
+mount -t overlay -o lowerdir=/run/state/empty,upperdir=/run/state/changes,workdir=/run/state/work \
+    state $HEADROOM_STATE_DIR
 
 # LVM must not find the tests' disks a second time, through the devices that they are carved from.
 # The rest is for speed: ending asynchronous I/O, and locking memory, each take longer than most commands.

@@ -8,10 +8,11 @@ import tempfile
 from pathlib import Path
 
 from tests.lab import disks, shutdown
-from tests.lab.disks import VolumeGroup, run
+from tests.lab.disks import BlankGroup, VolumeGroup, run
 from tests.lab.driver import Driver
 from tests.pools import LINEAR
 
+RECORDS = Path(os.environ["HEADROOM_STATE_DIR"], "groups")
 _serial = itertools.count()
 
 
@@ -28,6 +29,9 @@ class Rig:
         self._shut_down(keep=set())
         shutdown.detach_loops()
         disks.give_back()
+        # Either would keep a later test's driver from making a group of the same name.
+        for file in (*RECORDS.glob("*"), *Path("/etc/lvm/backup").glob("*")):
+            file.unlink(missing_ok=True)
 
     def reboot(self, driver, meanwhile=None):
         """Stop every driver, and lose all mounts and active volumes. Then start this driver again.
@@ -49,6 +53,10 @@ class Rig:
         # The dash is doubled in device names, which is worth meeting in every test.
         name = name or f"lab-{next(_serial)}"
         return VolumeGroup(name, extents, *options, create=create, sector_bytes=sector_bytes)
+
+    def blank_group(self, *extents, name=None):
+        """Blank disks. A driver with `groups=group.listed` makes the group of them."""
+        return BlankGroup(name or f"lab-{next(_serial)}", extents)
 
     def driver(self, classes, start=True, **options):
         self.drivers.append(Driver(self.directory / str(len(self.drivers)), classes, **options))

@@ -20,15 +20,23 @@ from csi_driver.volumes.state.states import State
 def figures_in(group: Group, inventory: Inventory | None, name: str, hints: Hints = NO_HINTS) -> Figures:
     """Of the hints, only those that are about disks count here."""
     if inventory is None:
+        why = f": {group.why_absent or '`headroom disks` says why'}" if group.patterns else ""
         return group.figure_log.note(
-            name, Figures().blocked(f"volume group {group.name} is not on this node")
+            name, Figures().blocked(f"volume group {group.name} is not on this node{why}")
         )
     # Leaving out what is being built gives the figures from before those calls, with no wait for them.
     building = inventory.ids_where(State.BUILDING)
     settings = group.classes[name]
     capacity = capacity_of(inventory, group.classes, name, building)
+    if unrecorded := _unrecorded(group):
+        return group.figure_log.note(name, capacity.figures.blocked(unrecorded))
     group.figure_log.note(name, capacity.figures)
     return _hinted(capacity, inventory, settings, hints.required).figures if hints else capacity.figures
+
+
+def _unrecorded(group: Group) -> str | None:
+    """With no record, the group could be made anew while its disks are away, so it gets no data."""
+    return group.record.failure and f"volume group {group.name}: {group.record.failure}"
 
 
 def _hinted(
@@ -57,6 +65,8 @@ def require(
     growing: Volume | None = None,
 ) -> ClassCapacity:
     """The class's capacity, if `what` fits now. It is pending if it will fit when wipes and copies end."""
+    if unrecorded := _unrecorded(group):
+        raise refusal(f"class {name} has no room for {what}: {unrecorded}")
     settings = group.classes[name]
     plain = capacity_of(inventory, group.classes, name)
     capacity = _hinted(plain, inventory, settings, hints, growing)

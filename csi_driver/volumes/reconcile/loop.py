@@ -2,12 +2,14 @@
 
 import logging
 import threading
+import time
 from concurrent.futures import Future, wait
 from functools import partial
 
 from csi_driver.errors import HeadroomError
 from csi_driver.lvm import activation
 from csi_driver.volumes.backends import space
+from csi_driver.volumes.disks import watching
 from csi_driver.volumes.reconcile import changes, plan, reading
 from csi_driver.volumes.state.group import Group
 from csi_driver.volumes.state.group_cache import OtherDriver
@@ -18,25 +20,37 @@ from csi_driver.waiting import in_thread
 log = logging.getLogger(__name__)
 
 START_SECONDS = 15.0
+DISKS_SECONDS = 60.0
 BUSY_SECONDS = 2.0
 # A look at an idle group finds one that has appeared, and warns of a thin pool that fills.
 IDLE_SECONDS = 30.0
 
 
 def start(store: Store) -> None:
-    """Return once the groups that answer have been read. No wipe starts before that, since any of them may
-    show a copy that reads the volume."""
+    """Return once the groups that answer have been read, and have taken their blank disks. No wipe starts
+    before they are read, since any of them may show a copy that reads the volume."""
     first_reads = {group: in_thread(group.cache.read) for group in store.groups.values()}
     for first_read in wait(first_reads.values(), START_SECONDS).done:
         if isinstance(error := first_read.exception(), OtherDriver):
             raise error
+    answered = {group for group, first_read in first_reads.items() if first_read.done()}
+    settled = {group: watching.start(store, group) for group in first_reads if group.patterns}
     for group, first_read in first_reads.items():
-        threading.Thread(target=_run, args=(store, group, first_read), daemon=True).start()
+        threading.Thread(
+            target=_run, args=(store, group, first_read, settled.get(group)), daemon=True
+        ).start()
+    deadline = time.monotonic() + DISKS_SECONDS
+    for group in answered & settled.keys():
+        settled[group].wait(deadline - time.monotonic())
 
 
-def _run(store: Store, group: Group, first_read: Future[Inventory | None]) -> None:
+def _run(
+    store: Store, group: Group, first_read: Future[Inventory | None], settled: threading.Event | None
+) -> None:
     wait([first_read])
     _resume(group)
+    if settled:  # Pools and legs are then laid out on all the disks that are here.
+        settled.wait(DISKS_SECONDS)
     complaint, pause = "", BUSY_SECONDS
     disks_seen: object = None
     while not store.jobs.stopping:

@@ -5,6 +5,7 @@ import logging
 from csi_driver.capacity.figures import Figures
 from csi_driver.config import StorageClass
 from csi_driver.volumes.state.group_cache import GroupCache
+from csi_driver.volumes.state.group_record import GroupRecord
 from csi_driver.volumes.state.locks import GroupLock
 from csi_driver.volumes.state.passes import Passes
 
@@ -32,10 +33,16 @@ class FigureLog:
 
 
 class Group:
-    def __init__(self, name: str, classes: dict[str, StorageClass], exclusive: bool) -> None:
-        self.name, self.classes = name, classes
+    def __init__(
+        self, name: str, classes: dict[str, StorageClass], exclusive: bool, patterns: tuple[str, ...] = ()
+    ) -> None:
+        """`patterns` match the disks that it is made of. With any, it is a listed group."""
+        self.name, self.classes, self.patterns = name, classes, patterns
+        self.record = GroupRecord(name)
+        # What is known of a listed group that is not on this node.
+        self.why_absent = ""
         self.lock = GroupLock(name)
-        self.cache = GroupCache(name, self.lock, exclusive)
+        self.cache = GroupCache(name, self.lock, exclusive, self.record if exclusive and patterns else None)
         self.passes = Passes(name)
         self.figure_log = FigureLog()
         # Thin pools that LVM could not fit: how many extents were free then.

@@ -7,6 +7,7 @@ from csi_driver.errors import HeadroomError, Unavailable
 from csi_driver.host import locks
 from csi_driver.lvm.cache.view import View
 from csi_driver.lvm.runner import epochs
+from csi_driver.volumes.state.group_record import GroupRecord
 from csi_driver.volumes.state.inventory import Inventory, Volume
 from csi_driver.volumes.state.locks import MAX_WAITERS, GroupLock, Holders
 
@@ -31,9 +32,10 @@ class _UnderLock(NamedTuple):
 
 
 class GroupCache:
-    def __init__(self, name: str, lock: GroupLock, exclusive: bool) -> None:
-        """Unless `exclusive`, another process may be serving the group."""
-        self._name, self._lock, self._exclusive = name, lock, exclusive
+    def __init__(self, name: str, lock: GroupLock, exclusive: bool, record: GroupRecord | None) -> None:
+        """Unless `exclusive`, another process may be serving the group. With a `record`, the group is noted
+        there before any caller learns of it."""
+        self._name, self._lock, self._exclusive, self._record = name, lock, exclusive, record
         # The newest inventory, kept when the group goes missing. It tells which group to ask for a name
         # or an ID. No answer comes from it unchecked while the group answers.
         self.last: Inventory | None = None
@@ -108,5 +110,7 @@ class GroupCache:
                 raise OtherDriver(f"another Headroom process serves volume group {self._name}")
             self._ownership = ownership
         if last is None or last.vg is not vg:
+            if self._record:
+                self._record.note(vg)
             self.last = Inventory(vg, last)
         return self.last

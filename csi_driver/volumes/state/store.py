@@ -17,7 +17,10 @@ class Store:
         by_group: dict[str, dict[str, StorageClass]] = {}
         for name, settings in config.classes.items():
             by_group.setdefault(settings.volume_group, {})[name] = settings
-        self.groups = {name: Group(name, classes, exclusive=serving) for name, classes in by_group.items()}
+        patterns = {name: settings.disks for name, settings in config.volume_groups.items()}
+        self.groups = {
+            name: Group(name, classes, serving, patterns.get(name, ())) for name, classes in by_group.items()
+        }
         self.lookup = Lookup(list(self.groups.values()), self.node_label)
         self.operations = Operations()
         self.jobs = RunningJobs([group.passes.wake for group in self.groups.values()])

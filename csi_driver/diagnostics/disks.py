@@ -1,0 +1,154 @@
+"""The disks of each group, and those that a group's patterns match. Nothing here changes anything."""
+
+from collections.abc import Iterator
+
+import msgspec
+
+from csi_driver.diagnostics.overview import Row
+from csi_driver.errors import HeadroomError
+from csi_driver.host import devices, serials
+from csi_driver.lvm.model import Disk
+from csi_driver.volumes.backends.class_disks import disks_of
+from csi_driver.volumes.disks.matching import Matcher, unmatched
+from csi_driver.volumes.disks.plan import Obstacle, Plan
+from csi_driver.volumes.disks.surveying import plan_for
+from csi_driver.volumes.state.group import Group
+from csi_driver.volumes.state.inventory import Inventory
+from csi_driver.volumes.state.store import Store
+
+
+class DiskEntry(Row):
+    volume_group: str
+    # A missing disk has its UUID here.
+    path: str
+    # `ok`, `unused`, `missing` or `returned` in the group; `blank`, `waiting` or `refused` outside it.
+    state: str
+    reason: str | None = None
+    uuid: str | None = None
+    last_path: str | None = None
+    serials: list[str] = msgspec.field(default_factory=list)
+    size: int | None = None
+    used: int | None = None
+    # Headroom's by their IDs, and others by their names.
+    volumes: list[str] = msgspec.field(default_factory=list)
+
+
+class GroupEntry(Row):
+    volume_group: str
+    present: bool
+    # Its patterns that match no block device.
+    unmatched: list[str]
+    # Why it is not here, or takes no disk.
+    note: str | None = None
+    advice: str | None = None
+
+
+class Listing(Row):
+    disks: list[DiskEntry]
+    groups: list[GroupEntry]
+
+
+def listing(store: Store) -> Listing:
+    result = Listing(disks=[], groups=[])
+    # All are read first, since one group's patterns may match another's disks.
+    reads = {group: _read(group) for group in store.groups.values()}
+    for group, read in reads.items():
+        inventory = read if isinstance(read, Inventory) else None
+        plan = plan_of(store, group) if group.patterns and not isinstance(read, Obstacle) else None
+        note = read if isinstance(read, Obstacle) else _note(plan, inventory)
+        if inventory:
+            members = (_member(group, inventory, disk) for disk in inventory.vg.disks.values())
+            result.disks += sorted(members, key=lambda entry: entry.path)
+        if plan:
+            result.disks += [*(() if inventory else _away(plan)), *_outside(plan)]
+        result.groups.append(
+            GroupEntry(
+                volume_group=group.name,
+                present=inventory is not None,
+                unmatched=unmatched(group),
+                note=note.message if note else None,
+                advice=note.advice if note else None,
+            )
+        )
+    return result
+
+
+def plan_of(store: Store, group: Group) -> Plan:
+    """What a driver would do about a listed group now."""
+    return plan_for(group, Matcher(store, group))
+
+
+def learn_why_absent(store: Store) -> None:
+    """For the classes' notes, in a process that does not serve."""
+    for group in store.groups.values():
+        if group.patterns and group.cache.read() is None:
+            group.why_absent = plan_of(store, group).absence.message
+
+
+def _read(group: Group) -> Inventory | Obstacle | None:
+    try:
+        return group.cache.read()
+    except HeadroomError as error:
+        return Obstacle(f"it cannot be read: {error}", "See `headroom check`.")
+
+
+def _note(plan: Plan | None, inventory: Inventory | None) -> Obstacle | None:
+    if inventory:
+        return plan.obstacle if plan and plan.fit else None
+    if plan:
+        return Obstacle(f"it is not on this node: {plan.absence.message}", plan.absence.advice)
+    return Obstacle("it is not on this node", "See `headroom check`.")
+
+
+def _member(group: Group, inventory: Inventory, disk: Disk) -> DiskEntry:
+    vg = inventory.vg
+    names = {lv.name: lv.name for lv in vg.volumes.values() if disk.uuid in vg.disks_under(lv)}
+    names |= {volume.lv.name: id_ for id_, volume in inventory.volumes.items() if volume.lv.name in names}
+    state, reason = "ok", None
+    if disk.missing and disk.is_here:
+        state, reason = "returned", f"it needs `vgextend --restoremissing {vg.name} {disk.path}`"
+    elif disk.missing:
+        state = "missing"
+    elif not disk.allocatable:
+        state, reason = "unused", "LVM may not allocate on it"
+    elif not any(disk.uuid in disks_of(vg, settings) for settings in group.classes.values()):
+        tags = sorted({settings.disk_tag or "" for settings in group.classes.values()})
+        state, reason = "unused", f"no class uses it, as it lacks the tag {' or '.join(tags)}"
+    return DiskEntry(
+        volume_group=group.name,
+        path=devices.printable(disk.name),
+        state=state,
+        reason=reason,
+        uuid=disk.uuid,
+        last_path=devices.printable(disk.last_path) or None,
+        serials=serials.of_device(disk.path),
+        size=disk.size_bytes or None,
+        used=(disk.extents - sum(run.length for run in disk.free)) * vg.extent_bytes,
+        volumes=sorted(names.values()),
+    )
+
+
+def _away(plan: Plan) -> Iterator[DiskEntry]:
+    known = plan.survey.known
+    for uuid, path in known.disks.items() if known.uuid else ():
+        yield DiskEntry(
+            volume_group=plan.survey.name, path=uuid, state="missing", uuid=uuid, last_path=path or None
+        )
+
+
+def _outside(plan: Plan) -> Iterator[DiskEntry]:
+    for match in plan.survey.matches:
+        if match in plan.refused:
+            state, reason = "refused", plan.refused[match]
+        elif plan.obstacle:
+            state, reason = "waiting", "it is blank, but the group takes no disk now"
+        else:
+            state, reason = "blank", "the driver will take it"
+        yield DiskEntry(
+            volume_group=plan.survey.name,
+            path=match.device.path,
+            state=state,
+            reason=reason,
+            serials=serials.of_device(str(match.device.node)),
+            size=match.device.size_bytes,
+        )

@@ -1,0 +1,222 @@
+"""Finding block devices by pattern, and what the kernel and udev know of them. No disk is read."""
+
+import contextlib
+import fcntl
+import glob
+import os
+import re
+import stat
+import struct
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from csi_driver.host import mapper, udev
+
+_BLOCK = Path("/sys/block")
+# From linux/loop.h.
+_LOOP_GET_STATUS = 0x4C05
+_LOOP_STATUS = struct.Struct("=4Q200x")
+# Of a device's `stat`: the sectors that were written, and those that were discarded.
+_CHANGE_FIELDS = (6, 13)
+
+
+class Holder(NamedTuple):
+    kind: Literal["multipath", "md", "volume", "other"]
+    name: str
+
+
+@dataclass(frozen=True)
+class Device:
+    number: int
+    # Of its directory in sysfs. Unlike a name or a number, it is not used again.
+    inode: int
+    # The kernel's own node, which is what commands get. A link may move.
+    node: Path
+    # As a pattern matched it, and made safe to print.
+    path: str
+    size_bytes: int
+    # The logical volume that it is, or rests on. Nothing further is found out about such a device.
+    volume: str = ""
+    sector_bytes: int = 512
+    read_only: bool = False
+    suspended: bool = False
+    is_partition: bool = False
+    has_partitions: bool = False
+    holders: tuple[Holder, ...] = ()
+    # In any mount namespace, for the filesystems that show in sysfs.
+    mounted: bool = False
+    # The other devices that lead to the same disk.
+    other_paths: tuple[str, ...] = ()
+    claimed_by_multipath: bool = False
+    awaits_udev: bool = False
+    # It rises whenever this host changes the contents.
+    writes: int = 0
+
+
+class _Backing(NamedTuple):
+    """The file behind a loop device."""
+
+    filesystem: int
+    inode: int
+    # Zero unless the file is a device's node.
+    device: int
+    offset: int
+
+
+def printable(text: str) -> str:
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+
+
+def number_of(path: str) -> int | None:
+    """None unless the path leads to a block device."""
+    try:
+        status = Path(path).stat()
+    except OSError:
+        return None
+    return status.st_rdev if stat.S_ISBLK(status.st_mode) else None
+
+
+def matching(pattern: str) -> dict[int, str]:
+    """The first path of each block device that matches, by its number."""
+    found: dict[int, str] = {}
+    for path in sorted(glob.glob(pattern)):  # noqa: PTH207  (Path.glob also matches hidden names.)
+        number = number_of(path)
+        if number is not None and not _is_stale(Path(path), number):
+            found.setdefault(number, path)
+    return found
+
+
+def _is_stale(path: Path, number: int) -> bool:
+    """A node in /dev/mapper can outlive its device, whose number then goes to another."""
+    if path.parent != Path("/dev/mapper") or path.is_symlink():
+        return False
+    mapping = mapper.by_number(number)
+    return mapping is None or mapping.name != path.name
+
+
+def active_volumes(prefix: str) -> list[str]:
+    """The names of LVM's devices that begin so. A further dash would belong to the prefix's last word."""
+    names = (_text(entry / "dm/name") for entry in _BLOCK.glob("dm-*") if _is_volume(entry))
+    return sorted(printable(name) for name in names if re.match(f"{re.escape(prefix)}[^-]", name))
+
+
+class Scan:
+    """One look at the host's devices. What concerns them all is found out once, and only if it is needed."""
+
+    def device(self, number: int, path: str) -> Device | None:
+        """None if it has gone."""
+        try:
+            return self._device(number, printable(path))
+        except (OSError, ValueError):
+            return None
+
+    def _device(self, number: int, path: str) -> Device:
+        entry = _entry(number).resolve(strict=True)
+        basics = number, entry.stat().st_ino, _node(entry), path, int((entry / "size").read_text()) * 512
+        if volume := next(_volumes_under(entry), None):
+            return Device(*basics, volume=printable(_text(volume / "dm/name")) or volume.name)
+        disk = _whole(entry)
+        properties = udev.properties_of(entry) if udev.is_running() else {}
+        counts = _text(entry / "stat").split()
+        loops = (Holder("other", name) for name, backing in self._loops.items() if backing.device == number)
+        return Device(
+            *basics,
+            sector_bytes=int((disk / "queue/logical_block_size").read_text()),
+            read_only=(entry / "ro").read_text().strip() != "0",
+            suspended=_text(entry / "dm/suspended") == "1",
+            # The second is how kpartx marks the partitions of a mapped device.
+            is_partition=disk != entry or bool(re.match(r"part\d+-", _text(entry / "dm/uuid"))),
+            has_partitions=any(entry.glob(f"{glob.escape(entry.name)}*/partition")),
+            holders=(*sorted(map(_holder, (entry / "holders").iterdir())), *loops),
+            mounted=entry.name in self._mounted,
+            other_paths=tuple(
+                str(_node(other))
+                for paths in self._paths_by_identity.values()
+                if entry.name in (each.name for each in paths)
+                for other in paths
+                if other.name != entry.name
+            ),
+            claimed_by_multipath=(properties or {}).get("DM_MULTIPATH_DEVICE_PATH", "0") != "0",
+            awaits_udev=properties is None,
+            writes=sum(int(counts[field]) for field in _CHANGE_FIELDS if field < len(counts)),
+        )
+
+    @cached_property
+    def _mounted(self) -> set[str]:
+        patterns = ("ext4/*", "xfs/*", "f2fs/*", "btrfs/*/devices/*")
+        return {entry.name for pattern in patterns for entry in Path("/sys/fs").glob(pattern)}
+
+    @cached_property
+    def _loops(self) -> dict[str, _Backing]:
+        found = {}
+        for bound in sorted(_BLOCK.glob("loop*/loop")):
+            with contextlib.suppress(OSError):
+                found[bound.parent.name] = _backing(bound.parent)
+        return found
+
+    @cached_property
+    def _paths_by_identity(self) -> dict[object, list[Path]]:
+        found: defaultdict[object, list[Path]] = defaultdict(list)
+        for entry in sorted(_BLOCK.iterdir()):
+            if entry.name in self._loops:
+                found[self._loops[entry.name]].append(entry)
+            # NVMe's own multipath hides the paths, and shows one device for them all.
+            elif not entry.name.startswith("dm-") and _text(entry / "hidden") != "1":
+                found[_text(entry / "wwid") or _text(entry / "device/wwid") or entry].append(entry)
+        return found
+
+
+def _entry(number: int) -> Path:
+    return Path(f"/sys/dev/block/{os.major(number)}:{os.minor(number)}")
+
+
+def _node(entry: Path) -> Path:
+    return Path("/dev", entry.name.replace("!", "/"))
+
+
+def _whole(entry: Path) -> Path:
+    return entry.parent if (entry / "partition").exists() else entry
+
+
+def _text(path: Path) -> str:
+    """Empty where a kind of device has no such file."""
+    try:
+        return path.read_text(errors="replace").strip()
+    except OSError:
+        return ""
+
+
+def _is_volume(entry: Path) -> bool:
+    return _text(entry / "dm/uuid").startswith("LVM-")
+
+
+def _volumes_under(entry: Path) -> Iterator[Path]:
+    """The kubelet puts a loop device on each raw block volume, and sysfs does not link the two."""
+    disk = _whole(entry.resolve())
+    if _is_volume(disk):
+        yield disk
+    for lower in disk.glob("slaves/*"):
+        yield from _volumes_under(lower)
+    if (disk / "loop").exists():
+        backing = _backing(disk)
+        if backing.device:
+            yield from _volumes_under(_entry(backing.device))
+        else:  # A file in the host's own filesystems is the administrator's, even if those are on LVM.
+            under = _volumes_under(_entry(backing.filesystem))
+            yield from (each for each in under if udev.OUR_DEVICE.fullmatch(_text(each / "dm/name")))
+
+
+def _backing(loop: Path) -> _Backing:
+    with _node(loop).open("rb", buffering=0) as file:
+        return _Backing(*_LOOP_STATUS.unpack(fcntl.ioctl(file, _LOOP_GET_STATUS, bytes(_LOOP_STATUS.size))))
+
+
+def _holder(entry: Path) -> Holder:
+    name = printable(_text(entry / "dm/name") or entry.name)
+    if _text(entry / "dm/uuid").startswith("mpath-"):
+        return Holder("multipath", name)
+    return Holder("volume" if _is_volume(entry) else "md" if (entry / "md").exists() else "other", name)

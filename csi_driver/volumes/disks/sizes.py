@@ -1,0 +1,38 @@
+"""How large a new disk's metadata area is made. LVM cannot enlarge one later."""
+
+from collections.abc import Iterable
+
+from csi_driver.capacity.figures import round_up
+from csi_driver.capacity.layouts import layout_of
+from csi_driver.config import StorageClass
+from csi_driver.volumes.state.records import MAX_RECORD_BYTES
+
+MIB = 1 << 20
+# What comes before the area on a disk.
+LABEL_BYTES = 4096
+MAX_HEAD_BYTES = 128 * MIB
+# Where it costs under a thousandth of the disk, there is room to raise maxVolumes later.
+_AMPLE_HEAD_BYTES = 16 * MIB
+
+# Upper bounds on LVM's metadata text, in bytes: of a logical volume, and of four segments of one leg.
+_LV_TEXT = 600
+_LEG_TEXT = 1040
+# Of the group and its disks, and of a class's pool, leg assignment and temporary snapshots.
+_GROUP_TEXT = 64 << 10
+_CLASS_TEXT = 32 << 10
+
+
+def head_bytes(classes: Iterable[StorageClass], disk_bytes: int, present_area_bytes: int = 0) -> int:
+    """The label and the area together. The smallest area limits the group, so a new one is never smaller
+    than `present_area_bytes`. An area holds the text twice, as it is and as it is to be."""
+    needed = LABEL_BYTES + 2 * (_GROUP_TEXT + sum(map(_text_bytes, classes)))
+    ample = min(_AMPLE_HEAD_BYTES, disk_bytes // 1024 // MIB * MIB)
+    return round_up(max(min(needed, MAX_HEAD_BYTES), ample, LABEL_BYTES + present_area_bytes), MIB)
+
+
+def _text_bytes(settings: StorageClass) -> int:
+    """With the longest tags, and with the room for two more volumes that the figures keep in reserve."""
+    layout = layout_of(settings.layout)
+    parts = layout.metadata_extents * layout.legs
+    each = (1 + parts) * MAX_RECORD_BYTES + (1 + 2 * parts) * _LV_TEXT + layout.legs * _LEG_TEXT
+    return _CLASS_TEXT + (settings.max_volumes + 2) * each
