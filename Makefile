@@ -141,6 +141,7 @@ bench: export HEADROOM_LAB_PROFILE = bare
 bench: lab
 	@tests/lab/setup.sh peers
 	$(AS_ROOT) .venv/bin/python -m tests.bench.calls
+	$(AS_ROOT) .venv/bin/python -m tests.bench.shares
 	$(LAB) python -m tests.bench.mounting
 	.venv/bin/python -m tests.bench.planning
 	.venv/bin/python -m tests.bench.spawning

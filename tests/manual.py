@@ -18,8 +18,9 @@ def block(words):
     return found
 
 
-def command(start):
+def command(start, having="", lacking=None):
     """The indented command that starts so, with its continuation lines. It is the same wherever it stands."""
     pattern = rf"^    ({start}(?:.*\\\n)*.*)"
-    (found,) = {each for page in PAGES for each in re.findall(pattern, page.read_text(), re.MULTILINE)}
+    commands = {each for page in PAGES for each in re.findall(pattern, page.read_text(), re.MULTILINE)}
+    (found,) = (each for each in commands if having in each and not (lacking and lacking in each))
     return found

@@ -37,6 +37,8 @@ host:
   # The `locking_dir` of the nodes' lvm.conf.
   lvmLockDir: /run/lock/lvm
   modulesDir: /lib/modules
+  # For the record of each of `volumeGroups`. It must outlive a reboot.
+  stateDir: /var/lib/headroom
   # If set, each driver's pod installs Headroom's udev rule there, as in /etc/udev/rules.d. See docs/hosts.md.
   udevRulesDir: ""
 

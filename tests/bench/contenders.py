@@ -69,9 +69,14 @@ class TaggingShell(Shell):
 
 
 class Headroom:
-    def __init__(self, group):
+    def __init__(self, group, shares=(None,)):
+        """It has a class for each share, and uses the first."""
         settings = {"volumeGroup": group.name, "layout": LINEAR, "maxVolumes": 4000, "wipe": "none"}
-        self.driver = Driver(group.home / "driver", {"main": settings}, environment=group.environment)
+        classes = {
+            name: settings | {"share": share}
+            for name, share in zip(("main", "second", "third"), shares, strict=False)
+        }
+        self.driver = Driver(group.home / "driver", classes, environment=group.environment)
         self.driver.launch()
         self._create = csi.CreateVolumeRequest(
             capacity_range={"required_bytes": EXTENT}, volume_capabilities=[capability()]

@@ -8,7 +8,7 @@ hostname whole
 . tests/cluster/network.sh
 mount -t cgroup2 cgroup2 /sys/fs/cgroup
 
-# One disk for the node's own files, and two for volumes.
+# One disk for the node's own files, two for a group that is made here, and two that stay blank.
 offset=2048
 carve() {
     dmsetup create "$1" --table "0 $((DISK_GIB << 21)) linear $LAB_DISK $offset"
@@ -17,6 +17,8 @@ carve() {
 carve system
 carve one
 carve two
+carve blank1
+carve blank2
 vgcreate --quiet data /dev/mapper/one /dev/mapper/two
 mkfs.ext4 -q -O ^has_journal -E nodiscard /dev/mapper/system
 mount -o noinit_itable /dev/mapper/system /var/lib

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shlex
 import subprocess
 
 import pytest
@@ -10,6 +11,7 @@ from ruamel.yaml import YAML
 from csi_driver import VERSION, config
 from tests import manual
 from tests.cluster.plane import CHART, run
+from tests.pools import MIRROR, THIN
 
 LINEAR = {"volumeGroup": "data", "layout": {"type": "linear"}}
 SNAPSHOT_API = "--api-versions=snapshot.storage.k8s.io/v1"
@@ -80,6 +82,22 @@ def test_every_setting_of_a_class_reaches_the_driver(tmp_path):
     assert (found.max_volumes, found.quota, found.spare) == (1_000_000, 1 << 50, 3 << 29)
 
 
+def test_the_readme_s_command_makes_a_group_and_keeps_its_record(tmp_path):
+    words = shlex.split(manual.command("helm install", "volumeGroups").replace("\\\n", ""))
+    objects = render({}, *words[words.index("--set") :])
+    assert config_of(objects, tmp_path).volume_groups["data"].disks == ("/dev/sdb", "/dev/sdc")
+    assert "/var/lib/headroom" in str(node_pod(objects)["spec"]["volumes"])
+    assert "/var/lib/headroom" not in str(render({"volumeGroup": "data"}))
+
+
+def test_shares_that_come_to_exactly_all_are_accepted(tmp_path):
+    classes = {
+        name: LINEAR | {"share": share}
+        for name, share in zip("abc", ("33.3%", "33.4 %", "33.3%"), strict=True)
+    }
+    assert len(config_of(render({"classes": classes}), tmp_path).classes) == 3
+
+
 def test_storage_classes_can_be_changed_added_and_left_out():
     hints = '+diskTag=a:b#c "{{ x }}'
     objects = render(
@@ -146,6 +164,22 @@ def test_every_container_has_requests_and_only_the_driver_has_privileges():
         ({"classes": {"a": LINEAR | {"layout": {"type": "raid1"}}}}, "copies"),
         ({"classes": {"a": LINEAR | {"layout": {"type": "linear", "stripes": 2}}}}, "stripes"),
         ({"classes": {"a_b": LINEAR, "a-b": LINEAR}}, "would both have the StorageClass headroom-a-b"),
+        ({"classes": {"a": LINEAR | {"share": 50}}}, "share"),
+        ({"classes": {"a": LINEAR | {"share": "0%"}}}, "classes.a.share must be above 0%"),
+        ({"classes": {"a": LINEAR | {"share": "60%"}, "b": LINEAR | {"share": "40.5%"}}}, "add up to 100.5%"),
+        (
+            {"classes": {"a": LINEAR | {"share": "9%", "layout": THIN | {"size": "1Gi"}}}},
+            "exclude each other",
+        ),
+        ({"classes": {"a": LINEAR | {"layout": THIN | {"backing": MIRROR}}}}, "needs a share or a size"),
+        ({"classes": {"a": LINEAR | {"share": "9%", "layout": THIN | {"backing": THIN}}}}, "backing"),
+        (
+            {"classes": {"a": LINEAR | {"share": "9%", "layout": THIN}, "b": LINEAR | {"layout": THIN}}},
+            "classes.b.layout.pool is made of the share of class a",
+        ),
+        ({"classes": {"a": LINEAR | {"trimEvery": "weekly"}}}, "trimEvery"),
+        ({"volumeGroup": "data", "volumeGroups": {"data": {"disks": ["sdb"]}}}, "disks"),
+        ({"volumeGroup": "data", "volumeGroups": {"date": {}}}, "volumeGroups.date: no class has it"),
         ({"volumeGroup": "data", "defaultClass": "other"}, "there is no class"),
         (
             {"volumeGroup": "data", "storageClasses": {"db": {}}},

@@ -329,7 +329,8 @@ def test_the_manual_s_helm_commands_work(cluster, tmp_path):
     plane, _ = cluster
 
     def follow(start):
-        command = manual.command(start)
+        # These nodes see this machine's /dev, so no disk may be named.
+        command = manual.command(start, lacking="volumeGroups")
         return run("sh", "-ec", command, env=plane.environment, cwd=tmp_path)
 
     (tmp_path / "charts").symlink_to(CHART.parent)

@@ -6,12 +6,14 @@ import re
 
 import httpx2 as httpx
 import pytest
+from ruamel.yaml import YAML
 
 from csi_driver import VERSION
 from tests import manual
 from tests.cluster import guest, images, workloads
 from tests.cluster.guest import driver_pod, in_driver, running
 from tests.cluster.plane import CHART, NAMESPACE, Plane, eventually, run
+from tests.cluster.steps import published
 from tests.pools import MIB
 
 # Not the usual one, which shows that the chart's setting reaches every place.
@@ -227,3 +229,19 @@ def test_the_manual_s_claim_of_1g_is_snapshotted_and_restored_under_both_schedul
     assert (
         inside(plane, "stock", "cat /restored/file") == inside(plane, "ours", "cat /again/file") == "monday"
     )
+
+
+def test_one_values_file_takes_blank_disks_to_three_storage_classes(plane):
+    text = manual.block("for blank disks").replace("/dev/disk/by-id/nvme-*", "/dev/mapper/blank*")
+    values = YAML(typ="safe").load(text.replace("data", "fresh"))
+    plane.install(values | {"host": VALUES["host"]})
+    names = [f"headroom-{name}" for name in values["classes"]]
+    slowly(lambda: all(published(plane, name).get(guest.NAME, "0") != "0" for name in names))
+    for name in names:
+        plane.create("persistentvolumeclaims", workloads.claim(name, "20Mi", name))
+    plane.create("pods", workloads.pod("three", names, scheduler="default-scheduler"))
+    slowly(lambda: running(plane.get("pods", "three")))
+    script = "; ".join(f"echo {name} >/{name}/file; sync; cat /{name}/file" for name in names)
+    assert inside(plane, "three", script).split() == names
+    rows = json.loads("".join(in_driver(plane, "headroom", "capacity", "--json")))
+    assert [row["total"] - row["available"] for row in rows] == [20 * MIB] * 3

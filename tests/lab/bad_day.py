@@ -26,7 +26,10 @@ LAYOUTS = {
     "raid5": (striped("raid5", 2), 3),
     "raid10": (striped("raid10", 2), 4),
     "thin": (THIN | {"overprovision": 8}, 2),
+    # Half of each disk is this class's, and half is a pool that the driver makes.
+    "shares": (MIRROR, 2),
 }
+OWN_POOL = THIN | {"overprovision": 8, "backing": MIRROR}
 MAX_VOLUMES, MAX_SNAPSHOTS = 3, 1
 FIRST_BYTES, MAX_BYTES = 2 * MIB, 6 * MIB
 POOL_MIB = 32
@@ -37,24 +40,29 @@ _NO_SPACE_SECONDS = Path("/sys/module/dm_thin_pool/parameters/no_space_timeout")
 class BadDay:
     def __init__(self, rig, layout):
         settings, legs = LAYOUTS[layout]
-        self.rig, self.thin = rig, layout == "thin"
-        self.group = rig.group(*[12] * legs, options=["--physicalextentsize=1m"])
-        if self.thin:
+        self.rig = rig
+        self.group = rig.group(
+            *[24 if layout == "shares" else 12] * legs, options=["--physicalextentsize=1m"]
+        )
+        classes = {"main": class_on(self.group, settings, maxVolumes=10)}
+        if layout == "thin":
             make_mirrored_pool(self.group, POOL_MIB)
-            run(
-                "lvm",
-                "lvcreate",
-                "-an",
-                "-V",
-                f"{POOL_MIB}m",
-                "-n",
-                "hog",
-                f"--thinpool={self.group.name}/pool",
-            )
+        elif layout == "shares":
+            classes["main"]["share"] = "50%"
+            classes["pooled"] = class_on(self.group, OWN_POOL, maxVolumes=10, share="50%")
+        self.thin = {name for name, each in classes.items() if each["layout"]["type"] == "thin"}
+        self.driver = rig.driver(classes)
+        if self.thin:
+            eventually(lambda: all(self.driver.figures(name)[1] for name in classes))
+            eventually(lambda: not any("a" in legs for legs in raid_legs().values()))
+            pool = f"{self.group.name}/pool"
+            size = run("lvm", "lvs", "--noheadings", "--units=b", "-o", "lv_size", pool).strip()
+            run("lvm", "lvcreate", "-an", "-V", size, "-n", "hog", f"--thinpool={pool}")
             # A minute by default.
             _NO_SPACE_SECONDS.write_text("1")
-        self.driver = rig.driver({"main": class_on(self.group, settings, maxVolumes=10)})
-        self.total = self.driver.figures()[0]
+        self.totals = {name: self.driver.figures(name)[0] for name in classes}
+        # By ID. A copy is of its source's class.
+        self.class_of = {}
         self.volumes, self.snapshots, self.serial = [], [], itertools.count(1)
         # The disk that has failed since the last repair, and whether it is away now.
         self.suspect, self.away = None, False
@@ -85,8 +93,10 @@ class BadDay:
             return False
         number = next(self.serial)
         origin = source and source.id
-        made = self._call(lambda: self.driver.create(str(number), size, kind, source=origin), fault, source)
+        of = self.class_of[origin] if source else self._emptiest_class()
+        made = self._call(lambda: self.driver.create(str(number), size, kind, of, origin), fault, source)
         if made:
+            self.class_of[made.volume_id] = of
             owners, pieces = (source.owners, dict(source.pieces)) if source else ((), {})
             self.volumes.append(Volume(made.volume_id, kind, size, (*owners, number), pieces))
             self._stage(self.volumes[-1])
@@ -141,7 +151,7 @@ class BadDay:
         self._call(lambda: self.driver.snapshot(name, source.id, wait=False), fault)
         # A call that ends in an error may still leave one, which has failed or holds this same moment.
         for id_ in self.driver.snapshots():
-            pieces = dict(source.pieces)
+            pieces, self.class_of[id_] = dict(source.pieces), self.class_of[source.id]
             self.snapshots.append(Volume(id_, source.kind, source.size, source.owners, pieces, False, faults))
         return True
 
@@ -232,7 +242,7 @@ class BadDay:
             return False
         self.pool_is_full = True
         hog = f"of={self._hog()}"
-        run("sh", "-c", f"dd if=/dev/zero {hog} bs=1M count={POOL_MIB} oflag=direct || true")
+        run("sh", "-c", f"dd if=/dev/zero {hog} bs=1M oflag=direct || true")
         return True
 
     # What an administrator does.
@@ -268,7 +278,7 @@ class BadDay:
             assert condition.abnormal or not self.away, condition
             assert "partial" not in condition.message, condition
             if condition.message == "healthy":
-                name = "pool_t" if self.thin else volume.id.partition(".")[0]
+                name = "pool_t" if self.class_of[volume.id] in self.thin else volume.id.partition(".")[0]
                 assert {letter for array in arrays if name in array for letter in arrays[array]} == {"A"}, (
                     arrays
                 )
@@ -276,17 +286,18 @@ class BadDay:
                 # A filesystem that a full pool has stopped can be read again once there is space.
                 excused = self.pool_is_full and "filesystem" in condition.message
                 check_contents(volume, self.driver.staging(volume.id), excused)
-        total, available = self.driver.figures()
-        assert total == self.total
-        assert available <= self._unused()
-        if self.away and available:
-            # While one of the driver's own changes runs, the figures are those from before it.
-            self.driver.await_available(0)
+        for name in self.totals:
+            total, available = self.driver.figures(name)
+            assert total == self.totals[name]
+            assert available <= self._unused(name)
+            if self.away and available:
+                # While one of the driver's own changes runs, the figures are those from before it.
+                self.driver.await_available(0, name)
 
     def finish(self):
         """The faults end. Everything must then be whole, and deleting it must leave nothing."""
         self.repair()
-        self.driver.await_available(self._unused())
+        self._await_the_ledgers()
         for volume in self.volumes:
             self._stage(volume)
         ids = [volume.id for volume in self.volumes]
@@ -300,13 +311,21 @@ class BadDay:
         while self.delete(0):
             pass
         eventually(lambda: self.group.volumes() <= {"pool", "hog"})
-        self.driver.await_available(self.total)
+        self._await_the_ledgers()
         assert not [name for name in mapped_devices() - disk_names() if not re.search("-(pool|hog)", name)]
         assert not self.rig.mounts()
         assert self.thin or not any(MARK.search(read(disk.path)) for disk in self.group.disks)
 
-    def _unused(self):
-        return self.total - sum(each.size for each in self.volumes + self.snapshots)
+    def _unused(self, name):
+        own = (each for each in self.volumes + self.snapshots if self.class_of[each.id] == name)
+        return self.totals[name] - sum(each.size for each in own)
+
+    def _await_the_ledgers(self):
+        for name in self.totals:
+            self.driver.await_available(self._unused(name), name)
+
+    def _emptiest_class(self):
+        return min(self.totals, key=[self.class_of[each.id] for each in self.volumes].count)
 
     def _call(self, call, fault, source=None, must_succeed=False):
         """The answer, or None for a refusal that a fault explains."""

@@ -1,6 +1,7 @@
-"""`make demo`: the two figures, why they are what they are, a volume's life and a bad day, on real LVM."""
+"""`make demo`: blank disks, two classes on them, a volume's life and a bad day, on real LVM."""
 
 from csi_driver.cli.main import main as command
+from tests.lab.driver import eventually
 from tests.lab.mishaps import await_healthy
 from tests.lab.rig import Rig, class_on, write
 from tests.pools import EXTENT, GIB, MIB, MIRROR
@@ -14,15 +15,30 @@ def headroom(driver, line):
     print()
 
 
-def show(driver):
-    total, available = driver.figures()
-    print(f"    total {total // MIB} MiB, available {available // MIB} MiB\n")
+def show(driver, of="safe"):
+    total, available = driver.figures(of)
+    print(f"    {of}: total {total // MIB} MiB, available {available // MIB} MiB\n")
     return total, available
 
 
 def serve(rig):
-    group = rig.group(*(size * GIB // EXTENT for size in DISKS_GIB), name="data")
-    return group, rig.driver({"safe": class_on(group, MIRROR, maxVolumes=8)})
+    group = rig.blank_group(*(size * GIB // EXTENT for size in DISKS_GIB), name="data")
+    classes = {
+        "safe": class_on(group, MIRROR, share="50%", maxVolumes=8),
+        "scratch": class_on(group, share="50%", wipe="none"),
+    }
+    return group, rig.driver(classes, groups=group.listed)
+
+
+def fill_the_neighbour(driver):
+    before = driver.figures("safe")
+    total, _ = show(driver, "scratch")
+    id_ = driver.create("everything", total, "block", of="scratch").volume_id
+    print("Filled scratch with one volume:")
+    assert show(driver, "scratch") == (total, 0)
+    assert show(driver) == before
+    print("The figures of safe have not moved.\n")
+    return id_
 
 
 def bad_day(rig, group, driver):
@@ -43,9 +59,12 @@ def bad_day(rig, group, driver):
 
 def main():
     with Rig() as rig:
-        print(f"A mirrored class for up to 8 volumes, on disks of {' and '.join(map(str, DISKS_GIB))} GiB:")
+        sizes = " and ".join(map(str, DISKS_GIB))
+        print(f"Blank disks of {sizes} GiB. The driver makes a group of them, and gives")
+        print("half of each to safe, a mirror for up to 8 volumes, and half to scratch, which is linear:")
         group, driver = serve(rig)
         total, available = show(driver)
+        filler = fill_the_neighbour(driver)
         headroom(driver, "explain safe --add-disk 100Gi")
 
         volume = driver.create("demo", 100_000_000)
@@ -64,7 +83,8 @@ def main():
         driver.await_available(available)
         print("Unmounted, deleted and wiped:")
         assert show(driver) == (total, available)
-        assert not group.volumes()
+        driver.delete(filler)
+        assert eventually(lambda: not group.volumes())
         bad_day(rig, group, driver)
     print("The lab's disks are gone. None of this machine's was touched.")
 

@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -43,16 +44,18 @@ def test_csi_sanity(rig, layout, record_count):
 
 
 def test_the_readme_as_a_new_user_follows_it(rig):
-    rig.group(100 * GIB // EXTENT, 10 * GIB // EXTENT, name="data")
+    group = rig.blank_group(100 * GIB // EXTENT, 10 * GIB // EXTENT, name="data")
+    for name, disk in zip(("sdb", "sdc"), group.disks, strict=True):
+        Path("/dev", name).symlink_to(disk.path)
     (rig.directory / "files").mkdir()
     (rig.directory / "files/from-before").touch()
-    run("lvm", "lvcreate", "--yes", "--mirrors=1", "--extents=4", "--name=old", "data")
-    run("mkfs.ext4", "-q", "-d", rig.directory / "files", "/dev/data/old")
     readme = manual.PAGES[:1]
     (rig.directory / "headroom.yaml").write_text(*manual.blocks("yaml", readme))
-    script = "trap 'umount /run/old || :; kill $!; wait' EXIT\n" + "".join(manual.blocks("sh", readme))
-    output = run("sh", "-ec", script, cwd=rig.directory)
-    for words in ("its ledger is exact", "90.00 GiB", "the smallest sets the total", "90.00 GiB more"):
+    *first, adopt = manual.blocks("sh", readme)
+    tidy = "trap 'rm /dev/sdb /dev/sdc; umount /run/old || :; kill $!; wait' EXIT\n"
+    old = "lvcreate --yes --mirrors=1 --extents=4 --name=old data; mkfs.ext4 -q -d files /dev/data/old\n"
+    output = run("sh", "-ec", "".join([tidy, *first, old, adopt]), cwd=rig.directory)
+    for words in ("- outside", "45.00 GiB", "the smallest sets the total", "45.00 GiB more"):
         assert words in output
     assert output.split()[-2:] == ["from-before", "lost+found"]
 

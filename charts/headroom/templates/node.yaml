@@ -99,6 +99,10 @@ spec:
             - {name: lvm-run, mountPath: /run/lvm}
             # The lock by which only one driver serves a volume group.
             - {name: locks, mountPath: /run/lock/headroom}
+            {{- if .Values.volumeGroups }}
+            # The record by which a group whose disks are all away is not made anew.
+            - {name: state, mountPath: /var/lib/headroom}
+            {{- end }}
             - {name: udev, mountPath: /run/udev, readOnly: true}
             # LVM loads dm-raid and the like when it first needs them.
             - {name: modules, mountPath: /lib/modules, readOnly: true}
@@ -163,6 +167,9 @@ spec:
         - {name: modules, hostPath: {path: {{ .Values.host.modulesDir | quote }}}}
         {{- with .Values.host.udevRulesDir }}
         - {name: udev-rules, hostPath: {path: {{ . | quote }}, type: DirectoryOrCreate}}
+        {{- end }}
+        {{- if .Values.volumeGroups }}
+        - {name: state, hostPath: {path: {{ .Values.host.stateDir | quote }}, type: DirectoryOrCreate}}
         {{- end }}
         # These two must exist, so that a wrong kubeletDir stops the pod and says why.
         - {name: pods, hostPath: {path: {{ print $kubelet "/pods" | quote }}, type: Directory}}
