@@ -23,8 +23,8 @@ from tests.pools import MIB, MIRROR, THIN, striped
 # With as many disks as legs, every volume has a leg on every disk.
 LAYOUTS = {
     "raid1": (MIRROR, 2),
-    "raid5": (striped("raid5", 2), 3),
     "raid10": (striped("raid10", 2), 4),
+    "raid5": (striped("raid5", 2), 3),
     "thin": (THIN | {"overprovision": 8}, 2),
     # Half of each disk is this class's, and half is a pool that the driver makes.
     "shares": (MIRROR, 2),

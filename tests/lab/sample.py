@@ -7,7 +7,7 @@ import pytest
 
 # Which of its cases each runs. They start at different places, so that together they meet every layout.
 CASES = {
-    "test_a_bad_day": slice(1, None, 3),
+    "test_a_bad_day": slice(2, None),
     "test_a_redundant_volume_mounts_degraded_and_is_repaired": slice(0, None, 2),
     "test_a_snapshot_outlives_its_source_on_every_layout": slice(0, None, 4),
     "test_a_snapshot_under_continuous_writes": slice(0, None, 2),
