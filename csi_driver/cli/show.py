@@ -12,6 +12,7 @@ from rich.text import Text
 
 from csi_driver import config
 from csi_driver.errors import ConfigError
+from csi_driver.host.devices import printable
 from csi_driver.volumes.state.store import Store
 
 _UNITS = ("B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB")
@@ -45,7 +46,7 @@ def table(*headings: str, right: Iterable[str] = ()) -> Table:
 
 def text(words: str, style: str = "") -> Text:
     """Names come from users, and must not steer the terminal."""
-    return Text("".join(each if each.isprintable() else ascii(each)[1:-1] for each in words), style)
+    return Text(printable(words), style)
 
 
 def size(count: int) -> str:

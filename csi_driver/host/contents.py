@@ -14,6 +14,7 @@ from csi_driver.host.programs import run_hot
 
 # So much of each end must be zeros.
 END_BYTES = 4 << 20
+_ZEROS = bytes(128 << 10)
 
 
 @dataclass(frozen=True)
@@ -22,7 +23,7 @@ class Contents:
     signatures: tuple[tuple[str, str], ...] = ()
     starts_with_zeros: bool = False
     ends_with_zeros: bool = False
-    # Something has it open exclusively, as a mount in any namespace and swap do.
+    # Something writes to it, or has it open exclusively, as swap and a mount in any namespace do.
     busy: bool = False
     error: str = ""
     hangs: bool = False
@@ -40,10 +41,13 @@ def pinned(device: Device) -> Iterator[int]:
         os.close(descriptor)
 
 
-def read(device: Device) -> Contents:
-    """It takes as long as the disk does."""
+def read(device: Device, earlier: Contents | None = None) -> Contents:
+    """It takes as long as the disk does. `earlier` is from a read after which nothing was written; it
+    stands while the disk stays busy."""
     try:
         with pinned(device) as descriptor:
+            if earlier and earlier.busy and _is_busy(device):
+                return earlier
             length = min(END_BYTES, device.size_bytes)
             start, end = (_is_zeros(descriptor, at, length) for at in (0, device.size_bytes - length))
             signatures = _signatures(device)
@@ -59,10 +63,14 @@ def read(device: Device) -> Contents:
 
 def _is_zeros(descriptor: int, offset: int, length: int) -> bool:
     # Direct I/O needs an aligned buffer, which a mapping is.
-    with mmap.mmap(-1, length) as buffer:
-        if os.preadv(descriptor, [buffer], offset) != length:
+    buffer = memoryview(mmap.mmap(-1, len(_ZEROS)))
+    for at in range(0, length, len(buffer)):
+        chunk = buffer[: length - at]
+        if os.preadv(descriptor, [chunk], offset + at) != len(chunk):
             raise OSError(errno.EIO, os.strerror(errno.EIO))
-        return buffer[:] == bytes(length)
+        if not _ZEROS.startswith(chunk):
+            return False
+    return True
 
 
 def _signatures(device: Device) -> tuple[tuple[str, str], ...]:

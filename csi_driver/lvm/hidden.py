@@ -27,14 +27,15 @@ class Accepted(NamedTuple):
     in_use: bool = False
     group: str = ""
     area_bytes: int = 0
-    # These two are the group's.
+    # The rest is the group's.
+    exported: bool = False
     resizable: bool = True
     max_disks: int = 0
 
 
 def accepted() -> list[Accepted]:
     """The devices that pass the filters and the devices file, blank ones too."""
-    fields = "pv_name,pv_uuid,pv_in_use,vg_name,pv_mda_size,vg_extendable,max_pv"
+    fields = "pv_name,pv_uuid,pv_in_use,vg_name,pv_mda_size,vg_exported,vg_extendable,max_pv"
     shape = ("--reportformat=json", "--units=b", "--nosuffix", "--binary", "-o", fields)
     output = lvm((), "pvs", "--all", "--foreign", "--readonly", *shape)
     return [
@@ -44,6 +45,7 @@ def accepted() -> list[Accepted]:
             in_use=row["pv_in_use"] == "1",
             group=row["vg_name"].removeprefix("[unknown]"),
             area_bytes=int(row["pv_mda_size"] or 0),
+            exported=row["vg_exported"] == "1",
             resizable=row["vg_extendable"] == "1",
             max_disks=int(row["max_pv"] or 0),
         )

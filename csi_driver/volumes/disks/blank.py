@@ -79,4 +79,4 @@ def refusal(match: Match, own_labels: Collection[str]) -> str | None:
     if not found.ends_with_zeros or not (found.starts_with_zeros or is_ours):
         end = "last" if found.starts_with_zeros or is_ours else "first"
         return f"it may hold data: its {end} {END_BYTES >> 20} MiB are not all zeros"
-    return "it is in use: something has it open exclusively" if found.busy else None
+    return "it is in use: something writes to it, or has it open exclusively" if found.busy else None

@@ -2,7 +2,7 @@
 
 import time
 from concurrent.futures import Future, wait
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 from csi_driver.host import contents, devices
@@ -15,17 +15,36 @@ from csi_driver.volumes.state.store import Store
 from csi_driver.waiting import in_thread
 
 READ_SECONDS = 10.0
-# A disk that was busy, gave errors or has been written to is read again after a pause, which doubles.
+# A disk that has been written to is read again once the writes have ended for so long.
+WRITES_END_SECONDS = 2.0
+# Nor is it, or one that was busy or gave errors, read again before a pause, which doubles.
 FIRST_PAUSE_SECONDS = 1.0
 MAX_PAUSE_SECONDS = 30.0
 
 
-@dataclass(frozen=True)
 class _Reading:
-    device: Device
-    outcome: Future[Contents]
-    at: float
-    pause: float
+    def __init__(self, device: Device, last: "_Reading | None") -> None:
+        self.device: Device = device
+        self.pause: float = min(2 * last.pause, MAX_PAUSE_SECONDS) if last else FIRST_PAUSE_SECONDS
+        earlier = last.outcome.result() if last and last.device == device else None
+        self.outcome: Future[Contents] = in_thread(partial(contents.read, device, earlier))
+        wait([self.outcome], READ_SECONDS)
+        self._latest = device
+        self._stands_until = time.monotonic() + self.pause
+
+    def stands(self, device: Device) -> bool:
+        """False once it is time to read the device again."""
+        now = time.monotonic()
+        if device != self._latest:
+            self._latest, self._stands_until = device, max(self._stands_until, now + WRITES_END_SECONDS)
+        found = self.contents_of(device)
+        return found.hangs or now < self._stands_until or not (found.busy or found.error)
+
+    def contents_of(self, device: Device) -> Contents:
+        if not self.outcome.done():
+            return Contents(hangs=True)
+        found = self.outcome.result()
+        return found if device == self.device else replace(found, busy=True)
 
 
 class Matcher:
@@ -58,19 +77,9 @@ class Matcher:
 
     def _with_contents(self, match: Match) -> Match:
         device, last = match.device, self._readings.get(match.device.inode)
-        if last is None or _is_due(last, device):
-            pause = min(2 * last.pause, MAX_PAUSE_SECONDS) if last else FIRST_PAUSE_SECONDS
-            last = _Reading(device, in_thread(partial(contents.read, device)), time.monotonic(), pause)
-            self._readings[device.inode] = last
-            wait([last.outcome], READ_SECONDS)
-        return replace(match, contents=last.outcome.result() if last.outcome.done() else Contents(hangs=True))
-
-
-def _is_due(last: _Reading, device: Device) -> bool:
-    if not last.outcome.done() or time.monotonic() < last.at + last.pause:
-        return False
-    found = last.outcome.result()
-    return device != last.device or found.busy or bool(found.error)
+        if last is None or not last.stands(device):
+            last = self._readings[device.inode] = _Reading(device, last)
+        return replace(match, contents=last.contents_of(device))
 
 
 def _matched_by(group: Group) -> dict[int, str]:

@@ -156,7 +156,7 @@ def _commonest_sector_size(fit: list[Intake]) -> frozenset[int]:
 
 
 def _lowered_figure(survey: Survey, taken: list[Intake], intake: Intake) -> str | None:
-    """As one would be if the disk's own entry filled the metadata area."""
+    """A figure can fall if the disk's own entry fills the metadata area."""
     if survey.vg is None or survey.answers is None:
         return None
     before, after = (Inventory(_with(survey.vg, disks)) for disks in (taken, [*taken, intake]))
@@ -218,6 +218,8 @@ def _against_extending(survey: Survey, vg: VolumeGroup, count: int) -> Iterator[
         yield Obstacle("it is read-only, or another host's", "See `headroom check`.")
     if vg.scope or not survey.sector_sizes:
         yield Obstacle("a disk of this node does not answer", "See the kernel's log.")
+    if any(each.exported for each in _members(survey)):
+        yield Obstacle("it is exported", f"If no other host uses it, run `vgimport {vg.name}`.")
     if any(not each.resizable for each in _members(survey)):
         yield Obstacle(
             "LVM has it as not resizeable", f"`vgchange --resizeable y {vg.name}` allows new disks."

@@ -40,7 +40,7 @@ def plan_for(group: Group, matcher: Matcher) -> Plan:
             return first
         return plan(replace(survey, answers=_ask_lvm(survey)))
     except (HeadroomError, OSError) as error:
-        trouble = Obstacle(devices.printable(str(error)), "See what `pvs` says, and the kernel's log.")
+        trouble = Obstacle(str(error), "See what `pvs` says, and the kernel's log.")
         return replace(plan(survey), obstacle=trouble)
 
 

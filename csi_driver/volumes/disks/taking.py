@@ -7,7 +7,7 @@ import logging
 from contextlib import ExitStack
 
 from csi_driver.errors import Busy, HeadroomError, ProgramFailed
-from csi_driver.host import contents, devices, locks
+from csi_driver.host import blocks, contents, devices, locks
 from csi_driver.lvm import groups
 from csi_driver.volumes.disks import blank, sizes
 from csi_driver.volumes.disks.blank import Match
@@ -41,7 +41,8 @@ def take(group: Group, matcher: Matcher, due: tuple[Intake, ...]) -> list[Headro
 
 
 def _label(group: Group, intake: Intake) -> None:
-    """With the device pinned. The record is written first, so that nothing slow follows the last check."""
+    """With the device pinned. The record is written first, so that nothing slow follows the last check.
+    A disk that has changed in any way since the plan, if only by a write of zeros, is left for the next."""
     device, uuid = intake.match.device, groups.new_uuid()
     group.record.add_label(uuid)
     found = contents.read(device)
@@ -49,6 +50,7 @@ def _label(group: Group, intake: Intake) -> None:
         return
     if blank.refusal(Match(device, contents=found), own_labels=()) is None:
         groups.label(device.node, uuid, intake.head_bytes - sizes.LABEL_BYTES)
+        blocks.flush(device.node)
 
 
 def _join(group: Group, plan: Plan, pinned: set[int]) -> None:
@@ -68,6 +70,9 @@ def _join(group: Group, plan: Plan, pinned: set[int]) -> None:
             log.info("extended volume group %s with %s", group.name, paths)
         else:
             return
+        # The record must not outlive a power cut that the group does not.
+        for node in nodes:
+            blocks.flush(node)
         group.cache.read(report=True)
     group.passes.wake()
     for name, settings in group.classes.items():

@@ -12,6 +12,7 @@ import time
 from collections.abc import Iterable
 
 from csi_driver.errors import HeadroomError
+from csi_driver.host.devices import printable
 from csi_driver.lvm import settings
 from csi_driver.volumes.disks import blank, surveying, taking
 from csi_driver.volumes.disks.matching import Matcher, unmatched
@@ -79,40 +80,36 @@ class _Watcher:
         group, failures = self._group, []
         plan = surveying.plan_for(group, self._matcher)
         if plan.due:
-            before = self._activity()
+            before = self._present()
             time.sleep(QUIET_SECONDS)
-            if self._activity() != before or self._store.jobs.stopping:
+            if self._present() != before or self._store.jobs.stopping:
                 return False
             failures = taking.take(group, self._matcher, plan.due)
             self._planned_for = self._situation()
             plan = surveying.plan_for(group, self._matcher)
         if plan.survey.vg:
             group.record.note(plan.survey.vg, again=True)
-        group.why_absent = "" if plan.survey.vg else plan.absence.message
+        group.why_absent = "" if plan.survey.vg else printable(plan.absence.message)
         self._say(plan, failures)
         self._retry_at = math.inf
         if plan.fit or failures or group.record.failure:
             self._retry_later()
         return True
 
-    def _activity(self) -> object:
-        """Which disks match, and how much has been written to those that look blank."""
-        return [
-            match.device if match.contents and not blank.refusal(match, [match.label]) else match.device.inode
-            for match in self._matcher.matches()
-            if not match.device.volume
-        ]
+    def _present(self) -> set[int]:
+        """Logical volumes are left out, since they come and go all the time."""
+        return {match.device.inode for match in self._matcher.matches() if not match.device.volume}
 
     def _retry_later(self) -> None:
         self._retry_at = time.monotonic() + self._retry_pause
         self._retry_pause = min(2 * self._retry_pause, MAX_RETRY_SECONDS)
 
     def _fail(self, error: Exception) -> None:
-        self._group.why_absent = str(error)
+        self._group.why_absent = printable(str(error))
         line = f"cannot give disks to volume group {self._group.name}: {error}"
         if line not in self._said:
             self._said.add(line)
-            log.warning("%s", line, exc_info=not isinstance(error, HeadroomError | OSError))
+            log.warning("%s", printable(line), exc_info=not isinstance(error, HeadroomError | OSError))
         # What the attempt itself has changed is no reason to try again sooner.
         with contextlib.suppress(Exception):
             self._planned_for = self._situation()
@@ -129,5 +126,5 @@ class _Watcher:
         lines |= {f"{subject}: {error}": logging.WARNING for error in failures}
         for line, level in lines.items():
             if line not in self._said:
-                log.log(level, "%s", line)
+                log.log(level, "%s", printable(line))
         self._said = set(lines)
