@@ -5,7 +5,7 @@ import msgspec
 from csi_driver.capacity.layouts import layout_of
 from csi_driver.diagnostics import health
 from csi_driver.host import serials
-from csi_driver.volumes.backends import space, thin_pools
+from csi_driver.volumes.backends import pool_sites, space, thin_pools
 from csi_driver.volumes.backends.choosing import backend_of
 from csi_driver.volumes.state.group import Group
 from csi_driver.volumes.state.ids import Kind
@@ -69,12 +69,17 @@ def class_row(group: Group, inventory: Inventory | None, name: str) -> ClassRow:
     notes = [figures.obstacle] if figures.obstacle else []
     if inventory and (pools := thin_pools.to_come(inventory.vg, group.classes)):
         own_pool = backend_of(settings).pool_name(settings)
-        if own_pool is None:
+        in_shares = {backend_of(each).pool_name(each) for each in group.classes.values() if each.share}
+        if own_pool is None and (foreign := [pool for pool in pools if pool not in in_shares]):
             notes.append(
-                f"the driver has yet to create thin pool {', '.join(pools)}, which takes from this group"
+                f"the driver has yet to create thin pool {', '.join(foreign)}, which takes from this group"
             )
         elif own_pool in pools:
             notes = [f"the driver has yet to create thin pool {own_pool}"]
+    for work in pool_sites.due(inventory, group.classes) if inventory else ():
+        if (work.class_name, work.step) == (name, pool_sites.Step.GROW_DATA):
+            more = work.site.more_data * work.site.step
+            notes.append(f"the driver has yet to grow thin pool {work.pool} by {more} bytes")
     kinds = [volume.record.kind for volume in inventory.of_class(name) if volume.visible] if inventory else []
     return ClassRow(
         class_name=name,

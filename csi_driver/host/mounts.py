@@ -2,12 +2,19 @@
 
 import errno
 import re
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from csi_driver.errors import InvalidRequest, ProgramFailed, WrongState
-from csi_driver.host import selinux
+from csi_driver.host import mount_table, selinux
+from csi_driver.host.mapper import Mapping
 from csi_driver.host.mount_table import Mount
 from csi_driver.host.programs import run, run_hot
+
+# An unmount waits so long for background work to let go of the filesystem.
+LET_GO_SECONDS = 10.0
 
 # Options that belong to one mount and not to its filesystem.
 _PER_MOUNT = frozenset(
@@ -73,9 +80,48 @@ def _run_mount(*arguments: str) -> None:
     run_hot("mount", "--no-mtab", "--no-canonicalize", "--internal-only", *arguments, environment=environment)
 
 
+_turns = threading.Condition()
+_unmounting: list[Path] = []
+# The UUIDs of the devices that background work has open. None stands for any.
+_kept: list[str | None] = []
+
+
+@contextmanager
+def kept_mounted(device: Mapping | None) -> Iterator[None]:
+    """For a moment's background work on a mounted filesystem, which would make an unmount fail as busy.
+    It begins only while no unmount runs, and an unmount of that device waits for it to end."""
+    key = device.uuid if device else None
+    with _turns:
+        _turns.wait_for(lambda: not _unmounting)
+        _kept.append(key)
+    try:
+        yield
+    finally:
+        with _turns:
+            _kept.remove(key)
+            _turns.notify_all()
+
+
+@contextmanager
+def _turn_to_unmount(point: Path) -> Iterator[None]:
+    with _turns:
+        _unmounting.append(point)
+    try:
+        if _kept and (mount := mount_table.at(point)) and mount.device:
+            keys = {None, mount.device.uuid}
+            with _turns:
+                _turns.wait_for(lambda: keys.isdisjoint(_kept), LET_GO_SECONDS)
+        yield
+    finally:
+        with _turns:
+            _unmounting.remove(point)
+            _turns.notify_all()
+
+
 def unmount(point: Path) -> None:
     try:
-        run("umount", "--no-mtab", "--no-canonicalize", "--internal-only", str(point))
+        with _turn_to_unmount(point):
+            run("umount", "--no-mtab", "--no-canonicalize", "--internal-only", str(point))
     except ProgramFailed as error:
         if "is busy" in error.stderr:
             raise WrongState(f"{str(point)!r} is busy, so it stays mounted") from None

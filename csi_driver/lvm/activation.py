@@ -100,15 +100,16 @@ def refresh(vg: VolumeGroup, lv: LogicalVolume) -> None:
     state = _readable(vg, lv)
     log.info("refreshing %s", lv.full_name)
     if any(part.dropped for part in state.parts):
-        guard_raid10(lv)
+        guard_raid10(vg.holder_of(lv))
     commands.refresh(lv, "partial" if state.missing_disks else "degraded")
 
 
 def guard_raid10(lv: LogicalVolume) -> None:
     """A raid10 that has grown while active keeps its old geometry in the kernel, and Linux 6.12 panics when
     it takes a dropped leg back. So it is set up anew after growth, and before such a refresh."""
-    if lv.segment_type == "raid10":
-        commands.reload_array(lv)
+    for part in lv.parts:
+        if part.segment_type == "raid10" and part.name in (lv.name, f"{lv.name}_tdata"):
+            commands.reload_array(lv, part.name)
 
 
 def _restart_pool(vg: VolumeGroup, pool: LogicalVolume) -> None:

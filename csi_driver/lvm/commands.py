@@ -70,6 +70,17 @@ def create_thin_pool(group: VolumeGroup, name: str, size_bytes: int, disks: Iter
     )
 
 
+def join_thin_pool(
+    group: VolumeGroup, data: str, metadata: str, chunk_bytes: int, spare: Sequence[Run]
+) -> None:
+    """Turn two inactive volumes into an inactive pool of the first one's name and tags. LVM wipes the
+    metadata. It makes the group's spare on exactly these extents; given none, it leaves the spare alone."""
+    flags = ("--type=thin-pool", f"--chunksize={chunk_bytes >> 10}k", "--zero=y", "--discards=passdown")
+    parts = (f"--poolmetadata={group.name}/{metadata}", f"{group.name}/{data}")
+    with_spare = f"--poolmetadataspare={'y' if spare else 'n'}"
+    change(group.scope, "lvconvert", "--yes", *flags, with_spare, *parts, *_ranges(group, spare))
+
+
 def snapshot_thin(origin: LogicalVolume, name: str, tags: Set[str]) -> None:
     _create(origin.scope, name, tags, "--snapshot", "--setactivationskip=y", origin.full_name)
 
@@ -132,14 +143,15 @@ def refresh(volume: LogicalVolume, mode: Mode = "degraded") -> None:
     change(volume.scope, "lvchange", "--refresh", f"--activationmode={mode}", volume.full_name)
 
 
-def reload_array(volume: LogicalVolume) -> None:
-    """Make the kernel set an active RAID volume up anew. LVM does that only for a changed table, so a
-    harmless setting is changed, and changed back."""
-    field = ("--reportformat=json", "--options=raid_min_recovery_rate", volume.full_name)
+def reload_array(volume: LogicalVolume, part: str) -> None:
+    """Make the kernel set an active volume's RAID array up anew. LVM does that only for a changed table, so
+    a harmless setting is changed, and changed back."""
+    name = f"{volume.group}/{part}"
+    field = ("--reportformat=json", "--options=raid_min_recovery_rate", name)
     (row,) = json.loads(lvm(volume.scope, "lvs", *field))["report"][0]["lv"]
     rate = int(row["raid_min_recovery_rate"] or 0)
     for each in (rate - 1 if rate else 1, rate):
-        change(volume.scope, "lvchange", f"--minrecoveryrate={each}k", volume.full_name)
+        change(volume.scope, "lvchange", f"--minrecoveryrate={each}k", name)
 
 
 def _create(scope: Scope, name: str, tags: Set[str], *arguments: str) -> None:

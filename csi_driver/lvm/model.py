@@ -91,6 +91,8 @@ class LogicalVolume:
     writable: bool = True
     # Those of a thin pool or a cached volume.
     hidden_parts: tuple[Part, ...] = ()
+    # Of a thin pool.
+    chunk_bytes: int = 0
 
     @property
     def full_name(self) -> str:
@@ -145,6 +147,8 @@ class VolumeGroup:
     disks: dict[str, Disk]
     # Those that `lvs` lists without `--all`, by name.
     volumes: dict[str, LogicalVolume]
+    # The extents of the hidden volume that LVM keeps for the repair of any pool's metadata.
+    spare: tuple[Run, ...] = ()
 
     @property
     def missing_disks(self) -> list[str]:

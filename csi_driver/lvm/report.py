@@ -20,7 +20,7 @@ _FIELDS = {
     "lv_device_open,lv_suspended,lv_health_status,sync_percent,data_percent,metadata_percent,"
     "lv_permissions",
     "pvseg": "pv_uuid,lv_uuid,pvseg_start,pvseg_size",
-    "seg": "lv_uuid,segtype,seg_start_pe,seg_pe_ranges,zero",
+    "seg": "lv_uuid,segtype,seg_start_pe,seg_pe_ranges,zero,chunk_size",
 }
 RAID_PART = re.compile(r"(.+)_r(meta|image)_(\d+)")
 _RANGE = re.compile(r"(\S.*?):(\d+)-\d+(?: |$)")
@@ -112,6 +112,12 @@ class _Report:
             writable=vg["vg_attr"].startswith("w") and hidden.is_own(vg["vg_systemid"]),
             disks=disks,
             volumes={row["lv_name"]: self._volume(row) for row in public if "spare" not in row["lv_role"]},
+            spare=merged(
+                run
+                for row in self.sections["lv"]
+                if "spare" in row["lv_role"]
+                for run in self.runs.get(row["lv_uuid"], ())
+            ),
         )
 
     def _volume(self, row: Row) -> LogicalVolume:
@@ -140,6 +146,7 @@ class _Report:
             inner_runs=self._inner_runs(row["lv_name"]),
             writable=row["lv_permissions"] != "read-only",
             hidden_parts=self._hidden_parts(row["lv_name"]),
+            chunk_bytes=int(segment["chunk_size"]) if segment["segtype"] == "thin-pool" else 0,
         )
 
     def _hidden_parts(self, name: str) -> tuple[Part, ...]:

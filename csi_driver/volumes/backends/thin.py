@@ -3,14 +3,17 @@
 from collections.abc import Callable, Iterator, Set
 
 from csi_driver import config
+from csi_driver.capacity.budgets import Budget
 from csi_driver.capacity.extents import Run
 from csi_driver.capacity.figures import Figures
 from csi_driver.capacity.layouts import layout_of
+from csi_driver.capacity.pool_plan import Site, metadata_copies
 from csi_driver.capacity.thin import ThinPool, thin_figures
 from csi_driver.config import StorageClass, Wipe
 from csi_driver.lvm import commands, freezing
 from csi_driver.lvm.model import LogicalVolume, VolumeGroup
-from csi_driver.volumes.backends.class_disks import pool_shortfall
+from csi_driver.volumes.backends import own_pools, pool_sites
+from csi_driver.volumes.backends.class_disks import disks_of, pool_shortfall
 from csi_driver.volumes.backends.interface import Backend, ClassCapacity, Members
 from csi_driver.volumes.health import device_health
 from csi_driver.volumes.health.conditions import Condition
@@ -36,12 +39,9 @@ class Thin(Backend):
         thin = _layout(settings)
         vg = inventory.vg
         lv = vg.volumes.get(thin.pool)
+        site = pool_sites.site_of(vg, name, settings, members.budget)
         if lv is None or not lv.is_thin_pool:
-            reason = f"group {vg.name} has no thin pool {thin.pool}"
-            if lv:
-                reason += f": that is the name of a {lv.segment_type} volume"
-            elif shortfall := pool_shortfall(vg, settings):
-                reason += f", nor room for one of {thin.size} bytes: {shortfall}"
+            reason = f"group {vg.name} has no thin pool {thin.pool}{_why_absent(vg, settings, site)}"
             return ClassCapacity(Figures().blocked(reason))
         pool = ThinPool(
             vg.extent_bytes,
@@ -56,7 +56,13 @@ class Thin(Backend):
         figures = thin_figures(settings, thin, pool)
         if figures.obstacle is None and (lv.health or lv.data_percent is None):
             figures = figures.blocked(f"thin pool {thin.pool} is {lv.health or 'not active'}")
-        return ClassCapacity(figures, basis=pool)
+        if settings.share and members.budget and _is_over(vg, settings, members.budget, site):
+            figures = figures.blocked(
+                f"thin pool {thin.pool} holds more than the class's share of {settings.share}, and cannot "
+                "shrink: raise the share, or add a disk"
+            )
+        unrecorded = site.sharing if site and site.layout.legs > 1 and site.sharing != site.recorded else None
+        return ClassCapacity(figures, unrecorded=unrecorded, basis=pool)
 
     def allocate(
         self, group: Group, vg: VolumeGroup, capacity: ClassCapacity, record: Record, size_bytes: int
@@ -96,11 +102,43 @@ class Thin(Backend):
         yield from device_health.of_disks(vg, lv)
         if (pool := vg.holder_of(lv)).is_thin_pool:
             layout = settings and settings.layout
-            threshold = (layout if isinstance(layout, config.Thin) else config.Thin(pool.name)).threshold
-            yield from device_health.of_pool(pool, threshold)
+            thin = layout if isinstance(layout, config.Thin) else config.Thin(pool.name)
+            yield from device_health.of_pool(pool, thin.threshold, bool(settings and settings.share))
+            yield from _of_backing(pool, thin)
 
     def mismatch(self, vg: VolumeGroup, lv: LogicalVolume, settings: StorageClass) -> str | None:
         return None if lv.pool == self.pool_name(settings) else f"it is in thin pool {lv.pool}"
+
+
+def _why_absent(vg: VolumeGroup, settings: StorageClass, site: Site | None) -> str:
+    thin = _layout(settings)
+    if own_pools.loose_parts(vg, thin.pool):
+        return ": it is half built"
+    if lv := vg.volumes.get(thin.pool):
+        return f": that is the name of a {lv.segment_type} volume"
+    if site and (taken := own_pools.metadata_name(thin.pool)) in vg.volumes:
+        return f": another volume has the name {taken}, which its metadata needs at first"
+    if shortfall := site.obstacle if site else pool_shortfall(vg, settings):
+        return f", nor room for one{f' of {thin.size} bytes' if thin.size else ''}: {shortfall}"
+    return ""
+
+
+def _is_over(vg: VolumeGroup, settings: StorageClass, budget: Budget, site: Site | None) -> bool:
+    """On all its disks together, or on those of one leg. A repair may load one disk more than another."""
+    disks = disks_of(vg, settings)
+    held = sum(run.length for run in vg.volumes[_layout(settings).pool].inner_runs if run.disk in disks)
+    return held > budget.extents.total() or bool(site and site.outgrows_a_leg)
+
+
+def _of_backing(pool: LogicalVolume, thin: config.Thin) -> Iterator[Condition]:
+    """`backing` does not convert a pool that exists."""
+    wanted = layout_of(thin.backing)
+    if wanted.metadata_extents and pool.name == thin.pool and (backing := own_pools.backing_of(pool)):
+        actual = layout_of(backing)
+        if metadata_copies(actual) < metadata_copies(wanted):
+            message = f"degraded: thin pool {pool.name} is {actual.name}, and its backing is {wanted.name}"
+            advice = f"Convert {pool.full_name}_tdata and _tmeta with `lvconvert`, or correct `backing`."
+            yield Condition("warning", message, advice, "RedundancyReduced")
 
 
 def _layout(settings: StorageClass) -> config.Thin:

@@ -1,4 +1,4 @@
-"""The thin pools that classes give a size for: which are still to be made, and making one."""
+"""The thin pools that have only a size, which LVM lays out: which are still to be made, and making one."""
 
 import logging
 from collections.abc import Mapping
@@ -9,8 +9,10 @@ from csi_driver.config import StorageClass, Thin
 from csi_driver.errors import NoExtents
 from csi_driver.lvm import commands
 from csi_driver.lvm.model import VolumeGroup
+from csi_driver.volumes.backends import pool_sites
 from csi_driver.volumes.backends.class_disks import free_extents_of, pool_extents, pool_shortfall
 from csi_driver.volumes.state.group import Group
+from csi_driver.volumes.state.inventory import Inventory
 
 log = logging.getLogger(__name__)
 
@@ -29,12 +31,16 @@ def absent(vg: VolumeGroup, classes: Mapping[str, StorageClass]) -> list[AbsentP
     for settings in classes.values() if vg.writable and not vg.missing_disks else ():
         if isinstance(thin := settings.layout, Thin) and thin.size and thin.pool not in vg.volumes:
             found.setdefault(thin.pool, AbsentPool(thin.pool, thin.size, settings))
-    return list(found.values())
+    return [pool for pool in found.values() if not pool_sites.is_built_from_parts(pool.settings)]
 
 
 def to_come(vg: VolumeGroup, classes: Mapping[str, StorageClass]) -> list[str]:
-    """The names of those that a driver would create."""
-    return sorted(pool.name for pool in absent(vg, classes) if not pool_shortfall(vg, pool.settings))
+    """The names of all pools that a driver would create, those that it builds from parts included."""
+    names = {pool.name for pool in absent(vg, classes) if not pool_shortfall(vg, pool.settings)}
+    if any(isinstance(it.layout, Thin) and it.layout.pool not in vg.volumes for it in classes.values()):
+        due = pool_sites.due(Inventory(vg), classes)
+        names |= {work.pool for work in due if work.step is pool_sites.Step.MAKE}
+    return sorted(names)
 
 
 def create(group: Group, vg: VolumeGroup, pool: AbsentPool) -> None:

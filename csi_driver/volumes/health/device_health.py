@@ -74,12 +74,14 @@ def of_layout(lv: LogicalVolume, layout: str) -> Iterator[Condition]:
         yield Condition("warning", message, "Convert it back with `lvconvert`.", "RedundancyReduced")
 
 
-def of_pool(pool: LogicalVolume, threshold: float) -> Iterator[Condition]:
+def of_pool(pool: LogicalVolume, threshold: float, has_share: bool = False) -> Iterator[Condition]:
     status, name = targets.thin_pool(pool.device_name), f"thin pool {pool.name}"
     grow = {
         "data": f"Run `lvextend --size +SIZE {pool.full_name}`.",
         "metadata": f"Run `lvextend --poolmetadatasize +SIZE {pool.full_name}`.",
     }
+    if has_share:  # Grown by hand, it would hold more than its share.
+        grow = dict.fromkeys(grow, "Raise the class's `share`, add a disk, or delete volumes or snapshots.")
     check = 'Stop the users of its volumes, and follow "A thin pool that has failed" in docs/failures.md.'
     raid = {part.name.removeprefix(pool.name) for part in pool.parts if part.is_raid}
     if raid == {"_tdata"}:  # A repair of the metadata leaves it so.

@@ -11,7 +11,7 @@ from csi_driver.volumes.state.store import Store
 
 @dataclass(frozen=True)
 class Activity:
-    """What the planning of jobs needs to know beside one group's tags. All of these are IDs."""
+    """What the planning of jobs needs to know beside one group's tags. All but the last are IDs."""
 
     running: frozenset[str] = frozenset()
     # Their last job failed a moment ago.
@@ -20,11 +20,13 @@ class Activity:
     being_read: frozenset[str] = frozenset()
     # Copies that are being built or filled, or whose group does not answer.
     unfinished_copies: frozenset[str] = frozenset()
+    # The group's classes whose time for a trim has come.
+    to_trim: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True)
 class Task:
-    # The volume to work on.
+    # The volume to work on, or the class.
     id: str
     # Only one job runs for each key.
     key: str
@@ -37,5 +39,5 @@ class JobKind:
     name: str
     # Pure: the work of this kind that is not running.
     due: Callable[[Inventory, Activity], Iterable[Task]]
-    # It is given a volume's ID and an event that tells it to stop, and returns whether it finished.
+    # It is given the task's `id` and an event that tells it to stop, and returns whether it finished.
     run: Callable[[Store, Group, str, threading.Event], bool]

@@ -3,12 +3,13 @@
 import logging
 from typing import assert_never
 
-from csi_driver.errors import ProgramFailed, WrongState
+from csi_driver.errors import HeadroomError, Unavailable
 from csi_driver.lvm import activation, commands
 from csi_driver.lvm.model import VolumeGroup
 from csi_driver.volumes.backends import thin_pools
+from csi_driver.volumes.backends.pool_sites import Step
 from csi_driver.volumes.jobs import unwiped
-from csi_driver.volumes.reconcile import plan
+from csi_driver.volumes.reconcile import plan, pools
 from csi_driver.volumes.reconcile.reading import changes_due
 from csi_driver.volumes.state import records, writing
 from csi_driver.volumes.state.group import Group
@@ -25,10 +26,26 @@ def reconcile(store: Store, group: Group) -> Inventory | None:
     for kind in plan.ORDER:
         if inventory and (batch := [change for change in due if isinstance(change, kind)]):
             for change in batch:
-                _make(store, group, inventory.vg, change)
+                _try(store, group, inventory.vg, change)
             inventory = group.cache.read()
             due = list(changes_due(store, group, inventory))
     return inventory
+
+
+def _try(store: Store, group: Group, vg: VolumeGroup, change: plan.Change) -> None:
+    attempt = plan.attempt_at(change)
+    try:
+        _make(store, group, vg, change)
+    except HeadroomError as error:
+        if attempt is None:
+            raise
+        pause = store.jobs.timetable.note_failure(attempt)
+        log.warning("cannot %s, and will try again in %g s: %s", attempt.what, pause, error)
+        if isinstance(error, Unavailable):  # The next change would hang too.
+            raise
+    else:
+        if attempt:
+            store.jobs.timetable.note_success(attempt)
 
 
 def _make(store: Store, group: Group, vg: VolumeGroup, change: plan.Change) -> None:
@@ -36,15 +53,19 @@ def _make(store: Store, group: Group, vg: VolumeGroup, change: plan.Change) -> N
         case plan.RemoveHalfBuilt(volume):
             log.info("removing %s, which was left half built", volume.lv.full_name)
             writing.remove(group, volume)
+        case plan.RemoveLoosePart(part):
+            log.info("removing %s, which was left by a thin pool that was half built", part.full_name)
+            activation.remove(vg, part)
         case plan.ReserveUnwiped(bearer, listed):
             unwiped.reserve(store, group, bearer, listed)
         case plan.CreatePool(absent):
             thin_pools.create(group, vg, absent)
+        case plan.BuildPool(name):
+            pools.carry_out(group, name, Step.MAKE)
         case plan.ActivatePool(pool):
-            try:
-                activation.activate(vg, pool)
-            except (ProgramFailed, WrongState) as error:
-                log.warning("cannot activate thin pool %s: %s", pool.full_name, error)
+            activation.activate(vg, pool)
+        case plan.GrowPool(name, step):
+            pools.carry_out(group, name, step)
         case plan.RecordLegs(name, assignment):
             commands.retag_group(
                 vg, records.sharing_tags(name, vg.tags), {records.sharing_tag(name, assignment)}

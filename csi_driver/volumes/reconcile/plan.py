@@ -1,22 +1,25 @@
 """What is due in a group. These functions are pure, and they are all of the recovery from a crash."""
 
 from collections.abc import Iterator, Mapping, Set
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from csi_driver.capacity.extents import Run
 from csi_driver.capacity.sharing import Sharing
 from csi_driver.config import StorageClass
-from csi_driver.lvm.model import LogicalVolume
-from csi_driver.volumes.backends import thin_pools
+from csi_driver.lvm.model import LogicalVolume, VolumeGroup
+from csi_driver.volumes.backends import own_pools, pool_sites, thin_pools
 from csi_driver.volumes.backends.choosing import backend_of
 from csi_driver.volumes.backends.class_capacity import capacity_of
 from csi_driver.volumes.backends.class_disks import free_extents_of
+from csi_driver.volumes.backends.pool_sites import Step
 from csi_driver.volumes.backends.thin_pools import AbsentPool
 from csi_driver.volumes.jobs import unwiped
 from csi_driver.volumes.jobs.kinds import Activity, JobKind, Task
 from csi_driver.volumes.jobs.table import JOBS
 from csi_driver.volumes.state.inventory import Inventory, Volume
 from csi_driver.volumes.state.states import State
+from csi_driver.volumes.state.timetable import Attempt
 
 
 @dataclass(frozen=True)
@@ -37,7 +40,30 @@ class CreatePool:
 
 
 @dataclass(frozen=True)
-class ActivatePool:
+class PoolChange:
+    """Its failure holds up nothing else in the group. It is tried again after a pause."""
+
+    attempt: Attempt = field(default=Attempt(""), kw_only=True, compare=False)
+
+
+@dataclass(frozen=True)
+class RemoveLoosePart(PoolChange):
+    part: LogicalVolume
+
+
+@dataclass(frozen=True)
+class BuildPool(PoolChange):
+    class_name: str
+
+
+@dataclass(frozen=True)
+class GrowPool(PoolChange):
+    class_name: str
+    step: Step
+
+
+@dataclass(frozen=True)
+class ActivatePool(PoolChange):
     """Only an active pool tells how full it is."""
 
     pool: LogicalVolume
@@ -49,10 +75,32 @@ class RecordLegs:
     assignment: Sharing
 
 
-Change = RemoveHalfBuilt | ReserveUnwiped | CreatePool | ActivatePool | RecordLegs
+Change = (
+    RemoveHalfBuilt
+    | RemoveLoosePart
+    | ReserveUnwiped
+    | CreatePool
+    | BuildPool
+    | ActivatePool
+    | GrowPool
+    | RecordLegs
+)
 # Each kind can alter what is due of the later ones, so the group is read again between them. For example,
 # a new pool is a foreign volume to the thick classes, and bears on their leg assignment.
-ORDER = (RemoveHalfBuilt, ReserveUnwiped, CreatePool, ActivatePool, RecordLegs)
+ORDER = (
+    RemoveHalfBuilt,
+    RemoveLoosePart,
+    ReserveUnwiped,
+    CreatePool,
+    BuildPool,
+    ActivatePool,
+    GrowPool,
+    RecordLegs,
+)
+
+
+def attempt_at(change: Change) -> Attempt | None:
+    return change.attempt if isinstance(change, PoolChange) else None
 
 
 def changes(
@@ -67,6 +115,8 @@ def changes(
     for volume in inventory.where(State.BUILDING):
         if vg.writable and volume.id not in building:
             yield RemoveHalfBuilt(volume)
+    for part in pool_sites.left_over(inventory) if vg.writable else ():
+        yield RemoveLoosePart(part, attempt=Attempt(f"remove {part.full_name}", part.device_uuid))
     for bearer, listed in unwiped.due(inventory):
         yield ReserveUnwiped(bearer, listed)
     for absent in thin_pools.absent(vg, classes):
@@ -77,7 +127,15 @@ def changes(
     pools = (backend_of(settings).pool_of(vg, settings) for settings in classes.values())
     for pool in {pool.name: pool for pool in pools if pool}.values():
         if pool.is_thin_pool and pool.active is False and pool.data_percent is None:
-            yield ActivatePool(pool)
+            basis = (vg.sequence, tuple(vg.missing_disks))
+            yield ActivatePool(pool, attempt=Attempt(f"activate thin pool {pool.full_name}", basis))
+    # Extents that are listed as unwiped are free in LVM until they have been reserved.
+    for work in () if unwiped.due(inventory) else pool_sites.due(inventory, classes):
+        attempt = Attempt(f"{work.step.value} thin pool {vg.name}/{work.pool}", work.site.sharing.basis)
+        if work.step is Step.MAKE:
+            yield BuildPool(work.class_name, attempt=attempt)
+        else:
+            yield GrowPool(work.class_name, work.step, attempt=attempt)
     for name in classes:
         if assignment := capacity_of(inventory, classes, name).unrecorded:
             yield RecordLegs(name, assignment)
@@ -88,7 +146,19 @@ def jobs(inventory: Inventory, activity: Activity) -> list[tuple[JobKind, Task]]
     return [(kind, task) for kind in JOBS for task in kind.due(inventory, activity)]
 
 
-def to_resume(inventory: Inventory) -> list[Volume]:
-    """At the start only. LVM suspends a volume while it grows or snapshots it, and if it died with the last
-    driver, the volume's users still wait. Later, a suspended volume is an administrator's doing."""
-    return [volume for volume in inventory.volumes.values() if volume.lv.is_suspended]
+class Suspended(NamedTuple):
+    # A volume's ID, or a pool's name.
+    id: str
+    lv: LogicalVolume
+    vg: VolumeGroup
+
+
+def to_resume(inventory: Inventory) -> list[Suspended]:
+    """At the start only. LVM suspends a volume or a pool while it grows or snapshots it, and if it died with
+    the last driver, the users still wait. Later, a suspended volume is an administrator's doing."""
+    used = {volume.lv.pool for volume in inventory.volumes.values()}
+    pools = (
+        lv for lv in inventory.foreign() if lv.is_thin_pool and (lv.name in used or own_pools.is_ours(lv))
+    )
+    ours = {lv.full_name: lv for lv in pools} | {id_: volume.lv for id_, volume in inventory.volumes.items()}
+    return [Suspended(id_, lv, inventory.vg) for id_, lv in ours.items() if lv.is_suspended]

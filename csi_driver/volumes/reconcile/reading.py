@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from csi_driver.errors import HeadroomError
-from csi_driver.volumes.jobs import wiping
+from csi_driver.volumes.jobs import trimming, wiping
 from csi_driver.volumes.jobs.kinds import Activity
 from csi_driver.volumes.reconcile import plan
 from csi_driver.volumes.state.group import Group
@@ -18,19 +18,23 @@ LOOKUP_SECONDS = 10.0
 
 
 def read_reconciled(store: Store, group: Group) -> Inventory | None:
-    """If changes are due, this wakes the loop and waits for it. They would move the figures."""
-    inventory = group.cache.read()
-    if not any(changes_due(store, group, inventory)):
+    """If changes are due, this wakes the loop and waits for it. They would move the figures. It does
+    not wait for one that keeps failing, which the loop tries again by itself."""
+    inventory, failures = group.cache.read(), store.jobs.timetable.failures
+    attempts = map(plan.attempt_at, changes_due(store, group, inventory))
+    if all(attempt and failures(attempt) > 1 for attempt in attempts):
         return inventory
     group.passes.wake_and_wait()
     return group.cache.read()
 
 
 def changes_due(store: Store, group: Group, inventory: Inventory | None) -> Iterator[plan.Change]:
+    """But for those that are put off after a failure."""
     if inventory:
-        yield from plan.changes(
-            inventory, group.classes, store.operations.building.now(), group.pool_failures
-        )
+        building = store.operations.building.now()
+        for change in plan.changes(inventory, group.classes, building, group.pool_failures):
+            if (attempt := plan.attempt_at(change)) is None or store.jobs.timetable.may_try(attempt):
+                yield change
 
 
 def activity_around(store: Store, inventory: Inventory) -> Activity:
@@ -43,6 +47,7 @@ def activity_around(store: Store, inventory: Inventory) -> Activity:
         paused=store.jobs.paused(),
         being_read=wiping.being_read(store) if inventory.where(State.DELETED, State.WIPING) else frozenset(),
         unfinished_copies=frozenset(id_ for id_ in copies if id_ in building or _may_be_copying(store, id_)),
+        to_trim=trimming.whose_time_has_come(store, store.groups[inventory.vg.name].classes),
     )
 
 

@@ -1,7 +1,7 @@
 """What is stored in LVM tags. docs/format.md describes it, and every later version must read it."""
 
 import re
-from collections.abc import Set
+from collections.abc import Iterable, Set
 from urllib.parse import quote, unquote
 
 import msgspec
@@ -26,8 +26,12 @@ BLANK = "blank"
 FORMATTING = "formatting"
 RAW = "block"
 
+_RUN = "([^:]+):([1-9][0-9]*|0):([1-9][0-9]*)=(.+)"
 _UNWIPED = f"{PREFIX}unwiped:"
-_UNWIPED_TAG = re.compile(rf"{re.escape(_UNWIPED)}([^:]+):([1-9][0-9]*|0):([1-9][0-9]*)=(.+)")
+_UNWIPED_TAG = re.compile(re.escape(_UNWIPED) + _RUN)
+_POOL = f"{PREFIX}pool="
+_SPARE = f"{PREFIX}spare:"
+_SPARE_TAG = re.compile(re.escape(_SPARE) + _RUN)
 
 _KINDS = {kind.value: kind for kind in ids.Kind}
 
@@ -128,7 +132,27 @@ def unwiped_tag(run: Run, class_name: str) -> str:
 
 def read_unwiped(tags: Set[str]) -> dict[Run, str]:
     """Extents that are yet to be wiped, with the class that had them."""
-    matches = (_UNWIPED_TAG.fullmatch(tag) for tag in tags if tag.startswith(_UNWIPED))
+    return _runs_in(_UNWIPED_TAG.fullmatch(tag) for tag in tags if tag.startswith(_UNWIPED))
+
+
+def pool_tag(pool: str) -> str:
+    return f"{_POOL}{pool}"
+
+
+def read_pools(tags: Set[str]) -> list[str]:
+    return [tag.removeprefix(_POOL) for tag in tags if tag.startswith(_POOL)]
+
+
+def spare_tag(run: Run, pool: str) -> str:
+    return f"{_SPARE}{run.disk}:{run.start}:{run.length}={pool}"
+
+
+def read_spare(group_tags: Set[str]) -> dict[Run, str]:
+    """The extents that were set aside for LVM's spare, with the pool that it was made for."""
+    return _runs_in(_SPARE_TAG.fullmatch(tag) for tag in group_tags if tag.startswith(_SPARE))
+
+
+def _runs_in(matches: Iterable[re.Match[str] | None]) -> dict[Run, str]:
     return {Run(match[1], int(match[2]), int(match[3])): match[4] for match in matches if match}
 
 

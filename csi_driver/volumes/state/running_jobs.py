@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from csi_driver.errors import Busy, HeadroomError, NoExtents
+from csi_driver.volumes.state.timetable import Timetable
 from csi_driver.waiting import time_left, wait_for
 
 log = logging.getLogger(__name__)
@@ -28,6 +29,7 @@ class RunningJobs:
     def __init__(self, listeners: list[Callable[[], None]]) -> None:
         self._listeners = listeners
         self.stopping = False
+        self.timetable = Timetable(self.announce)
         self._changed = threading.Condition()
         self._changes = 0
         self._running: dict[str, threading.Event] = {}
