@@ -1,6 +1,7 @@
 """What is wrong under a volume: with its disks, its legs or its thin pool."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from csi_driver.host import targets
 from csi_driver.host.targets import PoolMode
@@ -52,7 +53,9 @@ def _of_part(vg: VolumeGroup, lv: LogicalVolume, state: Redundancy, each: PartSt
     if array and (dropped := (each.dropped | unused) - each.missing):
         readable = redundancy.survives(part.segment_type, len(part.legs), each.lost | dropped)
         message = f"{'degraded' if readable else 'partial'}: {len(dropped)} {legs} dropped out with a disk"
-        way_out = advice.for_refresh(lv) if each.readable or missing else advice.FOR_DEAD_ARRAY
+        # A pool on raid10 needs the same care as a volume of that type.
+        like = replace(lv, segment_type="raid10") if part.segment_type == "raid10" else lv
+        way_out = advice.for_refresh(like) if each.readable or missing else advice.FOR_DEAD_ARRAY
         yield Condition("warning" if readable else "error", message, way_out, "LegDropped")
     for disk in each.shared_disks:
         leg = max(n for n, runs in enumerate(part.legs) if any(run.disk == disk for run in runs))
