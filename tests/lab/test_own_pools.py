@@ -135,7 +135,7 @@ def test_a_pool_grows_onto_a_new_disk_and_shows_no_old_bytes(rig):
         dmsetup("suspend", "--nolockfs", mapped(group, name))
     driver.restart(classes | {"main": thin_on(group, 25)})
     assert (extents(driver), extents(driver, "plain")) == ((6, 0), (15, 12))
-    assert "Suspended" not in dmsetup("info", "-c", "-o", "suspended")
+    eventually(lambda: "Suspended" not in dmsetup("info", "-c", "--noheadings", "-o", "suspended"))
     with refused(Code.RESOURCE_EXHAUSTED, "more than the class's share of 25%"):
         driver.create("w", EXTENT)
     driver.create("all", driver.figures("plain")[1], of="plain")
@@ -221,12 +221,48 @@ def test_a_grown_pool_takes_a_disk_back(rig, backing):
     driver.restart({"main": thin_on(group, 75, backing)})
     await_healthy(driver, id_)
     if raid_legs():
-        group.disks[0].fail()
-        write(driver.staging(id_) / "later", noise(MIB))
-        group.disks[0].recover()
-        recipe("A disk that came back", group=group.name, disk=group.disks[0].path)
-        await_healthy(driver, id_)
+        for by_hand in (True, False):
+            group.disks[0].fail()
+            write(driver.staging(id_) / "later", noise(MIB))
+            group.disks[0].recover()
+            if by_hand:
+                recipe("A disk that came back", group=group.name, disk=group.disks[0].path)
+            else:
+                driver.unstage(id_)
+                driver.stage(id_)
+            await_healthy(driver, id_)
         rig.reboot(driver, group.disks[1].fail)
         assert (driver.stage(id_) / "later").read_bytes() == noise(MIB)
     assert has_data(driver, id_)
     assert "cannot" not in driver.log
+
+
+@thorough
+def test_a_pool_grows_during_its_first_sync(rig):
+    group = rig.group(400, 400)
+    for disk in group.disks:
+        disk.crawl(20)
+    driver = rig.driver({"main": thin_on(group, 50, MIRROR)})
+    id_ = driver.create("v", EXTENT).volume_id
+    assert "syncing" in driver.condition(id_).message
+    assert extents(driver.restart({"main": thin_on(group, 60, MIRROR)})) == (235, 234)
+    assert kernel_sizes(group) == (235, 1)
+    assert "syncing" in driver.condition(id_).message
+
+
+@thorough
+def test_a_pool_is_repaired_within_its_share(rig):
+    group = rig.group(24, 24)
+    classes = {"main": thin_on(group, 50, MIRROR, thin={"threshold": 12}), "plain": class_on(group)}
+    driver = rig.driver(classes)
+    id_ = with_data(driver, "v", 2 * EXTENT)
+    before = extents(driver), extents(driver, "plain")
+    assert kernel_sizes(group) == (7, 2)
+    driver.stop()
+    run("lvm", "vgchange", "--activate=n", group.name)
+    run("lvm", "lvconvert", "--yes", "--repair", f"{group.name}/pool")
+    assert has_data(driver.start(), id_)
+    run("lvm", "lvremove", "--yes", f"{group.name}/pool_meta0")
+    run("sh", "-c", re.search("`(.*)`", driver.condition(id_).message)[1])
+    await_healthy(driver, id_)
+    assert (extents(driver), extents(driver, "plain")[0]) == (before[0], before[1][0])

@@ -234,12 +234,20 @@ def test_another_s_pool_counts_against_a_share_and_grows_only_as_its_backing(bac
     assert (group.extents("main"), group.extents("rest")) == ((total, total), (100, 100))
 
 
-def test_a_pool_of_ours_keeps_its_layout_when_the_backing_changes():
+@pytest.mark.parametrize("part", [0, 1], ids=["data", "metadata"])
+def test_a_pool_that_has_lost_a_leg_keeps_the_room_for_it(part):
     group = Group([100, 100], main=thin(50, MIRROR))
     group.settle()
-    group.classes["main"] = thin(60)
-    group.settle()
-    assert (group.extents("main"), len(group.lvs["pool"].parts[0].legs)) == ((55, 55), 2)
+    lv = group.lvs["pool"]
+    parts = list(lv.parts)
+    (raid_metadata, *kept), lost = parts[part].legs
+    parts[part] = replace(parts[part], segment_type="linear", legs=(tuple(kept),))
+    group.set_pool("pool", *parts, lv.size_bytes, tags=lv.tags)
+    group.free = merged([*group.free, raid_metadata, *lost])
+    group.classes["main"] = thin(60, MIRROR)
+    assert (group.settle(), group.extents("main")) == (0, (45, 45))
+    group.fill_metadata()
+    assert (group.settle(), group.metadata_extents()) == (1, 2)
 
 
 @pytest.mark.parametrize("commits", [1, 2, 3])

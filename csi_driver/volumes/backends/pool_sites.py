@@ -7,7 +7,7 @@ from typing import NamedTuple
 from csi_driver.capacity.budgets import Budget
 from csi_driver.capacity.extents import Pool, Run
 from csi_driver.capacity.layouts import layout_of
-from csi_driver.capacity.pool_plan import Site
+from csi_driver.capacity.pool_plan import Site, metadata_copies
 from csi_driver.config import Linear, StorageClass, Thin
 from csi_driver.lvm.model import LogicalVolume, VolumeGroup
 from csi_driver.volumes.backends import own_pools, shares
@@ -30,7 +30,7 @@ class Work(NamedTuple):
     class_name: str
     pool: str
     site: Site
-    # Whether the metadata is.
+    # Whether the metadata is so full that it should be doubled.
     filling: bool = False
 
 
@@ -54,11 +54,7 @@ def site_of(
     if lv is None:
         return Site(thin.backing, pool, recorded, None, spare, thin.size)
     backing, built = own_pools.backing_of(lv), own_pools.built(vg, lv)
-    if not (settings.share and backing and built):
-        return None
-    # Another's pool is grown only in the layout that the class asks for.
-    agreed = own_pools.is_ours(lv) or layout_of(backing).name == layout_of(thin.backing).name
-    return Site(backing, pool, recorded, built, spare) if agreed else None
+    return Site(backing, pool, recorded, built, spare) if settings.share and backing and built else None
 
 
 def due(inventory: Inventory, classes: Mapping[str, StorageClass]) -> list[Work]:
@@ -91,7 +87,10 @@ def _due(inventory: Inventory, classes: Mapping[str, StorageClass], name: str) -
     if lv.data_percent is None:
         return []
     filling = (lv.metadata_percent or 0) >= _FILLING * thin.threshold
-    more = {Step.GROW_METADATA: site.more_metadata(filling), Step.GROW_DATA: site.more_data}
+    # A pool that has lost legs must not grow into the room that it needs to get them back.
+    as_configured = site.layout.name == layout_of(thin.backing).name
+    whole = as_configured and len(site.built.metadata.legs) >= metadata_copies(site.layout)
+    more = {Step.GROW_METADATA: site.more_metadata(filling), Step.GROW_DATA: whole and site.more_data}
     return [Work(step, name, thin.pool, site, filling) for step, extents in more.items() if extents]
 
 

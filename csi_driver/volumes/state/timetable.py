@@ -25,7 +25,7 @@ class Timetable:
 
     def put_off(self, what: str, seconds: float) -> None:
         """The loops are woken when the time has come."""
-        timer = threading.Timer(seconds, self._wake)
+        timer = threading.Timer(min(seconds, threading.TIMEOUT_MAX), self._wake)
         timer.daemon = True
         with self._lock:
             if what in self._times:
