@@ -1,6 +1,7 @@
 """What is wrong under a volume: with its disks, its legs or its thin pool."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from csi_driver.host import targets
 from csi_driver.host.targets import PoolMode
@@ -52,7 +53,9 @@ def _of_part(vg: VolumeGroup, lv: LogicalVolume, state: Redundancy, each: PartSt
     if array and (dropped := (each.dropped | unused) - each.missing):
         readable = redundancy.survives(part.segment_type, len(part.legs), each.lost | dropped)
         message = f"{'degraded' if readable else 'partial'}: {len(dropped)} {legs} dropped out with a disk"
-        way_out = advice.for_refresh(lv) if each.readable or missing else advice.FOR_DEAD_ARRAY
+        # A pool on raid10 needs the same care as a volume of that type.
+        like = replace(lv, segment_type="raid10") if part.segment_type == "raid10" else lv
+        way_out = advice.for_refresh(like) if each.readable or missing else advice.FOR_DEAD_ARRAY
         yield Condition("warning" if readable else "error", message, way_out, "LegDropped")
     for disk in each.shared_disks:
         leg = max(n for n, runs in enumerate(part.legs) if any(run.disk == disk for run in runs))
@@ -74,12 +77,14 @@ def of_layout(lv: LogicalVolume, layout: str) -> Iterator[Condition]:
         yield Condition("warning", message, "Convert it back with `lvconvert`.", "RedundancyReduced")
 
 
-def of_pool(pool: LogicalVolume, threshold: float) -> Iterator[Condition]:
+def of_pool(pool: LogicalVolume, threshold: float, has_share: bool = False) -> Iterator[Condition]:
     status, name = targets.thin_pool(pool.device_name), f"thin pool {pool.name}"
     grow = {
         "data": f"Run `lvextend --size +SIZE {pool.full_name}`.",
         "metadata": f"Run `lvextend --poolmetadatasize +SIZE {pool.full_name}`.",
     }
+    if has_share:  # Grown by hand, it would hold more than its share.
+        grow = dict.fromkeys(grow, "Raise the class's `share`, add a disk, or delete volumes or snapshots.")
     check = 'Stop the users of its volumes, and follow "A thin pool that has failed" in docs/failures.md.'
     raid = {part.name.removeprefix(pool.name) for part in pool.parts if part.is_raid}
     if raid == {"_tdata"}:  # A repair of the metadata leaves it so.
