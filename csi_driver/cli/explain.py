@@ -104,7 +104,8 @@ def _shares(of: Explanation) -> Table:
     table.columns[1].justify = table.columns[2].justify = "right"
     whole, before = sum(each.size for each in of.shares), 0
     for each in of.shares:
-        if each.size or each.classes:
+        # Rounding leaves a few extents even where the shares come to 100%.
+        if each.classes or 200 * each.size > whole:
             parts = [(before, " ", ""), (each.size - each.free, *_USES["ours"]), (each.free, *_USES["free"])]
             table.add_row(
                 ", ".join(each.classes) or "no class",
