@@ -5,7 +5,7 @@ volumeGroup: ""
 # Groups that the driver makes and extends on each node, from the blank disks that match. See docs/disks.md.
 volumeGroups: {}
   # data:
-  #   disks: [/dev/disk/by-id/nvme-*]
+  #   disks: [/dev/disk/by-id/nvme-SAMSUNG_MZQL2*]
 
 # The driver's classes, as in docs/configuration.md. Each gets a StorageClass, `headroom-NAME`.
 classes: {}

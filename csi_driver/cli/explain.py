@@ -11,6 +11,7 @@ from rich.text import Text
 from csi_driver.capacity.account import Part
 from csi_driver.cli import show
 from csi_driver.diagnostics import explaining
+from csi_driver.diagnostics.disks import learn_why_absent
 from csi_driver.diagnostics.explaining import Explanation
 from csi_driver.errors import InvalidRequest
 from csi_driver.volumes.backends.class_disks import how_to_open
@@ -53,6 +54,7 @@ def run(config: Path | None, what: str | None, more_disks: Sequence[int], as_jso
     name = what or store.config.default_class or ""
     if settings := store.config.classes.get(name):
         group = store.groups[settings.volume_group]
+        learn_why_absent(store)
         explanation = explaining.explain(group, group.cache.read(), name, more_disks)
         if as_json:
             show.print_json(explanation)

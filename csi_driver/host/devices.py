@@ -98,6 +98,15 @@ def _is_stale(path: Path, number: int) -> bool:
     return mapping is None or mapping.name != path.name
 
 
+def our_volume_under(path: str) -> str | None:
+    """The name of the volume of Headroom's that this device is, or rests on."""
+    with contextlib.suppress(OSError):  # It has gone.
+        for volume in _volumes_under(_entry(Path(path).stat().st_rdev)):
+            if udev.OUR_DEVICE.fullmatch(name := _text(volume / "dm/name")):
+                return name
+    return None
+
+
 def active_volumes(prefix: str) -> list[str]:
     """The names of LVM's devices that begin so. A further dash would belong to the prefix's last word."""
     names = (_text(entry / "dm/name") for entry in _BLOCK.glob("dm-*") if _is_volume(entry))

@@ -232,7 +232,9 @@ def test_the_manual_s_claim_of_1g_is_snapshotted_and_restored_under_both_schedul
 
 
 def test_one_values_file_takes_blank_disks_to_three_storage_classes(plane):
-    text = manual.block("for blank disks").replace("/dev/disk/by-id/nvme-*", "/dev/mapper/blank*")
+    text = manual.block("for blank disks").replace(
+        "/dev/disk/by-id/nvme-SAMSUNG_MZQL2*", "/dev/mapper/blank*"
+    )
     values = YAML(typ="safe").load(text.replace("data", "fresh"))
     plane.install(values | {"host": VALUES["host"]})
     names = [f"headroom-{name}" for name in values["classes"]]

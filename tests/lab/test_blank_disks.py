@@ -331,3 +331,20 @@ def test_without_a_record_nothing_is_made(rig):
         with refused(Code.RESOURCE_EXHAUSTED, "its record cannot be kept", "would not outlive a reboot"):
             driver.create("v", EXTENT, of=name)
     assert not ours.disks[0].holds(b"LABELONE")
+
+
+def test_a_tenant_s_group_of_the_same_name_is_not_served_or_extended(rig):
+    group, listed = rig.group(4), rig.blank_group()
+    classes = {"main": class_on(group), "listed": class_on(listed)}
+    driver = rig.driver(classes, groups=listed.listed)
+    tenant = device_of(group, driver.create("raw", 3 * EXTENT, "block").volume_id)
+    driver.stop()
+    # Like the kubelet's loop device, which the lab's filter would hide.
+    dmsetup("create", "stacked", "--table", f"0 {3 * EXTENT // 512} linear {tenant} 0")
+    run("lvm", "vgcreate", "--autobackup=n", listed.name, "/dev/mapper/stacked")
+    blank, before = listed.plug(3), fingerprint(tenant)
+    settle()
+    assert driver.start().figures("listed") == (0, 0)
+    assert "which lies inside the volume" in driver.log
+    assert f"volume group {listed.name} takes no disk" in driver.log
+    assert (fingerprint(tenant), blank.holds(b"LABELONE")) == (before, False)

@@ -1,15 +1,19 @@
 """Reading a group, for many threads at once."""
 
+import logging
 import threading
 from typing import BinaryIO, NamedTuple
 
 from csi_driver.errors import HeadroomError, Unavailable
-from csi_driver.host import locks
+from csi_driver.host import devices, locks
 from csi_driver.lvm.cache.view import View
+from csi_driver.lvm.model import VolumeGroup
 from csi_driver.lvm.runner import epochs
 from csi_driver.volumes.state.group_record import GroupRecord
 from csi_driver.volumes.state.inventory import Inventory, Volume
 from csi_driver.volumes.state.locks import MAX_WAITERS, GroupLock, Holders
+
+log = logging.getLogger(__name__)
 
 
 class OtherDriver(Unavailable):
@@ -42,6 +46,8 @@ class GroupCache:
         # Whether the last read found none of its disks.
         self.is_gone = False
         self._view = View(name)
+        # The UUID of a group of this name that is not ours.
+        self._ignored = ""
         self._ownership: BinaryIO | None = None
         self._waiters = Holders()
         self._reading = threading.Lock()
@@ -101,6 +107,8 @@ class GroupCache:
 
     def _read_disks(self, report: bool) -> Inventory | None:
         vg, last = self._view.read(report), self.last
+        if vg and (last is None or last.vg.uuid != vg.uuid) and self._is_a_tenant_s(vg):
+            vg = None
         self.is_gone = vg is None
         if vg is None:
             return None
@@ -114,3 +122,12 @@ class GroupCache:
                 self._record.note(vg)
             self.last = Inventory(vg, last)
         return self.last
+
+    def _is_a_tenant_s(self, vg: VolumeGroup) -> bool:
+        """LVM reads raw block volumes through the kubelet's loop devices, and tenants choose names."""
+        holders = (devices.our_volume_under(disk.path) for disk in vg.disks.values() if disk.is_here)
+        holder = next(filter(None, holders), None)
+        if holder and self._ignored != vg.uuid:
+            self._ignored = vg.uuid
+            log.warning("ignoring a volume group named %s, which lies inside the volume %s", vg.name, holder)
+        return bool(holder)
