@@ -11,6 +11,7 @@ from pathlib import Path
 
 from csi_driver.lvm import settings
 from csi_driver.lvm.commands import escaped
+from csi_driver.lvm.nodes import remove_links_of
 from csi_driver.lvm.runner import change
 
 # Without blkid, LVM knows only three kinds of signature. An override also keeps a command out of the
@@ -30,6 +31,7 @@ def label(node: Path, uuid: str, area_bytes: int) -> None:
 
 
 def create(name: str, nodes: Iterable[Path]) -> None:
+    remove_links_of(name)
     _change("vgcreate", name, nodes=nodes)
 
 

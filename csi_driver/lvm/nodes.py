@@ -28,6 +28,17 @@ def prepare() -> None:
                 (DIRECTORY / name).symlink_to(f"../{name}")
 
 
+def remove_links_of(group: str) -> None:
+    """For a group that is gone, and has no active volume. LVM makes no group while its directory exists."""
+    devices = f"mapper/{group.replace('-', '--')}-*"
+    for directory in (DIRECTORY / group, Path("/dev", group)):
+        with contextlib.suppress(OSError):
+            if links := [each for each in directory.iterdir() if each.readlink().match(devices)]:
+                for link in links:
+                    link.unlink()
+                directory.rmdir()
+
+
 @functools.cache
 def _inherited() -> set[Path]:
     """The nodes that an earlier version made for our volumes. udev makes only links."""

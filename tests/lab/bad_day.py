@@ -27,7 +27,7 @@ LAYOUTS = {
     "raid5": (striped("raid5", 2), 3),
     "thin": (THIN | {"overprovision": 8}, 2),
     # Half of each disk is this class's, and half is a pool that the driver makes.
-    "shares": (MIRROR, 2),
+    "halves": (MIRROR, 2),
 }
 OWN_POOL = THIN | {"overprovision": 8, "backing": MIRROR}
 MAX_VOLUMES, MAX_SNAPSHOTS = 3, 1
@@ -42,12 +42,12 @@ class BadDay:
         settings, legs = LAYOUTS[layout]
         self.rig = rig
         self.group = rig.group(
-            *[24 if layout == "shares" else 12] * legs, options=["--physicalextentsize=1m"]
+            *[24 if layout == "halves" else 12] * legs, options=["--physicalextentsize=1m"]
         )
         classes = {"main": class_on(self.group, settings, maxVolumes=10)}
         if layout == "thin":
             make_mirrored_pool(self.group, POOL_MIB)
-        elif layout == "shares":
+        elif layout == "halves":
             classes["main"]["share"] = "50%"
             classes["pooled"] = class_on(self.group, OWN_POOL, maxVolumes=10, share="50%")
         self.thin = {name for name, each in classes.items() if each["layout"]["type"] == "thin"}

@@ -201,6 +201,8 @@ def test_a_group_is_made_through_a_crash_and_never_made_anew(rig):
         driver.start()
     driver.environment = {}
     assert driver.start().figures() == (5 * EXTENT, 5 * EXTENT)
+    # Its links in /dev outlive it, as they do after the manual's recipe.
+    driver.create("old", EXTENT)
 
     def swap_disks():
         group.disks[0].fail()
