@@ -218,7 +218,7 @@ class Site:
             rooms[leg] = self._rooms[leg] - sum(free[disk] for disk in shares[leg] & others)
         return rooms
 
-    @property
+    @cached_property
     def outgrows_a_leg(self) -> bool:
         """Whether a leg of the data is larger than the budget of that leg's disks."""
         held, budget = per_disk(self._built.data.runs), self.disks.not_foreign

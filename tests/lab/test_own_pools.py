@@ -266,3 +266,15 @@ def test_a_pool_is_repaired_within_its_share(rig):
     run("sh", "-c", re.search("`(.*)`", driver.condition(id_).message)[1])
     await_healthy(driver, id_)
     assert (extents(driver), extents(driver, "plain")[0]) == (before[0], before[1][0])
+
+
+@thorough
+def test_the_metadata_grows_as_it_is_used(rig):
+    group = rig.group(40)
+    driver = rig.driver({"main": thin_on(group, 50, thin={"threshold": 17}, maxVolumes=16)})
+    for count in range(1, 16):
+        driver.create(str(count), EXTENT)
+        assert extents(driver) == (16, 16 - count)
+        if kernel_sizes(group) == (16, 2):
+            break
+    assert 1 < count < 15

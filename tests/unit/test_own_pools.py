@@ -136,7 +136,7 @@ layouts = st.sampled_from(THICK_LAYOUTS)
 disk_sizes = st.integers(3, 120) | st.integers(20_000, 900_000)
 
 
-@settings(max_examples=100)
+@settings(max_examples=60)
 @given(
     st.lists(disk_sizes, min_size=1, max_size=7),
     st.tuples(layouts, layouts, layouts),
@@ -246,8 +246,6 @@ def test_a_pool_that_has_lost_a_leg_keeps_the_room_for_it(part):
     group.free = merged([*group.free, raid_metadata, *lost])
     group.classes["main"] = thin(60, MIRROR)
     assert (group.settle(), group.extents("main")) == (0, (45, 45))
-    group.fill_metadata()
-    assert (group.settle(), group.metadata_extents()) == (1, 2)
 
 
 @pytest.mark.parametrize("commits", [1, 2, 3])

@@ -40,13 +40,23 @@ def is_built_from_parts(settings: StorageClass) -> bool:
     return isinstance(thin, Thin) and bool(settings.share or (thin.size and thin.backing != Linear()))
 
 
-def site_of(
-    vg: VolumeGroup, name: str, settings: StorageClass, budget: Budget | None, spare: tuple[Run, ...] = ()
-) -> Site | None:
-    """None if the driver neither makes the class's pool from parts, nor grows it."""
-    thin = settings.layout
-    if not isinstance(thin, Thin) or not is_built_from_parts(settings):
+def site_of(inventory: Inventory, name: str, settings: StorageClass, budget: Budget | None) -> Site | None:
+    """For the class's figures, on which the spare has no bearing. None if the driver neither makes its pool
+    from parts, nor grows it."""
+    if not is_built_from_parts(settings):
         return None
+    key = (Site, name, settings, budget and (*budget.extents.items(), *budget.left.items()))
+    if key not in inventory.lasting_memo:
+        inventory.lasting_memo[key] = _site(inventory.vg, name, settings, budget, ())
+    site: Site | None = inventory.lasting_memo[key]
+    return site
+
+
+def _site(
+    vg: VolumeGroup, name: str, settings: StorageClass, budget: Budget | None, spare: tuple[Run, ...]
+) -> Site | None:
+    thin = settings.layout
+    assert isinstance(thin, Thin)
     disks = disks_of(vg, settings)
     free = tuple(run for disk in disks for run in vg.disks[disk].free)
     pool = Pool(vg.extent_bytes, disks, free, budget=budget if settings.share else None)
@@ -74,8 +84,11 @@ def _due(inventory: Inventory, classes: Mapping[str, StorageClass], name: str) -
     vg, settings, thin = inventory.vg, classes[name], classes[name].layout
     if not isinstance(thin, Thin) or not is_built_from_parts(settings):
         return []
-    budget, spare = shares.budget_of(inventory, classes, name), own_pools.spare_held(vg, classes, name)
-    site = site_of(vg, name, settings, budget, spare)
+    key = (Work, name, tuple(classes.items()))
+    if key not in inventory.lasting_memo:
+        budget, spare = shares.budget_of(inventory, classes, name), own_pools.spare_held(vg, classes, name)
+        inventory.lasting_memo[key] = _site(vg, name, settings, budget, spare)
+    site: Site | None = inventory.lasting_memo[key]
     if site is None:
         return []
     if site.built is None:

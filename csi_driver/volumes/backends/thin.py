@@ -39,7 +39,7 @@ class Thin(Backend):
         thin = _layout(settings)
         vg = inventory.vg
         lv = vg.volumes.get(thin.pool)
-        site = pool_sites.site_of(vg, name, settings, members.budget)
+        site = pool_sites.site_of(inventory, name, settings, members.budget)
         if lv is None or not lv.is_thin_pool:
             reason = f"group {vg.name} has no thin pool {thin.pool}{_why_absent(vg, settings, site)}"
             return ClassCapacity(Figures().blocked(reason))

@@ -50,10 +50,15 @@ class Volume(NamedTuple):
 
 class Inventory:
     def __init__(self, vg: VolumeGroup, earlier: "Inventory | None" = None) -> None:
-        """`earlier` only saves reading the same tags again."""
+        """`earlier` only saves work."""
         self.vg = vg
         # For what is worked out from this inventory alone, and asked for often.
         self.memo: dict[Hashable, Any] = {}
+        # The same for what does not depend on how full a thin pool is, which changes at every write. Any
+        # other change to the group gives it other `disks`.
+        self.lasting_memo: dict[Hashable, Any] = (
+            earlier.lasting_memo if earlier and earlier.vg.disks is vg.disks else {}
+        )
         self._by_lv: dict[str, Volume] = {}
         self._by_state: dict[State, list[Volume]] = {state: [] for state in State}
         self.volumes: dict[str, Volume] = {}
