@@ -99,6 +99,7 @@ class _Report:
             for row in self.sections["lv"]
             if not RAID_PART.fullmatch(row["lv_name"]) and not row["lv_parent"]
         )
+        permission, _, exported = vg["vg_attr"][:3]
         return VolumeGroup(
             scope=self.scope,
             name=vg["vg_name"],
@@ -109,7 +110,7 @@ class _Report:
             metadata_free_bytes=int(vg["vg_mda_free"]),
             max_volumes=int(vg["max_lv"]),
             # LVM reports another host's group while it has active volumes, but refuses to change it.
-            writable=vg["vg_attr"].startswith("w") and hidden.is_own(vg["vg_systemid"]),
+            writable=permission == "w" and exported != "x" and hidden.is_own(vg["vg_systemid"]),
             disks=disks,
             volumes={row["lv_name"]: self._volume(row) for row in public if "spare" not in row["lv_role"]},
             spare=merged(

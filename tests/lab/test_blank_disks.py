@@ -303,7 +303,8 @@ def test_what_stops_a_group_from_taking_disks(rig, monkeypatch):
 
     run("lvm", "vgexport", group.name)
     Path("/etc/lvm/backup", group.name).unlink(missing_ok=True)
-    assert obstacle().startswith(("it is exported", "it is on "))
+    assert obstacle().startswith(("it is exported", "it is on ", "it is read-only"))
+    assert as_json(driver, "capacity")[0]["available"] == 0
     monkeypatch.setenv(*settings_of(rig, f'devices {{ filter=["a|{late.name}$|", "r|.*|"] }}').popitem())
     assert "where LVM may not use it" in obstacle()
 

@@ -267,6 +267,10 @@ def test_only_a_loose_part_is_ever_removed():
         [logical_volume("pool", legs=legs)],
         [logical_volume("pool_newmeta", legs=legs)],
         [logical_volume("pool", tag, segment_type="thin-pool", data_percent=0)],
+        [
+            logical_volume("pool", tag, segment_type="thin-pool", data_percent=0),
+            logical_volume("pool_newmeta", tag, legs=legs),
+        ],
         [logical_volume("pool", tag, segment_type="thin", pool="other")],
         [logical_volume("pool", tag, legs=legs), logical_volume("snapshot", legs=legs, origin="pool")],
         [logical_volume("pool", legs=legs), logical_volume("pool_meta0", tag, legs=legs)],

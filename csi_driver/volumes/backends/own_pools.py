@@ -28,6 +28,8 @@ def is_ours(pool: LogicalVolume) -> bool:
 def loose_parts(vg: VolumeGroup, pool: str) -> list[LogicalVolume]:
     """The parts that were made for this pool and never joined, and so never held a volume. Both the name
     and the tag must say so: a repair brings metadata that was in use back with the tag, as POOL_meta0."""
+    if (joined := vg.volumes.get(pool)) and joined.is_thin_pool:
+        return []  # A swap by hand gives metadata that was in use any name, and it keeps the tag.
     named = (vg.volumes.get(name) for name in (pool, metadata_name(pool)))
     return [lv for lv in named if lv and records.pool_tag(pool) in lv.tags and lv.legs and not lv.origin]
 

@@ -21,6 +21,9 @@ from csi_driver.volumes.state.inventory import Inventory, Volume
 from csi_driver.volumes.state.states import State
 from csi_driver.volumes.state.timetable import Attempt
 
+# The longest. What keeps a pool inactive is often mended outside the group, where the plan cannot see it.
+ACTIVATION_PAUSE_SECONDS = 10.0
+
 
 @dataclass(frozen=True)
 class RemoveHalfBuilt:
@@ -93,6 +96,7 @@ ORDER = (
     ReserveUnwiped,
     CreatePool,
     BuildPool,
+    RemoveLoosePart,  # Again, for a build that has just failed.
     ActivatePool,
     GrowPool,
     RecordLegs,
@@ -127,11 +131,13 @@ def changes(
     pools = (backend_of(settings).pool_of(vg, settings) for settings in classes.values())
     for pool in {pool.name: pool for pool in pools if pool}.values():
         if pool.is_thin_pool and pool.active is False and pool.data_percent is None:
-            basis = (vg.sequence, tuple(vg.missing_disks))
-            yield ActivatePool(pool, attempt=Attempt(f"activate thin pool {pool.full_name}", basis))
+            what, state = f"activate thin pool {pool.full_name}", (vg.sequence, tuple(vg.missing_disks))
+            yield ActivatePool(pool, attempt=Attempt(what, state, ACTIVATION_PAUSE_SECONDS))
     # Extents that are listed as unwiped are free in LVM until they have been reserved.
     for work in () if unwiped.due(inventory) else pool_sites.due(inventory, classes):
-        attempt = Attempt(f"{work.step.value} thin pool {vg.name}/{work.pool}", work.site.sharing.basis)
+        # With no budget, the leg assignment changes with every volume that comes or goes.
+        basis = work.site.sharing.basis if work.site.disks.budget else work.site.disks.disks
+        attempt = Attempt(f"{work.step.value} thin pool {vg.name}/{work.pool}", basis)
         if work.step is Step.MAKE:
             yield BuildPool(work.class_name, attempt=attempt)
         else:

@@ -14,6 +14,7 @@ class Attempt(NamedTuple):
     what: str
     # What it rests on. Once that has changed, earlier failures say nothing.
     basis: Hashable = None
+    max_pause_seconds: float = MAX_PAUSE_SECONDS
 
 
 class Timetable:
@@ -50,7 +51,9 @@ class Timetable:
     def note_failure(self, attempt: Attempt) -> float:
         """Returns the pause. There is none after the first failure, and then they double."""
         count = self.failures(attempt)
-        pause = min(FIRST_PAUSE_SECONDS * 2.0 ** min(count - 1, 16), MAX_PAUSE_SECONDS) if count else 0
+        pause = (
+            min(FIRST_PAUSE_SECONDS * 2.0 ** min(count - 1, 16), attempt.max_pause_seconds) if count else 0
+        )
         self._failures[attempt.what] = (attempt.basis, count + 1)
         self.put_off(attempt.what, pause)
         return pause
