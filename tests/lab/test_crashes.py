@@ -335,6 +335,8 @@ class PoolWorld:
     def clear(self):
         self.driver.stop()
         run("lvm", "lvremove", "--yes", "--force", self.group.name)
+        if tags := run("lvm", "vgs", "--noheadings", "-o", "vg_tags", self.group.name).strip():
+            run("lvm", "vgchange", *(f"--deltag={tag}" for tag in tags.split(",")), self.group.name)
 
 
 def make_a_pool(world):
