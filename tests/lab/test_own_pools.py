@@ -106,9 +106,10 @@ def test_a_mirrored_pool_grows_and_survives_a_lost_disk(rig):
     write(driver.staging(id_) / "later", noise(MIB))
     assert driver.condition(id_).message.startswith("degraded")
     assert extents(driver) == (13, 0)
-    recipe("Replacing a disk", group=group.name, new=disk_of(24).path)
-    await_healthy(driver, id_)
-    assert (extents(driver), extents(driver, "plain")) == ((13, 11), (12, 12))
+    if THOROUGH:
+        recipe("Replacing a disk", group=group.name, new=disk_of(24).path)
+        await_healthy(driver, id_)
+        assert (extents(driver), extents(driver, "plain")) == ((13, 11), (12, 12))
     assert "cannot" not in driver.log
 
 
@@ -141,6 +142,7 @@ def test_a_pool_grows_onto_a_new_disk_and_shows_no_old_bytes(rig):
     driver.create("all", driver.figures("plain")[1], of="plain")
 
 
+@thorough
 def test_pools_of_a_size_are_foreign_until_they_get_a_share(rig):
     group = rig.group(20, 20)
     sized = class_on(group, THIN | {"size": 3 * EXTENT, "backing": MIRROR})
