@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from itertools import starmap
 
 from csi_driver.capacity.layouts import layout_of
+from csi_driver.config import LayoutSettings, Thin
 from csi_driver.diagnostics import disks, health, host_checks
 from csi_driver.diagnostics.abilities import FEATURES, Abilities
 from csi_driver.diagnostics.overview import Row, class_row
@@ -175,6 +176,11 @@ def _metadata(group: Group, inventory: Inventory) -> Finding:
     return finding("warning", subject, f"{message}, which is fewer than maxVolumes allows", advice)
 
 
+def _lacks(node: Abilities, layout: LayoutSettings) -> list[str]:
+    lacks = node.layout_lacks(layout_of(layout).kind)
+    return lacks or (_lacks(node, layout.backing) if isinstance(layout, Thin) else [])
+
+
 def _class(group: Group, inventory: Inventory, name: str, node: Abilities) -> Iterator[Finding]:
     subject, each = f"class {name}", group.classes[name]
     row, why = (
@@ -184,7 +190,7 @@ def _class(group: Group, inventory: Inventory, name: str, node: Abilities) -> It
     pool_condition = health.of_class_pool(inventory.vg, group.classes[name])
     if pool_condition.abnormal:
         yield _of(subject, pool_condition)
-    elif lacks := node.layout_lacks(layout_of(each.layout).kind):
+    elif lacks := _lacks(node, each.layout):
         yield finding("error", subject, f"this node cannot build its layout, {row.layout}", _provide(lacks))
     elif backend_of(each).pool_name(each) in thin_pools.to_come(inventory.vg, group.classes):
         yield finding(

@@ -99,7 +99,7 @@ class _Report:
             for row in self.sections["lv"]
             if not RAID_PART.fullmatch(row["lv_name"]) and not row["lv_parent"]
         )
-        permission, _, exported = vg["vg_attr"][:3]
+        permission, exported = vg["vg_attr"][0], vg["vg_attr"][2]
         return VolumeGroup(
             scope=self.scope,
             name=vg["vg_name"],

@@ -28,9 +28,9 @@ def division_of(
     if not any(settings.share for settings in classes.values()):
         return None
     key = (Division, tuple(classes.items()), frozenset(without))
-    if key not in inventory.memo:
-        inventory.memo[key] = _divided(inventory, classes, without)
-    division: Division = inventory.memo[key]
+    if key not in inventory.lasting_memo:
+        inventory.lasting_memo[key] = _divided(inventory, classes, without)
+    division: Division = inventory.lasting_memo[key]
     return division
 
 
