@@ -43,6 +43,7 @@ def tags_of(lv):
 )
 def test_an_adopted_volume_is_read_grown_and_given_back(rig, layout, flags):
     group, driver = rig.serve(20, 20, 20, layout=layout)
+    assert driver.figures()[0]  # This waits for a thin pool.
     lv = made_by_hand(rig, group, "pvc-old", *flags)
     contents, sequence = checksum(f"/dev/{lv}"), group.sequence()
     run("lvm", "lvchange", "-an", lv)
