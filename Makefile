@@ -63,12 +63,12 @@ test-older-lvm: lab
 test-bare: lab
 	HEADROOM_LAB_PROFILE=bare $(LAB) $(PYTEST) -m everywhere tests/lab
 
-# The long forms of the stateful test, the crash harness, the soak and the power cuts. A second run of the
-# same source leaves out what has passed.
+# The long forms of the stateful test, the crash harness, the soak, the driver's own pools and the power cuts.
+# A second run of the same source leaves out what has passed.
 test-faults: export HEADROOM_THOROUGH = 1
 test-faults: export HEADROOM_RESUME = 1
 test-faults: lab
-	$(LAB_PYTEST) tests/lab/test_bad_days.py tests/lab/test_crashes.py tests/lab/test_soak.py
+	$(LAB_PYTEST) tests/lab/test_bad_days.py tests/lab/test_crashes.py tests/lab/test_soak.py tests/lab/test_own_pools.py
 	.venv/bin/pytest -qs tests/host/test_power_cut.py
 
 # Each pair keeps two processors busy.
