@@ -1,7 +1,9 @@
 """What an administrator can do about lost disks and legs. None of it removes a volume."""
 
+import shlex
 from collections.abc import Iterable
 
+from csi_driver.capacity.extents import Leg
 from csi_driver.lvm.model import LogicalVolume, VolumeGroup
 
 FOR_DEAD_POOL = "Stop all users of the thin pool's volumes. Staging one of them then starts the pool anew."
@@ -22,9 +24,7 @@ def for_refresh(lv: LogicalVolume) -> str:
     return f"If the disk is sound, run `lvchange --refresh {what}. Staging it anew also mends this."
 
 
-def for_shared_disk(vg: VolumeGroup, part: str, leg: int, disk: str) -> str:
-    moves = (
-        f"`pvmove --alloc anywhere -n {part}_{kind}_{leg} {vg.disks[disk].name} OTHER`"
-        for kind in ("rimage", "rmeta")
-    )
-    return f"Move a leg to a disk that has none: {', then '.join(moves)}."
+def for_shared_disk(vg: VolumeGroup, leg: Leg, disk: str) -> str:
+    # By extents, since the pvmove of LVM 2.03.16 does not find a leg's metadata by its name.
+    source = shlex.join(vg.ranges(run for run in leg if run.disk == disk))
+    return f"Move a leg to a disk that has none: `pvmove --alloc anywhere {source} OTHER`."

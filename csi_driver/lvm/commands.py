@@ -1,14 +1,13 @@
 """The LVM commands that change something."""
 
 import json
-import re
 from collections.abc import Iterable, Sequence, Set
 from typing import Literal
 
 from csi_driver.capacity.extents import Run, merged, per_disk
 from csi_driver.capacity.layouts import Layout
 from csi_driver.capacity.placement import Placement
-from csi_driver.lvm.model import LogicalVolume, Scope, VolumeGroup
+from csi_driver.lvm.model import LogicalVolume, Scope, VolumeGroup, escaped
 from csi_driver.lvm.runner import change, lvm
 
 SNAPSHOT_CHUNK_BYTES = 64 << 10
@@ -30,7 +29,7 @@ def create_thick(
     extents = first[0].length * layout.data_legs
     activation = f"--activate={'y' if active and not rest else 'n'}"
     flags = (*layout.flags, f"--extents={extents}", activation, "--zero=n", "--wipesignatures=n")
-    _create(group.scope, name, tags, *flags, "--alloc=normal", group.name, *_ranges(group, runs))
+    _create(group.scope, name, tags, *flags, "--alloc=normal", group.name, *group.ranges(runs))
     extend_thick(group, name, layout, rest)
 
 
@@ -42,7 +41,7 @@ def extend_thick(group: VolumeGroup, name: str, layout: Layout, steps: Iterable[
 def create_on(group: VolumeGroup, name: str, tags: Set[str], runs: Sequence[Run]) -> None:
     """An inactive linear volume on exactly these extents, whose contents stay as they are."""
     flags = ("--type=linear", f"--extents={per_disk(runs).total()}", "--activate=n", "--zero=n")
-    where = ("--alloc=normal", group.name, *_ranges(group, runs))
+    where = ("--alloc=normal", group.name, *group.ranges(runs))
     _create(group.scope, name, tags, *flags, "--wipesignatures=n", *where)
 
 
@@ -78,7 +77,7 @@ def join_thin_pool(
     flags = ("--type=thin-pool", f"--chunksize={chunk_bytes >> 10}k", "--zero=y", "--discards=passdown")
     parts = (f"--poolmetadata={group.name}/{metadata}", f"{group.name}/{data}")
     with_spare = f"--poolmetadataspare={'y' if spare else 'n'}"
-    change(group.scope, "lvconvert", "--yes", *flags, with_spare, *parts, *_ranges(group, spare))
+    change(group.scope, "lvconvert", "--yes", *flags, with_spare, *parts, *group.ranges(spare))
 
 
 def snapshot_thin(origin: LogicalVolume, name: str, tags: Set[str]) -> None:
@@ -93,7 +92,7 @@ def snapshot_thick(
         f"--chunksize={SNAPSHOT_CHUNK_BYTES >> 10}k",
         f"--extents={per_disk(runs).total()}",
     )
-    _create(group.scope, name, tags, *flags, "--alloc=normal", origin.full_name, *_ranges(group, runs))
+    _create(group.scope, name, tags, *flags, "--alloc=normal", origin.full_name, *group.ranges(runs))
 
 
 def extend_snapshot(group: VolumeGroup, name: str, runs: list[Run]) -> None:
@@ -166,7 +165,7 @@ def _extend(group: VolumeGroup, name: str, extents: int, runs: Iterable[Run]) ->
         "--alloc=normal",
         f"--extents=+{extents}",
         f"{group.name}/{name}",
-        *_ranges(group, runs),
+        *group.ranges(runs),
     )
 
 
@@ -175,16 +174,3 @@ def _tag_flags(old: Set[str], new: Set[str]) -> list[str]:
         *(f"--deltag={tag}" for tag in sorted(old - new)),
         *(f"--addtag={tag}" for tag in sorted(new - old)),
     ]
-
-
-def _ranges(group: VolumeGroup, runs: Iterable[Run]) -> list[str]:
-    ranges: dict[str, str] = {}
-    for run in runs:
-        ranges[run.disk] = (
-            ranges.get(run.disk, escaped(group.disks[run.disk].path)) + f":{run.start}-{run.end - 1}"
-        )
-    return list(ranges.values())
-
-
-def escaped(path: str) -> str:
-    return re.sub("[:@]", r"\\\g<0>", path)

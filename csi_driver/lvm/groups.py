@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from csi_driver.lvm import settings
-from csi_driver.lvm.commands import escaped
+from csi_driver.lvm.model import escaped
 from csi_driver.lvm.nodes import remove_links_of
 from csi_driver.lvm.runner import change
 

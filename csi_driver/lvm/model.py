@@ -1,5 +1,6 @@
 """A volume group as one report showed it."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
@@ -162,10 +163,22 @@ class VolumeGroup:
         holder = self.holder_of(lv)
         return frozenset(run.disk for run in (*holder.runs, *holder.inner_runs))
 
+    def ranges(self, runs: Iterable[Run]) -> list[str]:
+        """As LVM's commands take them: `/dev/sdb:0-9:20-29` for each disk."""
+        ranges: dict[str, str] = {}
+        for run in runs:
+            before = ranges.get(run.disk, escaped(self.disks[run.disk].path))
+            ranges[run.disk] = f"{before}:{run.start}-{run.end - 1}"
+        return list(ranges.values())
+
     def describe(self, disks: Iterable[str]) -> str:
         """As in `the disk /dev/sdb`."""
         each = sorted(self.disks[uuid].description for uuid in disks)
         return f"the disk{'s' * (len(each) > 1)} {' and '.join(each)}"
+
+
+def escaped(path: str) -> str:
+    return re.sub("[:@]", r"\\\g<0>", path)
 
 
 def device_name(group: str, volume: str) -> str:

@@ -7,8 +7,8 @@ temporary snapshots on it go, add a disk, `rebuild` each volume and pool, and `r
 import json
 
 from csi_driver.errors import WrongState
-from csi_driver.lvm import activation, commands, redundancy
-from csi_driver.lvm.model import LogicalVolume, VolumeGroup
+from csi_driver.lvm import activation, redundancy
+from csi_driver.lvm.model import LogicalVolume, VolumeGroup, escaped
 from csi_driver.lvm.runner import change, lvm
 
 
@@ -31,7 +31,7 @@ def rebuild(vg: VolumeGroup, lv: LogicalVolume, onto: str) -> None:
     activation.activate(vg, lv)
     for each in state.parts:
         if each.missing:
-            target = commands.escaped(vg.disks[onto].path)
+            target = escaped(vg.disks[onto].path)
             change(vg.scope, "lvconvert", "--yes", "--repair", f"{vg.name}/{each.part.name}", target)
 
 

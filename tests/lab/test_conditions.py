@@ -132,6 +132,7 @@ def test_a_pool_runs_out_of_metadata(rig):
     assert driver.condition(id_).message == "healthy"
 
 
+@pytest.mark.everywhere
 def test_both_legs_of_a_mirror_on_one_disk(rig):
     run("modprobe", "-d", "/run/kernel", "dm-mirror")
     group, driver = serve(rig, 8, 8, layout=MIRROR)

@@ -58,9 +58,9 @@ def _of_part(vg: VolumeGroup, lv: LogicalVolume, state: Redundancy, each: PartSt
         way_out = advice.for_refresh(like) if each.readable or missing else advice.FOR_DEAD_ARRAY
         yield Condition("warning" if readable else "error", message, way_out, "LegDropped")
     for disk in each.shared_disks:
-        leg = max(n for n, runs in enumerate(part.legs) if any(run.disk == disk for run in runs))
+        leg = next(leg for leg in reversed(part.legs) if any(run.disk == disk for run in leg))
         message = f"degraded: several {legs} are on one disk, {vg.disks[disk].name}"
-        yield Condition("warning", message, advice.for_shared_disk(vg, part.name, leg, disk), "LegsShareDisk")
+        yield Condition("warning", message, advice.for_shared_disk(vg, leg, disk), "LegsShareDisk")
     if array and array.mismatches and array.action == "idle":
         way_out = f"Check the data, then run `lvchange --syncaction repair {vg.name}/{part.name}`."
         yield Condition("warning", "degraded: a scrub found that its legs differ", way_out, "LegsDiffer")
