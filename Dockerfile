@@ -3,7 +3,7 @@ ARG BASE=docker.io/library/debian:trixie-slim
 FROM ${BASE} AS system
 RUN apt-get update \
     && DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends \
-        python3 lvm2 mount thin-provisioning-tools kmod e2fsprogs xfsprogs btrfs-progs \
+        python3 lvm2 cryptsetup-bin mount thin-provisioning-tools kmod e2fsprogs xfsprogs btrfs-progs \
     && rm -rf /var/lib/apt/lists/*
 
 FROM system AS build

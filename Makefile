@@ -31,10 +31,12 @@ test-quick: lab
 	HEADROOM_SAMPLE=1 $(LAB_PYTEST) $(QUICK)
 
 # All that CI runs after `make test`. Guests often wait, so more run at once than there are processors.
+# The builds come first, or make would start the long test of the whole node last.
+BUILT = $(addprefix -o ,lab clients cluster-programs sidecars image released-image e2e-suite)
 test-all: lab clients cluster-programs
-	@$(MAKE) --no-print-directory -j3 -O -k -o lab -o clients -o cluster-programs FOCUS='$(SAMPLE)' \
-		test-lab-rest test-cluster-whole test-cluster-nodes test-e2e-mirror test-host-and-release \
-		test-older-lvm test-bare
+	@$(MAKE) --no-print-directory -j3 -O -o lab -o cluster-programs released-image sidecars e2e-suite test-bare
+	@$(MAKE) --no-print-directory -j3 -O -k $(BUILT) FOCUS='$(SAMPLE)' \
+		test-lab-rest test-cluster-whole test-host-and-release test-cluster-nodes test-older-lvm test-e2e-mirror
 
 test-lab-rest: lab clients
 	HEADROOM_SAMPLE=1 $(LAB_PYTEST) tests/lab $(addprefix --ignore=,$(QUICK))
@@ -68,7 +70,8 @@ test-bare: lab
 test-faults: export HEADROOM_THOROUGH = 1
 test-faults: export HEADROOM_RESUME = 1
 test-faults: lab
-	$(LAB_PYTEST) tests/lab/test_bad_days.py tests/lab/test_crashes.py tests/lab/test_soak.py tests/lab/test_own_pools.py
+	$(LAB_PYTEST) tests/lab/test_bad_days.py tests/lab/test_crashes.py tests/lab/test_disk_crashes.py \
+		tests/lab/test_pool_crashes.py tests/lab/test_soak.py tests/lab/test_own_pools.py
 	.venv/bin/pytest -qs tests/host/test_power_cut.py
 
 # Each pair keeps two processors busy.
@@ -137,15 +140,21 @@ proto: .venv/installed
 	.venv/bin/python -m grpc_tools.protoc -I. --python_out=. --grpc_python_out=. \
 		--mypy_out=quiet:. --mypy_grpc_out=quiet:. csi_proto/csi.proto
 
-bench: export HEADROOM_LAB_PROFILE = bare
-bench: lab
+# On the host's own disk, the same `dd` can take twice as long from one run to the next.
+IN_MEMORY = HEADROOM_LAB_DISK_DIR=/dev/shm
+bench: export HEADROOM_LAB_DISK_MIB = 20000
+bench: lab clients
 	@tests/lab/setup.sh peers
 	$(AS_ROOT) .venv/bin/python -m tests.bench.calls
 	$(AS_ROOT) .venv/bin/python -m tests.bench.shares
-	$(LAB) python -m tests.bench.mounting
+	$(LAB) python -m tests.bench.active
 	.venv/bin/python -m tests.bench.planning
 	.venv/bin/python -m tests.bench.spawning
-	$(LAB) python -m tests.bench.copying
+	$(IN_MEMORY) $(LAB) python -m tests.bench.copying
+	$(IN_MEMORY) $(LAB) python -m tests.bench.throughput
+	$(LAB) python -m tests.bench.encryption
+	$(LAB) python -m tests.bench.ceilings
+	HEADROOM_LAB_PROFILE=bare $(LAB) python -m tests.bench.pacing
 
 picture: lab
 	$(LAB) python -m tests.lab.picture >docs/explain.svg

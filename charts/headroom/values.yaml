@@ -2,10 +2,18 @@
 # the StorageClass `headroom`. Settings under `classes.default` are laid over it.
 volumeGroup: ""
 
-# Groups that the driver makes and extends on each node, from the blank disks that match. See docs/disks.md.
+# What the driver does for a group on each node. Every key is optional. See docs/disks.md and docs/repairs.md.
 volumeGroups: {}
   # data:
+  #   # Make and extend the group from the blank disks that match.
   #   disks: [/dev/disk/by-id/nvme-SAMSUNG_MZQL2*]
+  #   # Blank disks that are kept for a repair, and how long a disk is missing before one replaces it.
+  #   standby: [/dev/disk/by-id/nvme-INTEL_SSDPF2*]
+  #   repairAfter: 10m
+  #   # How often each RAID volume's legs are compared.
+  #   scrubEvery: 30d
+  #   # Bytes a second, at least 1Mi, for wipes, copies, syncs, scrubs and moves together.
+  #   backgroundRate: 100Mi
 
 # The driver's classes, as in docs/configuration.md. Each gets a StorageClass, `headroom-NAME`.
 classes: {}
@@ -13,6 +21,8 @@ classes: {}
   #   volumeGroup: data
   #   share: 50%
   #   layout: {type: raid1, copies: 2}
+  #   # LUKS2, with the passphrase from a Secret. See docs/encryption.md.
+  #   encrypted: true
 
 # For StorageClasses that name no class. If empty: `default`, or else the first class by name.
 defaultClass: ""
@@ -21,6 +31,8 @@ defaultClass: ""
 storageClasses: {}
   # headroom-safe: {default: true, reclaimPolicy: Retain}
   # headroom-safe-xfs: {class: safe, fsType: xfs}
+  # headroom-safe-slow: {class: safe, writeBPS: 50Mi, writeIOPS: 500, rootMode: "0770"}
+  # headroom-safe-own-key: {class: safe, secret: {name: "${pvc.name}", namespace: "${pvc.namespace}"}}
 
 image:
   repository: headroom-csi
@@ -37,7 +49,7 @@ host:
   # The `locking_dir` of the nodes' lvm.conf.
   lvmLockDir: /run/lock/lvm
   modulesDir: /lib/modules
-  # For the record of each of `volumeGroups`. It must outlive a reboot.
+  # For the driver's record of each group, and of the disks that have left it. It must outlive a reboot.
   stateDir: /var/lib/headroom
   # If set, each driver's pod installs Headroom's udev rule there, as in /etc/udev/rules.d. See docs/hosts.md.
   udevRulesDir: ""
@@ -53,6 +65,8 @@ node:
   maxUnavailable: 1
   # For `location=` hints. `$(NODE_NAME)` stands for each node's name, as in `$(NODE_NAME).dc1.example`.
   location: ""
+  # The cgroup that is held to the ceilings on I/O, or "off". If empty: the kubelet's parent of all pods.
+  ioCgroup: ""
   # text or json.
   logFormat: text
   # Further options of `headroom serve`.

@@ -6,7 +6,7 @@ from enum import StrEnum
 from csi_driver.capacity.figures import Figures, round_up
 from csi_driver.capacity.sharing import leg_sizes, usable_extents
 from csi_driver.capacity.thick import ThickLedger
-from csi_driver.capacity.thin import ThinPool, bare_total, virtual_bytes
+from csi_driver.capacity.thin import ThinPool, bare_total, header_room, virtual_bytes
 from csi_driver.config import StorageClass, Thin
 from csi_driver.units import bytes_of
 
@@ -44,7 +44,7 @@ def thick_account(
     pool, layout, settings = ledger.pool, ledger.layout, ledger.settings
     usable = sum(usable_extents(pool, ledger.shares)[disk] for disk in pool.disks)
     sizes = leg_sizes(pool, layout, ledger.shares)
-    per_leg = max(0, min(sizes) - settings.max_volumes * layout.metadata_extents)
+    per_leg = max(0, min(sizes) - settings.max_volumes * ledger.slot_extents)
     stranded = sum(sizes) - layout.legs * min(sizes)
     outside = sum(pool.budget.whole[d] - pool.budget.extents[d] for d in pool.disks) if pool.budget else 0
     in_extents = {
@@ -60,17 +60,18 @@ def thick_account(
         **{part: count * pool.extent_bytes for part, count in in_extents.items()},
         Part.SPARE: round_up(bytes_of(settings.spare, bare), ledger.step),
     }
-    granted = sum(volume.size_bytes for volume in pool.volumes)
+    granted = sum(pool.granted)
     return _account(raw_bytes, costs, _quota(settings, bare), figures, granted - wiping_bytes, wiping_bytes)
 
 
 def thin_account(
     settings: StorageClass, thin: Thin, pool: ThinPool, figures: Figures, wiping_bytes: int
 ) -> Account:
-    bare = bare_total(thin, pool)
+    bare = bare_total(thin, pool, header_room(settings, pool))
     costs = {
         Part.OVERPROVISION: pool.size_bytes - virtual_bytes(thin, pool),
         Part.FOREIGN: pool.foreign_bytes,
+        Part.METADATA: header_room(settings, pool),
         Part.SPARE: bytes_of(settings.spare, bare),
     }
     used = sum(pool.granted) - wiping_bytes

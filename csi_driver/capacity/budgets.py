@@ -27,6 +27,8 @@ class Budget:
     left: Counter[str]
     # The disks whose shares add up to more than all. A class that has one gets nothing.
     overdrawn: frozenset[str] = frozenset()
+    # What the class holds beyond its part, on all disks together.
+    excess: int = 0
 
 
 class Division(NamedTuple):
@@ -54,6 +56,9 @@ def divide(free: Counter[str], held: Counter[str], shares: Mapping[str, Share]) 
         if mine := overdrawn.intersection(share.disks):
             by_class[name] = Budget(whole, Counter(), Counter(), mine)
         else:
-            by_class[name] = Budget(whole, extents, (extents - share.held) & unpromised)
+            by_class[name] = Budget(
+                whole, extents, (extents - share.held) & unpromised, excess=(share.held - extents).total()
+            )
             unpromised -= by_class[name].left
-    return Division(by_class, Budget(whole, rest, (rest - held_by_rest) & unpromised))
+    left, excess = (rest - held_by_rest) & unpromised, (held_by_rest - rest).total()
+    return Division(by_class, Budget(whole, rest, left, excess=excess))

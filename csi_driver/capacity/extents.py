@@ -56,6 +56,18 @@ class Pool:
     lent: tuple[Run, ...] = ()
     # In a group with shares. The class is then worked out as if these were the sizes of its disks.
     budget: Budget | None = None
+    # For each of `volumes`, the part of its size that is a header of encryption. Empty if none has one.
+    headers: tuple[int, ...] = ()
+
+    @property
+    def granted(self) -> list[int]:
+        """The sizes that the volumes' users have."""
+        sizes = [volume.size_bytes for volume in self.volumes]
+        return (
+            [size - header for size, header in zip(sizes, self.headers, strict=True)]
+            if self.headers
+            else sizes
+        )
 
     @cached_property
     def offered(self) -> tuple[Run, ...]:
@@ -103,6 +115,23 @@ def without(runs: Iterable[Run], holes: Iterable[Run]) -> tuple[Run, ...]:
     result = list(runs)
     for hole in holes:
         result = [piece for run in result for piece in _around(run, hole)]
+    return tuple(result)
+
+
+def within(runs: Iterable[Run], others: Iterable[Run]) -> tuple[Run, ...]:
+    """The extents of `runs` that are in `others` too."""
+    listed = list(runs)
+    return without(listed, without(listed, others))
+
+
+def section(runs: Iterable[Run], start: int, end: int) -> tuple[Run, ...]:
+    """A slice of the runs, as if they were one list of extents."""
+    result = []
+    for run in runs:
+        first, last = max(start, 0), min(end, run.length)
+        if first < last:
+            result.append(Run(run.disk, run.start + first, last - first))
+        start, end = start - run.length, end - run.length
     return tuple(result)
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
-from csi_driver.capacity import placement
+from csi_driver.capacity import headers, placement
 from csi_driver.capacity.choice import ANYWHERE, Choice, room_in
 from csi_driver.capacity.extents import Held, Pool, Run, per_disk
 from csi_driver.capacity.figures import Figures, figures_of, round_up
@@ -31,6 +31,16 @@ class ThickLedger:
         return self.layout.data_legs * self.pool.extent_bytes
 
     @cached_property
+    def header_extents(self) -> int:
+        """On each leg, for each volume slot."""
+        return headers.set_aside(self.settings, self.step, self.pool.headers) // self.step
+
+    @property
+    def slot_extents(self) -> int:
+        """What is set aside on each leg for each volume slot: RAID metadata, and a header of encryption."""
+        return self.layout.metadata_extents + self.header_extents
+
+    @cached_property
     def figures(self) -> Figures:
         layout, pool, step = self.layout, self.pool, self.step
         if pool.extent_bytes < layout.min_extent_bytes:
@@ -43,7 +53,7 @@ class ThickLedger:
             return Figures(step).blocked(
                 f"{layout.name} needs {layout.legs} disks{tagged}, and the group has {len(pool.disks)}"
             )
-        metadata = self.settings.max_volumes * layout.metadata_extents
+        metadata = self.settings.max_volumes * self.slot_extents
         smallest = min(leg_sizes(pool, layout, self.shares))
         bare = max(0, smallest - metadata) * step
         spare = round_up(bytes_of(self.settings.spare, bare), step) // step
@@ -53,7 +63,7 @@ class ThickLedger:
             room - max(0, spare - sum(lent[disk] for disk in share))
             for room, share in zip(self._unreserved, self.shares, strict=True)
         )
-        granted = [volume.size_bytes for volume in pool.volumes]
+        granted = pool.granted
         figures = figures_of(self.settings, step, bare - spare * step, free * step, granted, bare)
         if smallest <= metadata + spare:
             return figures.blocked(
@@ -69,7 +79,7 @@ class ThickLedger:
         """Each leg's free extents, less the metadata set aside for the volumes still to come."""
         slots = max(0, self.settings.max_volumes - len(self.pool.volumes))
         rooms = leg_rooms(self.pool, self.layout, self.shares)
-        return [room - slots * self.layout.metadata_extents for room in rooms]
+        return [room - slots * self.slot_extents for room in rooms]
 
     def _free_on(self, disks: frozenset[str]) -> list[Run]:
         return [run for run in self.pool.offered if run.disk in disks]
@@ -87,10 +97,11 @@ class ThickLedger:
         """The bytes that the disks which are not barred can hold of a new volume, or of one that grows."""
         metadata = 0 if growing else self.layout.metadata_extents
         legs = (room_in(choice.allowed(self._free_on(share)), metadata) for share in self.shares)
-        return min(self.figures.room, min(legs) * self.step)
+        header = 0 if growing else self.header_extents
+        return min(self.figures.room, max(0, min(legs) - header) * self.step)
 
     def place(self, size_bytes: int, choice: Choice = ANYWHERE) -> Placement:
-        """Extents for a new volume, whose size is a multiple of the step and at most `available`."""
+        """Extents for a new volume, of a multiple of the step and at most `available` plus a header."""
         extents = size_bytes // self.step, self.layout.metadata_extents
         chosen = placement.place([choice.best(self._free_on(s), *extents) for s in self.shares], *extents)
         if self.pool.budget is None:

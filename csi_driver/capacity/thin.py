@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from fractions import Fraction
 
+from csi_driver.capacity import headers
 from csi_driver.capacity.figures import Figures, figures_of, round_down
 from csi_driver.config import StorageClass, Thin
 from csi_driver.units import bytes_of
@@ -19,6 +20,8 @@ class ThinPool:
     granted: tuple[int, ...] = ()
     neighbour_bytes: int = 0
     foreign_bytes: int = 0
+    # What its encrypted volumes have beyond their sizes.
+    headers: tuple[int, ...] = ()
 
 
 def virtual_bytes(thin: Thin, pool: ThinPool) -> int:
@@ -26,9 +29,15 @@ def virtual_bytes(thin: Thin, pool: ThinPool) -> int:
     return int(pool.size_bytes * Fraction(str(thin.overprovision)))
 
 
-def bare_total(thin: Thin, pool: ThinPool) -> int:
+def header_room(settings: StorageClass, pool: ThinPool) -> int:
+    return settings.max_volumes * headers.set_aside(settings, pool.extent_bytes, pool.headers)
+
+
+def bare_total(thin: Thin, pool: ThinPool, header_bytes: int = 0) -> int:
     """With no spare and no quota."""
-    return max(0, round_down(virtual_bytes(thin, pool) - pool.foreign_bytes, pool.extent_bytes))
+    return max(
+        0, round_down(virtual_bytes(thin, pool) - pool.foreign_bytes - header_bytes, pool.extent_bytes)
+    )
 
 
 def thin_figures(settings: StorageClass, thin: Thin, pool: ThinPool) -> Figures:
@@ -37,9 +46,14 @@ def thin_figures(settings: StorageClass, thin: Thin, pool: ThinPool) -> Figures:
             f"thin pool {thin.pool} does not zero new blocks, so a volume could read another's old bytes: "
             "run `lvchange --zero y` on the pool, or set `wipe: none`"
         )
-    bare = bare_total(thin, pool)
-    empty = virtual_bytes(thin, pool) - pool.foreign_bytes - bytes_of(settings.spare, bare)
-    free = empty - pool.neighbour_bytes - sum(pool.granted)
+    reserved = header_room(settings, pool)
+    bare = bare_total(thin, pool, reserved)
+    if reserved and not bare:
+        return Figures(pool.extent_bytes).blocked(
+            f"the headers for maxVolumes take {reserved} bytes, which is all of thin pool {thin.pool}"
+        )
+    empty = virtual_bytes(thin, pool) - pool.foreign_bytes - reserved - bytes_of(settings.spare, bare)
+    free = empty - pool.neighbour_bytes - sum(pool.granted) - max(0, sum(pool.headers) - reserved)
     figures = figures_of(settings, pool.extent_bytes, empty, free, list(pool.granted), bare)
     for part, percent in (("data", pool.data_percent), ("metadata", pool.metadata_percent)):
         if percent >= thin.threshold:

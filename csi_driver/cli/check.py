@@ -5,12 +5,14 @@ from pathlib import Path
 from csi_driver.cli import show
 from csi_driver.diagnostics import checks
 from csi_driver.errors import ConfigError
+from csi_driver.host import throttle
 
 _STYLES = {"ok": "green", "warning": "yellow", "error": "bold red"}
 
 
-def run(config: Path | None, strict: bool, as_json: bool) -> bool:
+def run(config: Path | None, strict: bool, as_json: bool, io_cgroup: str) -> bool:
     """Whether the node passes."""
+    throttle.cgroup = io_cgroup
     try:
         store = show.open_store(config)
     except ConfigError as error:

@@ -5,7 +5,7 @@ from pathlib import Path
 from csi_driver.cli import show
 from csi_driver.diagnostics import disks
 
-_STYLES = {"ok": "green", "blank": "green", "missing": "red", "returned": "red"}
+_STYLES = {"ok": "green", "blank": "green", "standby": "green", "missing": "red", "returned": "red"}
 
 
 def run(config: Path | None, as_json: bool) -> None:

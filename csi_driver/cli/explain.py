@@ -36,7 +36,7 @@ _MEANINGS = {
     Part.FOREIGN: "held by volumes that are not Headroom's",
     Part.OUTSIDE: "outside the class's share of its disks",
     Part.STRANDED: "what legs have beyond the smallest",
-    Part.METADATA: "RAID metadata, set aside for maxVolumes",
+    Part.METADATA: "RAID metadata and headers, set aside for maxVolumes",
     Part.REDUNDANCY: "copies and parity",
     Part.SPARE: "the setting spare",
     Part.QUOTA: "above the setting quota",

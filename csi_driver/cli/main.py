@@ -9,6 +9,7 @@ from click import shell_completion
 
 from csi_driver import VERSION
 from csi_driver.cli import operator
+from csi_driver.cli.upkeep import options as upkeep
 from csi_driver.errors import HeadroomError
 from csi_driver.host.programs import DEFAULT_DEADLINE_SECONDS
 
@@ -25,7 +26,9 @@ class _Commands(click.Group):
 
 
 @click.group(
-    cls=_Commands, commands=operator.COMMANDS, context_settings={"help_option_names": ["-h", "--help"]}
+    cls=_Commands,
+    commands=(*operator.COMMANDS, *upkeep.COMMANDS),
+    context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(VERSION, prog_name="headroom")
 def main() -> None:
@@ -72,6 +75,7 @@ def completion(shell: str) -> None:
     show_default=True,
     help="What a snapshot's size_bytes is: the space that it takes, or its source's request before rounding.",
 )
+@operator.io_cgroup_option
 def serve(config: Path, **options: Any) -> None:
     """Serve Identity, Controller and Node on one socket."""
     from csi_driver.cli.serve import run

@@ -14,7 +14,7 @@ from csi_driver.errors import HeadroomError
 _Command = TypeVar("_Command", bound=Callable[..., Any])
 
 
-def _common(command: _Command) -> _Command:
+def common(command: _Command) -> _Command:
     command = click.option("--json", "as_json", is_flag=True, help="Print JSON, with sizes in bytes.")(
         command
     )
@@ -27,6 +27,16 @@ def _common(command: _Command) -> _Command:
     )(command)
 
 
+io_cgroup_option = click.option(
+    "--io-cgroup",
+    metavar="PATH",
+    default="",
+    envvar="HEADROOM_IO_CGROUP",
+    show_envvar=True,
+    help="The cgroup that is held to the I/O ceilings, or `off`. By default, the parent of all pods.",
+)
+
+
 def _class_names(context: click.Context, _: click.Parameter, start: str) -> list[str]:
     from csi_driver import config
 
@@ -37,7 +47,7 @@ def _class_names(context: click.Context, _: click.Parameter, start: str) -> list
 
 
 @click.command()
-@_common
+@common
 @click.option("--endpoint", metavar="unix:///PATH", help="Ask this running driver, and not the disks.")
 def capacity(config: Path | None, as_json: bool, endpoint: str | None) -> None:
     """Show each class's total, available and volumes."""
@@ -47,7 +57,7 @@ def capacity(config: Path | None, as_json: bool, endpoint: str | None) -> None:
 
 
 @click.command()
-@_common
+@common
 @click.option(
     "--pvs",
     type=click.File("rb"),
@@ -64,7 +74,7 @@ def volumes(config: Path | None, as_json: bool, pvs: BinaryIO | None) -> None:
 
 
 @click.command()
-@_common
+@common
 def disks(config: Path | None, as_json: bool) -> None:
     """List each group's disks, and why others that match were not taken.
 
@@ -83,7 +93,7 @@ def _size(value: str) -> int:
 
 @click.command()
 @click.argument("what", metavar="[CLASS | VOLUME]", required=False, shell_complete=_class_names)
-@_common
+@common
 @click.option(
     "--add-disk",
     type=_size,
@@ -103,22 +113,23 @@ def explain(what: str | None, config: Path | None, as_json: bool, add_disk: tupl
 
 
 @click.command()
-@_common
+@common
 @click.option("--strict", is_flag=True, help="Fail for warnings too.")
-def check(config: Path | None, as_json: bool, strict: bool) -> None:
+@io_cgroup_option
+def check(config: Path | None, as_json: bool, strict: bool, io_cgroup: str) -> None:
     """Check the configuration, tools, kernel and volume groups.
 
     The exit status is 1 if there is an error, and else 0.
     """
     from csi_driver.cli.check import run
 
-    if not run(config, strict, as_json):
+    if not run(config, strict, as_json, io_cgroup):
         raise click.exceptions.Exit(1)
 
 
 @click.command()
 @click.argument("source", metavar="VOLUME")
-@_common
+@common
 @click.option(
     "--class", "class_name", metavar="NAME", shell_complete=_class_names, help="Needed if several match."
 )

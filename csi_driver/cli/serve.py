@@ -11,9 +11,10 @@ from csi_driver import VERSION, config
 from csi_driver.capacity import hints
 from csi_driver.cli import logs
 from csi_driver.errors import ConfigError
-from csi_driver.host import programs
+from csi_driver.host import programs, throttle
 from csi_driver.rpc.options import Options
 from csi_driver.rpc.server import Server, free_socket
+from csi_driver.volumes.attach import ceilings
 from csi_driver.volumes.reconcile import loop
 from csi_driver.volumes.state.store import Store
 
@@ -35,6 +36,7 @@ def run(
     log_format: str,
     advertise_health: bool,
     snapshot_size: str,
+    io_cgroup: str,
 ) -> None:
     logs.start(log_format)
     if not node_id.isprintable() or not 0 < len(node_id.encode()) <= MAX_NODE_ID_BYTES:
@@ -45,6 +47,7 @@ def run(
         )
     store = Store(config.load(config_path), node_id, location)
     programs.deadline_seconds = command_timeout
+    throttle.cgroup = io_cgroup
     programs.locate("lvm")
     path = free_socket(endpoint)
 
@@ -69,6 +72,7 @@ def run(
     # The modules need not be searched for garbage again and again.
     gc.freeze()
     loop.start(store)
+    ceilings.keep(store)
     server = Server(store, path, Options(advertise_health, snapshot_size == "requested"), observe)
     log.info("Headroom %s serves node %r on %s", VERSION, node_id, endpoint)
     log.info("stopping on %s", signal.Signals(os.read(signals, 1)[0]).name)

@@ -137,9 +137,11 @@ def _groups(value: object, config: Config) -> dict[str, GroupSettings]:
         _check_choice(name, used, "volumeGroups", "group, which no class has as its volumeGroup")
         where = f"volumeGroups.{name}"
         groups[name] = _convert(_mapping(fields, where, GroupSettings), GroupSettings, f"{where}.")
+        for key, patterns in (("disks", groups[name].disks), ("standby", groups[name].standby)):
+            for index, pattern in enumerate(patterns):
+                if problem := rules.pattern_problem(pattern):
+                    raise ConfigError(f"{where}.{key}[{index}]: {pattern[:80]!r} {problem}")
         for index, pattern in enumerate(groups[name].disks):
-            if problem := rules.pattern_problem(pattern):
-                raise ConfigError(f"{where}.disks[{index}]: {pattern[:80]!r} {problem}")
             if named_in.setdefault(pattern, name) != name:
                 raise ConfigError(
                     f"{where}.disks[{index}]: {pattern[:80]!r} is also a disk of group {named_in[pattern]}"

@@ -8,6 +8,7 @@ from msgspec import Meta
 from csi_driver.units import Amount, Bytes, Percent, Seconds
 
 MAX_DISK_PATTERNS = 1024
+MIN_BACKGROUND_RATE = 1 << 20
 
 
 def _default(size: int) -> Bytes:
@@ -93,13 +94,26 @@ class StorageClass(Settings, frozen=True):
     # Its part of each of its disks.
     share: Percent | None = None
     trim_every: Seconds | None = None
+    # For the volumes that are made from now on.
+    encrypted: bool = False
+
+
+Patterns = Annotated[tuple[Annotated[str, Meta(max_length=4096)], ...], Meta(max_length=MAX_DISK_PATTERNS)]
 
 
 class GroupSettings(Settings, frozen=True):
     # Paths and globs of the disks that the group is made of, as long as they are blank.
-    disks: Annotated[
-        tuple[Annotated[str, Meta(max_length=4096)], ...], Meta(max_length=MAX_DISK_PATTERNS)
-    ] = ()
+    disks: Patterns = ()
+    # The same of blank disks that are kept for a repair.
+    standby: Patterns = ()
+    repair_after: Seconds | None = None
+    scrub_every: Seconds | None = None
+    # In bytes a second.
+    background_rate: Bytes | None = None
+
+    def __post_init__(self) -> None:
+        if self.background_rate is not None and self.background_rate < MIN_BACKGROUND_RATE:
+            raise ValueError("backgroundRate is in bytes a second, and at least 1Mi. Is a unit missing?")
 
 
 class Config(Settings, frozen=True):

@@ -35,6 +35,7 @@ FEATURES = {
     "btrfs": Needs(("dm-mod", "btrfs"), (*_MOUNTING, "blkid", "mkfs.btrfs", "btrfs")),
     "expansion": Needs(("dm-mod",), _MOUNTING),
     "thick-copies": Needs(("dm-snapshot",), ("dmsetup",), ("snapshot",)),
+    "encryption": Needs(("dm-crypt",), (*_MOUNTING, "cryptsetup", "blkdiscard")),
     "thin-copies": LAYOUTS["thin"],
 }
 

@@ -1,6 +1,7 @@
 """Whether a node is fit to serve its classes, and what to do where it is not."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import starmap
 
 from csi_driver.capacity.layouts import layout_of
@@ -9,6 +10,7 @@ from csi_driver.diagnostics import disks, health, host_checks
 from csi_driver.diagnostics.abilities import FEATURES, Abilities
 from csi_driver.diagnostics.overview import Row, class_row
 from csi_driver.errors import HeadroomError
+from csi_driver.host import throttle
 from csi_driver.host.filesystems import DEFAULT_FILESYSTEM, FILESYSTEMS
 from csi_driver.lvm import settings
 from csi_driver.volumes.backends import thin_pools
@@ -78,12 +80,29 @@ def check(store: Store) -> Iterator[Finding]:
         yield from starmap(finding, host_checks.of_backup(inventory.vg))
         if group.patterns:
             yield from _listed(store, group)
+        if group.settings.standby:
+            yield _standby(store, group)
         for name in group.classes:
             yield from _class(group, inventory, name, node)
+    yield _ceilings(store)
+    if any(each.record.is_encrypted for each in store.lookup.known()):
+        with suppress(HeadroomError):  # The group's finding says why LVM does not answer.
+            yield from starmap(finding, host_checks.of_decrypted_devices())
     if not present:
         listed = any(group.patterns for group in store.groups.values())
         advice = "See `headroom disks`." if listed else "Create a group, or correct `volumeGroup`."
         yield finding("error", "node", "no class has a group here", advice)
+
+
+def _ceilings(store: Store) -> Finding:
+    count = sum(volume.visible and any(volume.record.ceilings) for volume in store.lookup.known())
+    if (why := throttle.obstacle()) is None:
+        return finding("ok", "I/O ceilings", "they can be enforced")
+    if not count:
+        return finding("ok", "I/O ceilings", f"no volume has any, and they cannot be enforced: {why}")
+    level: Level = "warning" if throttle.cgroup == throttle.OFF else "error"
+    message = f"those of {count} volume{'s' * (count > 1)} cannot be enforced: {why}"
+    return finding(level, "I/O ceilings", message, "Name the pods' cgroup v2 with --io-cgroup.")
 
 
 def _listed(store: Store, group: Group) -> Iterator[Finding]:
@@ -96,6 +115,13 @@ def _listed(store: Store, group: Group) -> Iterator[Finding]:
     elif plan.fit and plan.obstacle:
         message = f"it does not take its blank disks: {plan.obstacle.message}"
         yield finding("warning", subject, message, plan.obstacle.advice)
+
+
+def _standby(store: Store, group: Group) -> Finding:
+    subject, ready = f"group {group.name}", disks.standby_plan(store, group).fit
+    if ready:
+        return finding("ok", subject, f"it has {len(ready)} blank standby disk{'s' * (len(ready) > 1)}")
+    return finding("warning", subject, "it has no blank standby disk", "Add one. See `headroom disks`.")
 
 
 def _hidden(group: Group, level: Level) -> list[Finding]:
@@ -111,11 +137,12 @@ def _tools(store: Store, node: Abilities) -> Iterator[Finding]:
         return
     # What thin copies need, a thin class needs anyway, and its own finding says so.
     copies = {backend_of(each).copies_feature for each in store.config.classes.values()} - {"thin-copies"}
+    encrypting = ["encryption"] * any(each.encrypted for each in store.config.classes.values())
     lacking = False
-    for feature in (*FILESYSTEMS, *copies):
+    for feature in (*FILESYSTEMS, *copies, *encrypting):
         if lacks := node.lacks(FEATURES[feature]):
             lacking = True
-            level: Level = "error" if feature == DEFAULT_FILESYSTEM else "warning"
+            level: Level = "error" if feature in (DEFAULT_FILESYSTEM, *encrypting) else "warning"
             yield finding(level, "tools", f"{feature} cannot be used", _provide(lacks))
     if not lacking:
         yield finding("ok", "tools", f"the programs and kernel modules for {', '.join(FILESYSTEMS)} are here")
@@ -142,7 +169,8 @@ def _group(store: Store, group: Group, inventory: Inventory) -> Iterator[Finding
             "error", subject, problem, "Run the version that made it, or mend the tags by docs/format.md."
         )
     for name in sorted(
-        {volume.record.class_name for volume in inventory.volumes.values()} - set(group.classes)
+        {volume.record.class_name for volume in inventory.volumes.values() if not volume.record.serves}
+        - set(group.classes)
     ):
         message = f"it has volumes of class {name}, which is not configured on it, so they cannot grow"
         yield finding(

@@ -4,24 +4,29 @@ from collections.abc import Iterator
 
 import msgspec
 
+from csi_driver.diagnostics import disk_work
 from csi_driver.diagnostics.overview import Row
 from csi_driver.errors import HeadroomError
 from csi_driver.host import devices, serials
-from csi_driver.lvm.model import Disk
+from csi_driver.lvm.model import VolumeGroup
 from csi_driver.volumes.backends.class_disks import disks_of
+from csi_driver.volumes.disks import former, naming
 from csi_driver.volumes.disks.matching import Matcher, unmatched
 from csi_driver.volumes.disks.plan import Obstacle, Plan
 from csi_driver.volumes.disks.surveying import plan_for
 from csi_driver.volumes.state.group import Group
 from csi_driver.volumes.state.inventory import Inventory
 from csi_driver.volumes.state.store import Store
+from csi_driver.volumes.state.upkeep import orders
+from csi_driver.volumes.state.upkeep.orders import Order
 
 
 class DiskEntry(Row):
     volume_group: str
     # A missing disk has its UUID here.
     path: str
-    # `ok`, `unused`, `missing` or `returned` in the group; `blank`, `waiting` or `refused` outside it.
+    # `ok`, `unused`, `missing`, `returned` or `leaving` in the group; `blank`, `waiting`, `standby`, `former`
+    # or `refused` outside it.
     state: str
     reason: str | None = None
     uuid: str | None = None
@@ -55,12 +60,16 @@ def listing(store: Store) -> Listing:
     for group, read in reads.items():
         inventory = read if isinstance(read, Inventory) else None
         plan = plan_of(store, group) if group.patterns and not isinstance(read, Obstacle) else None
-        note = read if isinstance(read, Obstacle) else _note(plan, inventory)
+        note = read if isinstance(read, Obstacle) else _work(group, inventory) or _note(plan, inventory)
         if inventory:
-            members = (_member(group, inventory, disk) for disk in inventory.vg.disks.values())
+            members = (_member(inventory, named) for named in naming.members(group, inventory))
             result.disks += sorted(members, key=lambda entry: entry.path)
+        left = list(_former(inventory)) if inventory else []
+        result.disks += left
         if plan:
-            result.disks += [*(() if inventory else _away(plan)), *_outside(plan)]
+            result.disks += [*(() if inventory else _away(plan)), *_outside(plan, left)]
+        if group.settings.standby and inventory:
+            result.disks += _outside(standby_plan(store, group), left)
         result.groups.append(
             GroupEntry(
                 volume_group=group.name,
@@ -78,6 +87,11 @@ def plan_of(store: Store, group: Group) -> Plan:
     return plan_for(group, Matcher(store, group))
 
 
+def standby_plan(store: Store, group: Group) -> Plan:
+    """Which of the standby disks could replace one."""
+    return plan_for(group, Matcher(store, group, group.settings.standby), orders.UNKNOWN_DISK)
+
+
 def learn_why_absent(store: Store) -> None:
     """For the classes' notes, in a process that does not serve."""
     for group in store.groups.values():
@@ -92,6 +106,31 @@ def _read(group: Group) -> Inventory | Obstacle | None:
         return Obstacle(f"it cannot be read: {error}", "See `headroom check`.")
 
 
+def _work(group: Group, inventory: Inventory | None) -> Obstacle | None:
+    status = inventory and disk_work.status_of(group, inventory)
+    if status and status.trouble:
+        return Obstacle(f"the work on its disks waits: {status.trouble}", "Then repeat the command.")
+    if status:
+        message = f"the work on its disks has {status.remaining_bytes} bytes to go"
+        return Obstacle(message, "Repeat the command to follow it.")
+    return None
+
+
+def _former(inventory: Inventory) -> Iterator[DiskEntry]:
+    vg = inventory.vg
+    known = {uuid: each for uuid, each in orders.read_former(vg.tags).items() if uuid not in vg.disks}
+    for uuid, device in former.find(known).items():
+        yield DiskEntry(
+            volume_group=vg.name,
+            path=device.path,
+            state="former",
+            reason=known[uuid].description,
+            uuid=uuid,
+            serials=serials.of_device(str(device.node)),
+            size=device.size_bytes,
+        )
+
+
 def _note(plan: Plan | None, inventory: Inventory | None) -> Obstacle | None:
     if inventory:
         return plan.obstacle if plan and plan.fit else None
@@ -100,15 +139,22 @@ def _note(plan: Plan | None, inventory: Inventory | None) -> Obstacle | None:
     return Obstacle("it is not on this node", "See `headroom check`.")
 
 
-def _member(group: Group, inventory: Inventory, disk: Disk) -> DiskEntry:
-    vg = inventory.vg
+def _doing(vg: VolumeGroup, order: Order) -> str:
+    if order.onto in vg.disks:
+        return f"it is being replaced with {devices.printable(vg.disks[order.onto].name)}"
+    return f"it is being {order.action.participle}"
+
+
+def _member(inventory: Inventory, named: naming.Named) -> DiskEntry:
+    group, vg, disk = named.group, inventory.vg, inventory.vg.disks[named.uuid]
     names = {lv.name: lv.name for lv in vg.volumes.values() if disk.uuid in vg.disks_under(lv)}
     names |= {volume.lv.name: id_ for id_, volume in inventory.volumes.items() if volume.lv.name in names}
     state, reason = "ok", None
-    if disk.missing and disk.is_here:
-        state, reason = "returned", f"it needs `vgextend --restoremissing {vg.name} {disk.path}`"
-    elif disk.missing:
-        state = "missing"
+    order = orders.leaving(vg.tags).get(disk.uuid)
+    if disk.missing and disk.is_here and not order:
+        state, reason = "returned", f"it needs `headroom rejoin {disk.path}`"
+    elif disk.missing or order:
+        state, reason = "leaving" if disk.is_here else "missing", _doing(vg, order) if order else None
     elif not disk.allocatable:
         state, reason = "unused", "LVM may not allocate on it"
     elif not any(disk.uuid in disks_of(vg, settings) for settings in group.classes.values()):
@@ -120,8 +166,8 @@ def _member(group: Group, inventory: Inventory, disk: Disk) -> DiskEntry:
         state=state,
         reason=reason,
         uuid=disk.uuid,
-        last_path=devices.printable(disk.last_path) or None,
-        serials=serials.of_device(disk.path),
+        last_path=None if disk.is_here else devices.printable(named.path) or None,
+        serials=list(named.serials),
         size=disk.size_bytes or None,
         used=(disk.extents - sum(run.length for run in disk.free)) * vg.extent_bytes,
         volumes=sorted(names.values()),
@@ -136,10 +182,14 @@ def _away(plan: Plan) -> Iterator[DiskEntry]:
         )
 
 
-def _outside(plan: Plan) -> Iterator[DiskEntry]:
+def _outside(plan: Plan, listed: list[DiskEntry]) -> Iterator[DiskEntry]:
     for match in plan.survey.matches:
+        if any(devices.number_of(each.path) == match.device.number for each in listed):
+            continue
         if match in plan.refused:
             state, reason = "refused", plan.refused[match]
+        elif plan.survey.replacing:
+            state, reason = "standby", "it is kept for a repair"
         elif plan.obstacle:
             state, reason = "waiting", "it is blank, but the group takes no disk now"
         else:

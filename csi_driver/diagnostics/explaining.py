@@ -18,6 +18,7 @@ from csi_driver.lvm.model import Disk, VolumeGroup
 from csi_driver.volumes.backends.choosing import backend_of
 from csi_driver.volumes.backends.class_capacity import capacity_of, rivals_of
 from csi_driver.volumes.backends.class_disks import closed_disks
+from csi_driver.volumes.backends.moves.projection import projected
 from csi_driver.volumes.backends.shares import division_of
 from csi_driver.volumes.state.group import Group
 from csi_driver.volumes.state.inventory import Inventory
@@ -105,8 +106,9 @@ def explain(
     )
     if inventory is None:
         return result
-    vg = inventory.vg
     capacity = capacity_of(inventory, group.classes, name, inventory.ids_where(State.BUILDING))
+    inventory = projected(inventory, group.classes)
+    vg = inventory.vg
     wiping = sum(
         v.size_bytes for v in inventory.of_class(name) if v.record.deleted and v.record.layout == row.layout
     )

@@ -16,6 +16,7 @@ from csi_driver.volumes.attach import attachments
 from csi_driver.volumes.backends.choosing import backend_of, backend_under
 from csi_driver.volumes.health import device_health, filesystem_health
 from csi_driver.volumes.health.conditions import Condition, combined
+from csi_driver.volumes.health.filesystem_health import FilesystemState
 from csi_driver.volumes.state.group import Group
 from csi_driver.volumes.state.ids import Kind
 from csi_driver.volumes.state.inventory import Volume
@@ -34,23 +35,15 @@ class Usage:
 
 
 class Examiner:
-    """For one call or listing: it reads the mount table once."""
+    """For a listing of many volumes: it reads the whole mount table, once."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
 
     def condition_of(self, volume: Volume) -> Condition:
-        return combined(self._findings(volume))
-
-    def _findings(self, volume: Volume) -> Iterator[Condition]:
-        yield from backend_under(volume.lv).conditions(volume.vg, volume.lv, self._store.class_of(volume))
-        yield from device_health.of_layout(volume.lv, volume.record.layout)
-        # A read-only mount does not show that errors have made its filesystem read-only.
-        mount = min(self._mounts.get(volume.lv.device_uuid, ()), key=lambda m: m.read_only, default=None)
-        if mount and (condition := filesystem_health.of_mount(mount).condition(volume)):
-            yield condition
-        if mapper.is_suspended(volume.lv.device_name):
-            yield Condition("ok", "suspended: its users wait until LVM, or whoever suspended it, resumes it")
+        device = volume.data_device() if volume.record.is_encrypted else None
+        mounts = self._mounts.get(device.uuid if device else volume.lv.device_uuid, ())
+        return combined(_findings(self._store, volume, _state_of(mounts)))
 
     @cached_property
     def _mounts(self) -> dict[str, list[Mount]]:
@@ -60,6 +53,26 @@ class Examiner:
             if mount.device:
                 by_device[mount.device.uuid].append(mount)
         return by_device
+
+
+def _findings(store: Store, volume: Volume, filesystem: FilesystemState) -> Iterator[Condition]:
+    yield from backend_under(volume.lv).conditions(volume.vg, volume.lv, store.class_of(volume))
+    yield from device_health.of_layout(volume.lv, volume.record.layout)
+    if condition := filesystem.condition(volume):
+        yield condition
+    if mapper.is_suspended(volume.lv.device_name):
+        yield Condition("ok", "suspended: its users wait until LVM, or whoever suspended it, resumes it")
+
+
+def _state_of(mounts: Iterable[Mount]) -> FilesystemState:
+    """A read-only mount does not show that errors have made its filesystem read-only."""
+    mount = min(mounts, key=lambda each: each.read_only, default=None)
+    return filesystem_health.of_mount(mount) if mount else FilesystemState.SOUND
+
+
+def _filesystem_of(volume: Volume) -> FilesystemState:
+    device = volume.data_device()
+    return _state_of(mount_table.filesystems_on(device.number) if device else ())
 
 
 def of_class_pool(vg: VolumeGroup, settings: StorageClass) -> Condition:
@@ -107,21 +120,28 @@ def of_all_volumes(store: Store) -> list[tuple[Volume, Condition]]:
 
 
 def examine(store: Store, id_: str) -> tuple[Volume, Condition]:
+    volume, trouble = _look_up(store, id_)
+    return volume, trouble or combined(_findings(store, volume, _filesystem_of(volume)))
+
+
+def usage(store: Store, id_: str, path: Path) -> Usage:
+    volume, trouble = _look_up(store, id_)
+    mount = attachments.mount_at(attachments.real(path), id_)
+    if mount is None:
+        raise NotFound(f"{id_} is not mounted at {str(path)!r}")
+    state = filesystem_health.of_mount(mount)
+    answers = state is not FilesystemState.SHUT_DOWN and not mount.is_node
+    if mount.read_only and not mount.is_node:
+        state = _filesystem_of(volume)
+    condition = trouble or combined(_findings(store, volume, state))
+    return Usage(volume.size_bytes, os.statvfs(mount.point) if answers else None, condition)
+
+
+def _look_up(store: Store, id_: str) -> tuple[Volume, Condition | None]:
+    """The volume of a group that is away is as it was last seen, and has that for its condition."""
     try:
-        volume = store.lookup.get(id_, Kind.VOLUME, fresh=True)
+        return store.lookup.get(id_, Kind.VOLUME, fresh=True), None
     except Gone as gone:
         if gone.volume is None or not gone.volume.visible:
             raise
         return gone.volume, _unreachable(gone)
-    return volume, Examiner(store).condition_of(volume)
-
-
-def usage(store: Store, id_: str, path: Path) -> Usage:
-    volume, condition = examine(store, id_)
-    mount = attachments.mount_at(attachments.real(path), id_)
-    if mount is None:
-        raise NotFound(f"{id_} is not mounted at {str(path)!r}")
-    answers = filesystem_health.of_mount(mount) is not filesystem_health.FilesystemState.SHUT_DOWN
-    return Usage(
-        volume.size_bytes, os.statvfs(mount.point) if answers and not mount.is_node else None, condition
-    )

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Literal
 
 from csi_driver.errors import HeadroomError
-from csi_driver.host import udev
+from csi_driver.host import mapper, udev
 from csi_driver.lvm import hidden, settings
 from csi_driver.lvm.hidden import Sighting
 from csi_driver.lvm.model import VolumeGroup
@@ -23,6 +23,13 @@ def of_node() -> Iterator[Remark]:
         message = f"{now.devices_file} exists, but the driver's LVM does not use it, and so reads every disk"
         advice = "If the host's LVM uses it by default, write devices/use_devicesfile=1 into lvm.conf."
         yield "warning", "LVM", message, advice
+
+
+def of_decrypted_devices() -> Iterator[Remark]:
+    devices = (mapper.by_path(Path(each.path)) for each in hidden.accepted())
+    if any(device and device.name.startswith("headroom.crypt-") for device in devices):
+        advice = "Leave out the pattern of devices/filter in lvm.conf that accepts /dev/dm-N."
+        yield "warning", "LVM", "it reads what tenants write into encrypted volumes", advice
 
 
 def _udev_rule() -> Remark:

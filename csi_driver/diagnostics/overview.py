@@ -60,6 +60,7 @@ class VolumeRow(Row):
     health: str
     abnormal: bool
     progress: Progress | None
+    encrypted: bool
     # None where it is not known, and for what is not a whole volume.
     orphan: bool | None = None
 
@@ -143,15 +144,17 @@ def _volume_row(examiner: health.Examiner, volume: Volume, kind: Kind, disks: li
         health=f"the copy failed: {record.failure}" if failed else condition.message,
         abnormal=failed or condition.abnormal,
         progress=progress_of(volume),
+        encrypted=record.is_encrypted,
     )
 
 
 def progress_of(volume: Volume) -> Progress | None:
     record, sync = volume.record, volume.lv.sync_percent
     if record.deleted:
-        return Progress(of="wipe", percent=round(100 * record.wiped_bytes / volume.size_bytes, 2))
+        return Progress(of="wipe", percent=round(100 * record.wiped_bytes / volume.lv.size_bytes, 2))
     if record.state is State.COPYING:
-        return Progress(of="copy", percent=round(100 * record.copied_bytes / volume.size_bytes, 2))
+        done = record.flushed_bytes or record.copied_bytes
+        return Progress(of="copy", percent=round(100 * done / volume.lv.size_bytes, 2))
     if record.state is State.COPIED:
         return Progress(of="copy", percent=100.0)
     return Progress(of="sync", percent=sync) if sync is not None and sync < 100 else None

@@ -1,6 +1,6 @@
 """Zeroing, discarding and copying the contents of block devices, a chunk at a time.
 
-Each is a generator of the offset reached, so that the caller can pace it, watch it or stop it.
+Each is a generator of the bytes that it has just done, so that the caller can pace it, watch it or stop it.
 """
 
 import errno
@@ -8,8 +8,9 @@ import fcntl
 import mmap
 import os
 import struct
-from collections.abc import Generator, Iterator
-from contextlib import contextmanager
+import time
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 COPY_CHUNK_BYTES = 4 << 20
@@ -17,9 +18,17 @@ ZERO_CHUNK_BYTES = 16 << 20
 DISCARD_CHUNK_BYTES = 1 << 30
 
 _HEAD_BYTES = 68 << 10
+_COMPARE_BYTES = 1 << 20
+_COMPARE_TRIES = 20
+_PAGE_BYTES = 4096
 _BLKDISCARD = 0x1277
 _BLKZEROOUT = 0x127F
 _HOLE = bytes(256 << 10)
+# The deepest signatures that blkid knows are LUKS2's second header, at 4 MiB, and a Promise array's, at
+# 1.5 MiB from the end.
+_SIGNED_FRONT_BYTES, _SIGNED_BACK_BYTES = (4 << 20) + len(_HOLE), 2 << 20
+
+Progress = Generator[range, None, None]
 
 
 @contextmanager
@@ -38,6 +47,15 @@ def head(device: Path) -> bytes:
         return buffer[:]
 
 
+def has_blank_ends(device: Path, span: range) -> bool:
+    """Whether these bytes hold only zeros wherever a signature could be. False if they cannot be read."""
+    front, back = span[:_SIGNED_FRONT_BYTES], span[_SIGNED_FRONT_BYTES:][-_SIGNED_BACK_BYTES:]
+    with _opened(device, os.O_RDONLY) as descriptor:
+        buffer = memoryview(mmap.mmap(-1, len(_HOLE)))
+        starts = [*front[:: len(buffer)], *back[:: len(buffer)]]
+        return all(_is_zero(descriptor, start, buffer[: span.stop - start]) for start in starts)
+
+
 def sector_bytes(device: Path) -> int:
     """Its logical sector size."""
     number = device.stat().st_rdev
@@ -51,7 +69,7 @@ def flush(device: Path) -> None:
         os.fsync(descriptor)
 
 
-def erase(device: Path, start: int, discard: bool) -> Generator[int, None, None]:
+def erase(device: Path, start: int, discard: bool) -> Progress:
     """Zero or discard from `start` to the end. What cannot be discarded is zeroed."""
     # O_EXCL fails on a device that is mounted, in any namespace.
     with _opened(device, os.O_WRONLY | os.O_EXCL) as descriptor:
@@ -67,27 +85,85 @@ def erase(device: Path, start: int, discard: bool) -> Generator[int, None, None]
                     raise
                 discard = False
                 continue
+            yield range(start, start + length)
             start += length
-            yield start
         os.fsync(descriptor)
 
 
-def copy(source: Path, target: Path, sparse: bool) -> Generator[int, None, None]:
-    """Copy all of `source`. With `sparse`, zeros are left out, for a target that reads as zeros."""
+def copy(source: Path, target: Path, parts: Iterable[range], sparse: bool) -> Progress:
+    """Copy these bytes. With `sparse`, zeros are left out, for a target that reads as zeros."""
     with _opened(source, os.O_RDONLY) as reader, _opened(target, os.O_WRONLY | os.O_EXCL) as writer:
-        size = os.lseek(reader, 0, os.SEEK_END)
-        # Direct I/O needs an aligned buffer, which a mapping is.
+        # Direct I/O needs an aligned buffer. A shared mapping is one, and a fork cannot spoil a read into it.
         buffer = memoryview(mmap.mmap(-1, COPY_CHUNK_BYTES))
-        for offset in range(0, size, COPY_CHUNK_BYTES):
-            chunk = buffer[: size - offset]
-            _whole(os.preadv(reader, [chunk], offset), chunk)
+        for span in _chunks(parts):
+            chunk = buffer[: len(span)]
+            _whole(os.preadv(reader, [chunk], span.start), chunk)
             stride = len(_HOLE) if sparse else len(chunk)
             for at in range(0, len(chunk), stride):
                 piece = chunk[at : at + stride]
                 if not (sparse and _HOLE.startswith(piece)):
-                    _whole(os.pwrite(writer, piece, offset + at), piece)
-            yield offset + len(chunk)
+                    _whole(os.pwrite(writer, piece, span.start + at), piece)
+            yield span
         os.fsync(writer)
+
+
+def ensure_zeros(device: Path, parts: Iterable[range], copies: Sequence[Path]) -> Progress:
+    """Zero these bytes, but for those that read as zeros from each of the `copies`: the device itself, or its
+    mirrored legs. Given no copies, it zeroes them all."""
+    with ExitStack() as stack:
+        writer = stack.enter_context(_opened(device, os.O_WRONLY | os.O_EXCL))
+        readers = [stack.enter_context(_opened(each, os.O_RDONLY)) for each in copies]
+        buffer = memoryview(mmap.mmap(-1, COPY_CHUNK_BYTES))
+        for span in _chunks(parts):
+            if not readers or not all(_is_zero(each, span.start, buffer[: len(span)]) for each in readers):
+                fcntl.ioctl(writer, _BLKZEROOUT, struct.pack("QQ", span.start, len(span)))
+            yield span
+        os.fsync(writer)
+
+
+def _chunks(parts: Iterable[range]) -> Iterator[range]:
+    for part in parts:
+        for start in part[::COPY_CHUNK_BYTES]:
+            yield range(start, min(start + COPY_CHUNK_BYTES, part.stop))
+
+
+def _is_zero(descriptor: int, offset: int, buffer: memoryview) -> bool:
+    try:
+        _whole(os.preadv(descriptor, [buffer], offset), buffer)
+    except OSError:  # A write mends a bad sector.
+        return False
+    return all(_HOLE.startswith(buffer[at : at + len(_HOLE)]) for at in range(0, len(buffer), len(_HOLE)))
+
+
+def are_equal(one: Path, other: Path) -> bool:
+    """For two sides of a mirror that is in use. A write may have reached only one side so far, so a page that
+    differs is read again, and counts as equal if it ever is. An error names the device that gave it."""
+    with _opened(one, os.O_RDONLY) as first, _opened(other, os.O_RDONLY) as second:
+        size, buffer = os.lseek(first, 0, os.SEEK_END), mmap.mmap(-1, _COMPARE_BYTES)
+
+        def read(descriptor: int, offset: int) -> bytes:
+            chunk = memoryview(buffer)[: size - offset]
+            try:
+                _whole(os.preadv(descriptor, [chunk], offset), chunk)
+            except OSError as error:
+                raise OSError(error.errno, error.strerror, one if descriptor == first else other) from None
+            return bytes(chunk)
+
+        for offset in range(0, size, _COMPARE_BYTES):
+            pages: Sequence[int] = range(0, _COMPARE_BYTES, _PAGE_BYTES)
+            for attempt in range(_COMPARE_TRIES):
+                time.sleep(0.005 * attempt)
+                a, b = read(first, offset), read(second, offset)
+                pages = (
+                    []
+                    if a == b
+                    else [at for at in pages if a[at : at + _PAGE_BYTES] != b[at : at + _PAGE_BYTES]]
+                )
+                if not pages:
+                    break
+            else:
+                return False
+    return True
 
 
 def _whole(count: int, buffer: memoryview) -> None:

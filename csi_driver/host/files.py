@@ -1,4 +1,4 @@
-"""Replacing a file in one step, even in a directory where a tenant may have put anything."""
+"""Reading a small file, and replacing one in one step, even where a tenant may have put anything."""
 
 import contextlib
 import os
@@ -39,3 +39,12 @@ def replace_durably(path: Path, contents: bytes) -> None:
             os.close(descriptor)
         if directory.is_mount():
             break
+
+
+def attribute(path: str) -> str:
+    """A value in sysfs, with a third of the system calls that `Path.read_text` makes."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        return os.read(descriptor, 4096).decode(errors="replace").strip()
+    finally:
+        os.close(descriptor)

@@ -4,11 +4,13 @@ import logging
 import os
 import re
 import struct
+import threading
 from abc import ABC, abstractmethod
 from pathlib import Path
 
-from csi_driver.errors import ProgramFailed, Unavailable
-from csi_driver.host import blocks, btrfs
+from csi_driver.errors import InvalidRequest, ProgramFailed, Unavailable
+from csi_driver.host import blocks, btrfs, files
+from csi_driver.host.mkfs_options import Options, arguments
 from csi_driver.host.programs import run, run_hot
 
 log = logging.getLogger(__name__)
@@ -38,6 +40,8 @@ _EXT4_CLEAN = 1
 _EXT4_NEEDS_RECOVERY = 4
 _FSCK_DAMAGE_LEFT = 4
 
+_trying = threading.Lock()
+
 
 def _field(device: Path, field: tuple[int, str]) -> int:
     offset, packing = field
@@ -52,6 +56,8 @@ class Filesystem(ABC):
     repair_program: str
     # Where its superblock begins to say what it is, and with which bytes.
     magic: tuple[int, bytes]
+    # With these mkfs writes nothing.
+    trial_flags: tuple[str, ...] = ()
 
     def has_magic(self, head: bytes) -> bool:
         offset, magic = self.magic
@@ -62,8 +68,23 @@ class Filesystem(ABC):
         """The largest logical sector of a disk on which this filesystem can be mounted."""
 
     @abstractmethod
-    def make(self, device: Path, size_bytes: int) -> None:
-        """Format, over whatever is there. Nothing is discarded first: that can take minutes."""
+    def mkfs_arguments(self, size_bytes: int, options: Options) -> list[str]:
+        """The driver's own, joined with a user's. Nothing is discarded first: that can take minutes."""
+
+    def make(self, device: Path, size_bytes: int, options: Options) -> None:
+        """Format, over whatever is there."""
+        run_hot(f"mkfs.{self.name}", *self.mkfs_arguments(size_bytes, options), str(device))
+
+    def try_options(self, size_bytes: int, options: Options) -> None:
+        """Have mkfs judge them, on an empty file in memory. One at a time, as each takes memory."""
+        with _trying, os.fdopen(os.memfd_create("trial"), "wb") as file:
+            file.truncate(size_bytes)
+            words = (*self.trial_flags, *self.mkfs_arguments(size_bytes, options))
+            try:
+                run_hot(f"mkfs.{self.name}", *words, f"/proc/{os.getpid()}/fd/{file.fileno()}")
+            except ProgramFailed as error:
+                said = " ".join(error.stderr.partition("Usage:")[0].split())
+                raise InvalidRequest(f"mkfs.{self.name} refuses mkfsOptions: {said}") from None
 
     @abstractmethod
     def grow(self, device: Path, mount_point: Path) -> None:
@@ -90,6 +111,7 @@ class Ext4(Filesystem):
     min_bytes = 2 << 20
     repair_program = "e2fsck -f"
     magic = (0x438, b"\x53\xef")
+    trial_flags = ("-n",)
 
     def sector_bytes(self, device: Path) -> int:
         return 1024 << min(_field(device, _EXT4_LOG_BLOCK_BYTES), 6)
@@ -113,14 +135,17 @@ class Ext4(Filesystem):
 
     def error_count(self, device: Path) -> int:
         try:
-            return int(Path("/sys/fs/ext4", device.name, "errors_count").read_text())
+            return int(files.attribute(f"/sys/fs/ext4/{device.name}/errors_count"))
         except FileNotFoundError:  # It has just been unmounted.
             return 0
 
-    def make(self, device: Path, size_bytes: int) -> None:
+    def mkfs_arguments(self, size_bytes: int, options: Options) -> list[str]:
         # Below 512 MiB mke2fs would choose 1 KiB blocks, and keep them however far the volume grows.
-        usage = ["-T", "default"] if 64 << 20 <= size_bytes < 512 << 20 else []
-        run_hot("mkfs.ext4", "-q", "-F", "-m", "0", "-E", "nodiscard", *usage, str(device))
+        usage = ["-T", "default"] if 64 << 20 <= size_bytes < 512 << 20 and "-T" not in dict(options) else []
+        # It heeds only the last -E.
+        extended = ",".join(["nodiscard", *(value for flag, value in options if flag == "-E")])
+        others = arguments([option for option in options if option[0] != "-E"])
+        return ["-q", "-F", "-m", "0", "-E", extended, *usage, *others]
 
     def grow(self, device: Path, mount_point: Path) -> None:
         run("resize2fs", str(device))
@@ -133,6 +158,7 @@ class Xfs(Filesystem):
     mount_options = ("nouuid",)
     repair_program = "xfs_repair"
     magic = (0, b"XFSB")
+    trial_flags = ("-N",)
 
     def sector_bytes(self, device: Path) -> int:
         return _field(device, _XFS_SECTOR_BYTES)
@@ -141,14 +167,17 @@ class Xfs(Filesystem):
         # The kernel mounts none that has this flag, so it has never been used.
         return _field(device, _XFS_IN_PROGRESS) == 1
 
-    def make(self, device: Path, size_bytes: int) -> None:
+    def mkfs_arguments(self, size_bytes: int, options: Options) -> list[str]:
         try:
             usage = run_hot("mkfs.xfs")
         except ProgramFailed as error:
             usage = error.stderr
         if "Usage" not in usage:
             raise Unavailable(f"mkfs.xfs does not say which features it has: {usage.strip()}")
-        run_hot("mkfs.xfs", "-q", "-f", "-K", *xfs_features_off(os.uname().release, usage), str(device))
+        # It refuses a setting that is given twice.
+        for setting in re.findall(r"\w+=", ",".join(value for flag, value in options if flag != "-L")):
+            usage = usage.replace(setting, "")
+        return ["-q", "-f", "-K", *xfs_features_off(os.uname().release, usage), *arguments(options)]
 
     def grow(self, device: Path, mount_point: Path) -> None:
         run("xfs_growfs", "-d", str(mount_point))
@@ -164,8 +193,8 @@ class Btrfs(Filesystem):
     def sector_bytes(self, device: Path) -> int:
         return _field(device, _BTRFS_SECTOR_BYTES)
 
-    def make(self, device: Path, size_bytes: int) -> None:
-        run_hot("mkfs.btrfs", "-q", "-f", "-K", str(device))
+    def mkfs_arguments(self, size_bytes: int, options: Options) -> list[str]:
+        return ["-q", "-f", "-K", *arguments(options)]
 
     def grow(self, device: Path, mount_point: Path) -> None:
         run("btrfs", "filesystem", "resize", "max", str(mount_point))
@@ -203,6 +232,16 @@ def probe(device: Path, only: str | None = None) -> str | None:
         raise
     found = dict(line.partition("=")[::2] for line in output.splitlines())
     return found.get("TYPE") or found.get("PTTYPE")
+
+
+def found_on(device: Path) -> list[str]:
+    """The kinds of contents that it has. Signatures alone would overlook a filesystem whose superblock is
+    damaged or cannot be read."""
+    head = blocks.head(device)
+    for each in FILESYSTEMS.values():
+        if each.has_magic(head):
+            return [each.name]
+    return list(dict.fromkeys(signatures(device)))
 
 
 def signatures(device: Path) -> list[str]:

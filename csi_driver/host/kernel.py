@@ -7,7 +7,14 @@ from csi_driver.host import mapper
 from csi_driver.host.programs import run_hot
 
 # The name under which each module shows, loaded or built in.
-_TARGETS = {"dm-mod": "linear", "dm-raid": "raid", "dm-thin-pool": "thin-pool", "dm-snapshot": "snapshot"}
+_TARGETS = {
+    "dm-mod": "linear",
+    "dm-raid": "raid",
+    "dm-thin-pool": "thin-pool",
+    "dm-snapshot": "snapshot",
+    "dm-mirror": "mirror",
+    "dm-crypt": "crypt",
+}
 _PERSONALITIES = {"raid1": "[raid1]", "raid10": "[raid10]", "raid456": "[raid5]"}
 
 

@@ -2,6 +2,7 @@
 
 import errno
 import fcntl
+import functools
 import os
 import stat
 import struct
@@ -9,12 +10,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from csi_driver.errors import Unavailable
-from csi_driver.host import udev
+from csi_driver.host import files, udev
 from csi_driver.host.programs import run_hot
 
 # From linux/dm-ioctl.h.
 _REQUEST = struct.Struct("=3I3IiI8xQ128s129s7x")
 _TARGET = struct.Struct("=24x16s")
+_LIST_DEVICES = 0xC138FD02
 _RESUME = 0xC138FD06
 _DEVICE_STATUS = 0xC138FD07
 _TABLE_CLEAR = 0xC138FD0A
@@ -22,8 +24,10 @@ _TABLE_DEPS = 0xC138FD0B
 _TABLE_STATUS = 0xC138FD0C
 _LIST_VERSIONS = 0xC138FD0D
 _VERSION = struct.Struct("=I12x")
+_LISTED = struct.Struct("=QI")
 _SUSPENDED = 1 << 1
 _HAS_TABLE = 1 << 5
+_REPLY_IS_CUT = 1 << 8
 _NO_FLUSH = 1 << 11
 _REPLY_BYTES = 4096
 
@@ -43,9 +47,9 @@ class Mapping:
 
 
 def by_number(number: int) -> Mapping | None:
-    sysfs = Path(f"/sys/dev/block/{os.major(number)}:{os.minor(number)}")
+    sysfs = f"/sys/dev/block/{os.major(number)}:{os.minor(number)}"
     try:
-        name, uuid, sectors = ((sysfs / file).read_text().strip() for file in ("dm/name", "dm/uuid", "size"))
+        name, uuid, sectors = (files.attribute(f"{sysfs}/{file}") for file in ("dm/name", "dm/uuid", "size"))
     except OSError:  # It is no such device, or is being removed.
         return None
     return Mapping(number, name, uuid, int(sectors) * 512)
@@ -61,8 +65,33 @@ def by_path(path: Path) -> Mapping | None:
 
 
 def by_name(name: str) -> Mapping | None:
+    number = number_of(name)
+    return by_number(number) if number else None
+
+
+def number_of(name: str) -> int | None:
     reply = _ask(_DEVICE_STATUS, name)
-    return by_number(_REQUEST.unpack_from(reply)[8]) if reply else None
+    return _REQUEST.unpack_from(reply)[8] if reply else None
+
+
+def numbers_named(ending: str) -> set[int]:
+    """The devices whose names end so."""
+    reply_bytes = 64 * _REPLY_BYTES
+    while (reply := _ask(_LIST_DEVICES, "", 0, reply_bytes)) and _REQUEST.unpack_from(reply)[
+        7
+    ] & _REPLY_IS_CUT:
+        reply_bytes *= 4
+    numbers, wanted = set(), ending.encode()
+    at = _REQUEST.unpack_from(reply)[4] if reply else 0
+    while reply:
+        number, step = _LISTED.unpack_from(reply, at)
+        name = at + _LISTED.size
+        if number and reply.endswith(wanted, name, reply.index(0, name)):
+            numbers.add(number)
+        if not number or not step:
+            break
+        at += step
+    return numbers
 
 
 def block_device_inodes() -> set[int]:
@@ -99,7 +128,7 @@ def numbers_under(name: str, uuid_prefix: str) -> set[int]:
     found: set[int] = set()
     replies = [_ask(_TABLE_DEPS, name)]
     while replies:
-        for number in _dependencies(replies.pop()):
+        for number in set(_dependencies(replies.pop())) - found:
             reply = _ask(_TABLE_DEPS, "", number)
             if reply and _REQUEST.unpack_from(reply)[10].startswith(uuid_prefix.encode()):
                 replies.append(reply)
@@ -144,19 +173,23 @@ def targets() -> set[str]:
     return names
 
 
-def _ask(request: int, name: str, number: int = 0) -> bytearray | None:
+def _ask(request: int, name: str, number: int = 0, reply_bytes: int = _REPLY_BYTES) -> bytearray | None:
     """Without a program, as GetCapacity asks. The node is missing until LVM has used device-mapper."""
-    buffer = bytearray(_REPLY_BYTES)
+    buffer = bytearray(reply_bytes)
     header = (4, 0, 0, len(buffer), _REQUEST.size, 0, 0, _NO_FLUSH, number)
     _REQUEST.pack_into(buffer, 0, *header, name.encode(), b"")
     try:
-        with Path("/dev/mapper/control").open("rb", buffering=0) as control:
-            fcntl.ioctl(control, request, buffer)
+        fcntl.ioctl(_control(), request, buffer)
     except OSError as error:
         if error.errno in (errno.ENXIO, errno.ENOENT, errno.ENODEV):
             return None
         raise
     return buffer
+
+
+@functools.cache
+def _control() -> int:
+    return os.open("/dev/mapper/control", os.O_RDONLY)
 
 
 def ensure_read_only_view(device: Mapping, name: str) -> Mapping:
@@ -172,6 +205,21 @@ def ensure_read_only_view(device: Mapping, name: str) -> Mapping:
     if (view := by_name(name)) is None:
         raise Unavailable(f"the device {name} was removed as soon as it was made")
     return with_node(view)
+
+
+def create_empty(name: str, uuid: str, size_bytes: int) -> None:
+    """A device that gives only errors."""
+    _dmsetup("create", name, "--uuid", uuid, "--table", f"0 {size_bytes // 512} error")
+
+
+def sectors_read(name: str) -> int | None:
+    """Since the device was made. None if it is not there, or keeps no count."""
+    device = by_name(name)
+    if device is None:
+        return None
+    entry = Path(f"/sys/dev/block/{os.major(device.number)}:{os.minor(device.number)}")
+    counts = (entry / "queue/iostats").read_text().strip() != "0"
+    return int((entry / "stat").read_text().split()[2]) if counts else None
 
 
 def suspend(name: str, freeze: bool) -> None:

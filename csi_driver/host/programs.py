@@ -6,14 +6,15 @@ never die. Until it does, the same command is refused, so that such processes do
 """
 
 import contextlib
+import functools
 import os
 import shutil
 import signal
 import subprocess
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future, wait
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import sh
 
@@ -22,6 +23,8 @@ from csi_driver.waiting import in_thread
 
 DEFAULT_DEADLINE_SECONDS = 60.0
 deadline_seconds = DEFAULT_DEADLINE_SECONDS
+
+_T = TypeVar("_T")
 
 # Variables to set, or with None to unset.
 Environment = Mapping[str, str | None]
@@ -32,7 +35,17 @@ _ENVIRONMENT = {
     "DM_DISABLE_UDEV": "1",
     "LVM_SUPPRESS_FD_WARNINGS": "1",
 }
+# Of a program that is verbose, these have the error.
+_LAST_LINES = 4
 _killed: dict[tuple[str, ...], Future[Any]] = {}
+
+
+class Overran(Unavailable):
+    """A program was killed at its deadline. `ended` comes when it has died."""
+
+    def __init__(self, message: str, ended: Future[Any]) -> None:
+        super().__init__(message)
+        self.ended = ended
 
 
 class _Ended(NamedTuple):
@@ -56,16 +69,59 @@ def _through_sh(command: tuple[str, ...], environment: dict[str, str], seconds: 
     return _Ended(process.exit_code or 0, process.stdout, process.stderr)
 
 
-def _without_fork(command: tuple[str, ...], environment: dict[str, str], seconds: float | None) -> _Ended:
+def _without_fork(
+    command: tuple[str, ...],
+    environment: dict[str, str],
+    seconds: float | None,
+    descriptors: tuple[int, ...] = (),
+) -> _Ended:
     pipe, nothing = subprocess.PIPE, subprocess.DEVNULL
     process = subprocess.Popen(
-        command, env=environment, stdin=nothing, stdout=pipe, stderr=pipe, start_new_session=True
+        command,
+        env=environment,
+        stdin=nothing,
+        stdout=pipe,
+        stderr=pipe,
+        start_new_session=True,
+        pass_fds=descriptors,
     )
     try:
         stdout, stderr = process.communicate(timeout=seconds)
     except subprocess.TimeoutExpired:
         raise abandon(command, process.pid, in_thread(process.communicate)) from None
     return _Ended(process.returncode, stdout, stderr)
+
+
+def passing(descriptors: tuple[int, ...]) -> _Spawner:
+    """For a program that is to have these open too."""
+    return functools.partial(_without_fork, descriptors=descriptors)
+
+
+def ended_at(words: str) -> _Spawner:
+    """For a program that does its work, says so on standard error, and would then go on waiting."""
+
+    def spawn(command: tuple[str, ...], environment: dict[str, str], seconds: float | None) -> _Ended:
+        pipe, nothing = subprocess.PIPE, subprocess.DEVNULL
+        process = subprocess.Popen(
+            command, env=environment, stdin=nothing, stdout=nothing, stderr=pipe, start_new_session=True
+        )
+
+        def listen() -> _Ended:
+            said: list[bytes] = []
+            with process:
+                for line in process.stderr or ():
+                    if words.encode() in line:
+                        os.killpg(process.pid, signal.SIGKILL)
+                        return _Ended(0, b"", b"")
+                    said.append(line)
+            return _Ended(process.returncode, b"", b"".join(said[-_LAST_LINES:]))
+
+        ended = in_thread(listen)
+        if not wait([ended], seconds).done:
+            raise abandon(command, process.pid, ended)
+        return ended.result()
+
+    return spawn
 
 
 def run(
@@ -86,6 +142,33 @@ def run(
 def run_hot(program: str, *arguments: str, environment: Environment | None = None) -> str:
     """`run` for the way from a create to a mount. `sh` forks the interpreter; see tests/bench/spawning.py."""
     return run(program, *arguments, environment=environment, spawner=_without_fork)
+
+
+def parse_output(parse: Callable[[Iterator[str]], _T], program: str, *arguments: str) -> _T:
+    """For output that is too long to keep. `parse` gets its lines as they come, with those of standard error,
+    and must read them all or raise."""
+    command = admitted((locate(program), *arguments))
+    process = subprocess.Popen(
+        command,
+        env=environment_with({}),
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        errors="replace",
+        start_new_session=True,
+    )
+
+    def listen() -> _T:
+        with process:
+            result = parse(line.rstrip("\n") for line in process.stdout or ())
+        if process.returncode:
+            raise ProgramFailed(program, process.returncode, "")
+        return result
+
+    ended = in_thread(listen)
+    if not wait([ended], deadline_seconds).done:
+        raise abandon(command, process.pid, ended)
+    return ended.result()
 
 
 def locate(program: str) -> str:
@@ -114,4 +197,4 @@ def abandon(command: tuple[str, ...], pid: int, ended: Future[Any]) -> Unavailab
     _killed[command] = ended
     with contextlib.suppress(ProcessLookupError):
         os.killpg(pid, signal.SIGKILL)
-    return Unavailable(f"{Path(command[0]).name} did not end within {deadline_seconds:g} s and was killed")
+    return Overran(f"{Path(command[0]).name} did not end within {deadline_seconds:g} s and was killed", ended)

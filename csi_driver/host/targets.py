@@ -1,4 +1,4 @@
-"""The status that device-mapper gives for RAID arrays and thin pools. No program is run."""
+"""The status that device-mapper gives for RAID arrays, mirrors and thin pools. No program is run."""
 
 from dataclasses import dataclass
 from enum import StrEnum
@@ -13,11 +13,18 @@ class Raid:
     sync_percent: float
     action: str
     mismatches: int
+    # What a whole sync covers.
+    sectors: int = 0
 
     @property
     def dropped(self) -> frozenset[int]:
         """The legs that get no writes, even if their disks are back."""
         return frozenset(leg for leg, letter in enumerate(self.legs) if letter not in "Aa")
+
+    @property
+    def is_busy(self) -> bool:
+        """Whether the kernel is at work on a sync or a scrub."""
+        return self.action not in ("idle", "frozen")
 
     @property
     def syncing(self) -> bool:
@@ -31,6 +38,15 @@ class Raid:
         if "A" not in self.legs and self.action != "recover":
             return frozenset()
         return frozenset(leg for leg, letter in enumerate(self.legs) if letter == "a")
+
+
+@dataclass(frozen=True)
+class Mirror:
+    """The copy of a pvmove."""
+
+    in_sync: bool
+    source_failed: bool
+    target_failed: bool
 
 
 class PoolMode(StrEnum):
@@ -58,7 +74,16 @@ def raid(name: str) -> Raid | None:
     if line is None:
         return None
     _, _, legs, progress, action, mismatches, *_ = line.split()
-    return Raid(legs, _percent(progress), action, int(mismatches))
+    return Raid(legs, _percent(progress), action, int(mismatches), int(progress.partition("/")[2]))
+
+
+def mirror(name: str) -> Mirror | None:
+    line = mapper.target_status(name, "mirror")
+    if line is None:
+        return None
+    _, _, _, progress, _, health, *_ = line.split()
+    done, whole = progress.split("/")
+    return Mirror(done == whole, health[0] != "A", health[1] != "A")
 
 
 def thin_pool(name: str) -> ThinPool | None:

@@ -12,7 +12,7 @@ CONTROL = Path("/run/udev/control")
 RULE_NAME = "12-headroom.rules"
 # The device-mapper names that the rule matches.
 OUR_DEVICE = re.compile(
-    r"headroom\.readonly-.+|(?P<group>([^-]|--)+)-(?P<volume>(vol|snap|tmp)_[0-9a-f]{24})"
+    r"headroom\.(readonly|crypt)-.+|(?P<group>([^-]|--)+)-(?P<volume>(vol|snap|tmp)_[0-9a-f]{24})"
     r"(_(rimage|rmeta)_\w+|_w?corig\w*)?(-real|-cow)?"
 )
 _DATABASE = Path("/run/udev/data")

@@ -1,4 +1,4 @@
-"""Warnings that `kubectl describe` shows for a pod or a claim."""
+"""Events that `kubectl describe` shows for a pod or a claim."""
 
 from datetime import UTC, datetime
 from typing import Any
@@ -6,12 +6,26 @@ from typing import Any
 
 def warning(kind: str, key: tuple[str, str], uid: str, reason: str, message: str) -> dict[str, Any]:
     """An object has one such event, which each later one overwrites."""
+    return _event(f"headroom.{uid}", "Warning", kind, key, uid, reason, message)
+
+
+def change(
+    kind: str, key: tuple[str, str], uid: str, reason: str, message: str, is_warning: bool
+) -> dict[str, Any]:
+    """An object has one such event for each reason, so sending it again adds none."""
+    type_ = "Warning" if is_warning else "Normal"
+    return _event(f"headroom.{uid}.{reason.lower()}", type_, kind, key, uid, reason, message)
+
+
+def _event(
+    own_name: str, type_: str, kind: str, key: tuple[str, str], uid: str, reason: str, message: str
+) -> dict[str, Any]:
     namespace, name = key
     now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
     return {
         "apiVersion": "v1",
         "kind": "Event",
-        "metadata": {"name": f"headroom.{uid}", "namespace": namespace},
+        "metadata": {"name": own_name, "namespace": namespace},
         "involvedObject": {
             "apiVersion": "v1",
             "kind": kind,
@@ -19,7 +33,7 @@ def warning(kind: str, key: tuple[str, str], uid: str, reason: str, message: str
             "name": name,
             "uid": uid,
         },
-        "type": "Warning",
+        "type": type_,
         "reason": reason,
         "message": message,
         "source": {"component": "headroom"},

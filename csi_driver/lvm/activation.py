@@ -4,7 +4,8 @@ import logging
 import re
 import threading
 
-from csi_driver.errors import ProgramFailed, Unavailable, WrongState
+from csi_driver.capacity.extents import within
+from csi_driver.errors import Busy, ProgramFailed, Unavailable, WrongState
 from csi_driver.host import mapper, mount_table
 from csi_driver.lvm import advice, commands, freezing, redundancy
 from csi_driver.lvm.model import LogicalVolume, VolumeGroup
@@ -13,6 +14,7 @@ from csi_driver.lvm.redundancy import Redundancy
 log = logging.getLogger(__name__)
 
 _ARRAY_REFUSED = re.compile("reload ioctl on .* failed: Input/output error")
+_ARRAY_INVALID = re.compile("reload ioctl on .* failed: Invalid argument")
 _TOO_MANY_DROPPED = "more legs have dropped out than it survives"
 _restarting = threading.Lock()
 
@@ -55,14 +57,14 @@ def open_for_sole_use(vg: VolumeGroup, lv: LogicalVolume) -> mapper.Mapping:
     state = redundancy.examine(vg, lv)
     if lv.segment_type.startswith("raid") and state.needs_refresh and not state.missing_disks:
         has_snapshots = any(other.origin == lv.name for other in vg.volumes.values())
-        if not has_snapshots and not _in_use([lv]):
+        if not has_snapshots and not in_use([lv]):
             log.info("starting %s anew", lv.full_name)
             commands.deactivate(lv)
             return open_device(vg, lv)
     return device
 
 
-def _in_use(volumes: list[LogicalVolume]) -> bool:
+def in_use(volumes: list[LogicalVolume]) -> bool:
     # A raw volume's node is mounted without being opened.
     mounted = {mount.device.uuid for mount in mount_table.table() if mount.device}
     return any(mapper.open_count(lv.device_name) or lv.device_uuid in mounted for lv in volumes)
@@ -71,6 +73,11 @@ def _in_use(volumes: list[LogicalVolume]) -> bool:
 def activate(vg: VolumeGroup, lv: LogicalVolume) -> None:
     """Activate the volume if all of its data is here, be it on fewer legs."""
     state = _readable(vg, lv)
+    holder = vg.holder_of(lv)
+    for pvmove in (each for each in vg.pvmoves if each.atomic and each.source[0].disk in state.missing_disks):
+        # Without its source, the kernel would read from the unfinished copy.
+        if within(pvmove.source, (*holder.runs, *holder.inner_runs)):
+            raise Busy(f"{lv.full_name} can be activated once the move {pvmove.name} has been undone")
     # LVM does not work out whether a thin pool on RAID has enough legs, and refuses it as `degraded`.
     in_pool = bool(state.missing_disks) and vg.holder_of(lv).is_thin_pool
     try:
@@ -89,6 +96,11 @@ def activate(vg: VolumeGroup, lv: LogicalVolume) -> None:
                 f"will not start it without {vg.describe(state.missing_disks)}. Bring that back, or accept "
                 "that the last writes may be damaged: "
                 "`echo 1 >/sys/module/md_mod/parameters/start_dirty_degraded`"
+            ) from error
+        if state.missing_disks and _ARRAY_INVALID.search(error.stderr):
+            raise Incomplete(
+                f"the kernel does not start {lv.full_name} without {vg.describe(state.missing_disks)}, "
+                "as when its other legs were still being rebuilt. Bring that back"
             ) from error
         raise
 
@@ -119,7 +131,7 @@ def _restart_pool(vg: VolumeGroup, pool: LogicalVolume) -> None:
         if not state.dead_disks:  # Another call was first.
             return
         active = [lv for lv in vg.volumes.values() if lv.pool == pool.name and _device(lv)]
-        if _in_use(active):
+        if in_use(active):
             raise Incomplete(
                 f"{vg.describe(state.dead_disks)} came back as another device, and thin pool {pool.name} "
                 f"has the old one. {advice.FOR_DEAD_POOL}"

@@ -4,24 +4,23 @@ import shlex
 from collections.abc import Iterable
 
 from csi_driver.capacity.extents import Leg
-from csi_driver.lvm.model import LogicalVolume, VolumeGroup
+from csi_driver.lvm.model import VolumeGroup
 
+FOR_MISSING_DISK = "Bring the disk back, or run `headroom replace missing NEW`."
+FOR_VACANT_LEG = "Run `headroom replace missing NEW`."
 FOR_DEAD_POOL = "Stop all users of the thin pool's volumes. Staging one of them then starts the pool anew."
 FOR_DEAD_ARRAY = "The kernel's log has the details. LVM cannot mend that: restore from a backup."
 
 
 def for_missing_disks(vg: VolumeGroup, disks: Iterable[str]) -> str:
     if back := sorted(vg.disks[uuid].path for uuid in disks if vg.disks[uuid].is_here):
-        return f"The disk is back: run `vgextend --restoremissing {vg.name} {' '.join(back)}`."
-    return "Bring the disk back, or replace it as docs/failures.md says."
+        return f"The disk is back: run `headroom rejoin {shlex.quote(back[0])}`."
+    return FOR_MISSING_DISK
 
 
-def for_refresh(lv: LogicalVolume) -> str:
-    if lv.segment_type == "raid10":  # A bare refresh can panic the kernel.
-        return 'If the disk is sound, follow "A disk that came back" in docs/failures.md, or stage it anew.'
-    # LVM does not refresh an idle pool's legs, but does so with any volume in it.
-    what = f"{lv.group}/VOLUME` on a volume in the pool" if lv.is_thin_pool else f"{lv.full_name}`"
-    return f"If the disk is sound, run `lvchange --refresh {what}. Staging it anew also mends this."
+def for_refresh(vg: VolumeGroup, disks: Iterable[str]) -> str:
+    disk = shlex.quote(min(vg.disks[uuid].name for uuid in disks))
+    return f"If the disk is sound, run `headroom rejoin {disk}`, or stage the volume anew."
 
 
 def for_shared_disk(vg: VolumeGroup, leg: Leg, disk: str) -> str:

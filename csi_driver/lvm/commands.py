@@ -7,17 +7,27 @@ from typing import Literal
 from csi_driver.capacity.extents import Run, merged, per_disk
 from csi_driver.capacity.layouts import Layout
 from csi_driver.capacity.placement import Placement
-from csi_driver.lvm.model import LogicalVolume, Scope, VolumeGroup, escaped
+from csi_driver.lvm.model import LogicalVolume, Part, Scope, VolumeGroup, escaped
 from csi_driver.lvm.runner import change, lvm
 
 SNAPSHOT_CHUNK_BYTES = 64 << 10
 
 # With `partial`, LVM fills what is missing with errors, and does not ask whether enough is left.
 Mode = Literal["degraded", "partial"]
+# LVM would start a process that finishes any pvmove under the volume, unchecked. See `moving`.
+_NO_POLL = "--poll=n"
+# Below this, the kernel's own floor on the rate of a sync would win over a ceiling.
+_KERNEL_FLOOR_KIB = 1000
 
 
 def create_thick(
-    group: VolumeGroup, name: str, tags: Set[str], layout: Layout, placement: Placement, active: bool = False
+    group: VolumeGroup,
+    name: str,
+    tags: Set[str],
+    layout: Layout,
+    placement: Placement,
+    active: bool = False,
+    sync_rate: int = 0,
 ) -> None:
     """Build a volume on exactly these extents. Given them all at once, LVM would deal them out its own
     way, and can put one disk into two legs; given one run for each leg, it has no choice. With `active`
@@ -29,7 +39,8 @@ def create_thick(
     extents = first[0].length * layout.data_legs
     activation = f"--activate={'y' if active and not rest else 'n'}"
     flags = (*layout.flags, f"--extents={extents}", activation, "--zero=n", "--wipesignatures=n")
-    _create(group.scope, name, tags, *flags, "--alloc=normal", group.name, *group.ranges(runs))
+    paced = _rate_flags(sync_rate) if sync_rate and layout.metadata_extents else ()
+    _create(group.scope, name, tags, *flags, *paced, "--alloc=normal", group.name, *group.ranges(runs))
     extend_thick(group, name, layout, rest)
 
 
@@ -116,6 +127,11 @@ def remove(volume: LogicalVolume, partial: bool = False) -> None:
     change(volume.scope, "lvremove", "--yes", volume.full_name, overrides=overrides)
 
 
+def remove_with_dependents(volume: LogicalVolume) -> None:
+    """A thin pool with all its volumes, or an origin with its snapshots, even if it is partial."""
+    change(volume.scope, "lvremove", "--yes", "--force", volume.full_name)
+
+
 def retag(volume: LogicalVolume, old: Set[str], new: Set[str]) -> None:
     if old != new:
         change(volume.scope, "lvchange", *_tag_flags(old, new), volume.full_name)
@@ -130,7 +146,7 @@ def retag_group(group: VolumeGroup, old: Set[str], new: Set[str]) -> None:
 
 
 def activate(volume: LogicalVolume, mode: Mode = "degraded") -> None:
-    flags = ("--yes", "--activate=y", "--ignoreactivationskip", f"--activationmode={mode}")
+    flags = ("--yes", "--activate=y", "--ignoreactivationskip", f"--activationmode={mode}", _NO_POLL)
     change(volume.scope, "lvchange", *flags, volume.full_name)
 
 
@@ -139,7 +155,7 @@ def deactivate(volume: LogicalVolume) -> None:
 
 
 def refresh(volume: LogicalVolume, mode: Mode = "degraded") -> None:
-    change(volume.scope, "lvchange", "--refresh", f"--activationmode={mode}", volume.full_name)
+    change(volume.scope, "lvchange", "--refresh", f"--activationmode={mode}", _NO_POLL, volume.full_name)
 
 
 def reload_array(volume: LogicalVolume, part: str) -> None:
@@ -151,6 +167,21 @@ def reload_array(volume: LogicalVolume, part: str) -> None:
     rate = int(row["raid_min_recovery_rate"] or 0)
     for each in (rate - 1 if rate else 1, rate):
         change(volume.scope, "lvchange", f"--minrecoveryrate={each}k", name)
+
+
+def _rate_flags(rate: int) -> tuple[str, ...]:
+    """For a ceiling in bytes a second on each leg, or none for zero."""
+    kib = rate >> 10
+    return f"--minrecoveryrate={kib * (kib < _KERNEL_FLOOR_KIB)}k", f"--maxrecoveryrate={kib}k"
+
+
+def set_sync_rate(lv: LogicalVolume, part: Part, rate: int) -> None:
+    """This reloads an active array, which ends a scrub, and takes dropped legs back."""
+    change(lv.scope, "lvchange", *_rate_flags(rate), f"{lv.group}/{part.name}")
+
+
+def start_scrub(lv: LogicalVolume, part: Part, action: str) -> None:
+    change(lv.scope, "lvchange", f"--syncaction={action}", f"{lv.group}/{part.name}")
 
 
 def _create(scope: Scope, name: str, tags: Set[str], *arguments: str) -> None:

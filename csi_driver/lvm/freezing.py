@@ -11,7 +11,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from csi_driver.errors import Busy, ProgramFailed, WrongState
-from csi_driver.host import mapper
+from csi_driver.host import mapper, throttle
+from csi_driver.host.programs import Overran
 from csi_driver.lvm.model import LogicalVolume
 from csi_driver.waiting import poll
 
@@ -22,6 +23,12 @@ RESUME_SECONDS = 10.0
 @contextmanager
 def suspendable(lv: LogicalVolume) -> Iterator[None]:
     """For one command that suspends the volume."""
+    with throttle.lifted(mapper.by_name(lv.device_name)), _despite_a_freeze(lv):
+        yield
+
+
+@contextmanager
+def _despite_a_freeze(lv: LogicalVolume) -> Iterator[None]:
     name = lv.device_name
     if lv.is_thin:
         _await_resumption(lv)
@@ -52,6 +59,9 @@ def _is_frozen(name: str) -> bool:
     except ProgramFailed as error:
         if "Device or resource busy" in error.stderr:
             return True
+        raise
+    except Overran as error:  # Though killed, it goes on writing the filesystem out, and may then suspend.
+        error.ended.add_done_callback(lambda _: mapper.resume(name))
         raise
     finally:
         mapper.resume(name)

@@ -4,8 +4,6 @@ None has `--yes` or `--force`, and each runs with no input. So LVM, which opens 
 for signatures before it writes, has no one to ask, and gives up at any that has appeared.
 """
 
-import secrets
-import string
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -17,12 +15,6 @@ from csi_driver.lvm.runner import change
 # Without blkid, LVM knows only three kinds of signature. An override also keeps a command out of the
 # shells, where a question would wait for its answer.
 _ALL_SIGNATURES = "allocation{use_blkid_wiping=1}"
-_UUID_PARTS = (6, 4, 4, 4, 4, 4, 6)
-
-
-def new_uuid() -> str:
-    characters = string.ascii_letters + string.digits
-    return "-".join("".join(secrets.choice(characters) for _ in range(count)) for count in _UUID_PARTS)
 
 
 def label(node: Path, uuid: str, area_bytes: int) -> None:

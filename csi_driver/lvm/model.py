@@ -28,6 +28,10 @@ class Disk:
     size_bytes: int = 0
     # Where an absent disk was, if that is known.
     last_path: str = ""
+    # Its logical sector size. Zero while it is absent.
+    sector_bytes: int = 0
+    # In bytes from the start of the device.
+    first_extent_at: int = 0
 
     @property
     def is_here(self) -> bool:
@@ -52,7 +56,10 @@ class Part:
 
     name: str
     segment_type: str
+    # One that has no extents is vacant: its disk was given up.
     legs: tuple[Leg, ...]
+    # The ceiling on a RAID array's syncs, in bytes a second. Zero for none.
+    sync_rate: int = 0
 
     @property
     def is_raid(self) -> bool:
@@ -94,6 +101,9 @@ class LogicalVolume:
     hidden_parts: tuple[Part, ...] = ()
     # Of a thin pool.
     chunk_bytes: int = 0
+    sync_rate: int = 0
+    # In seconds since 1970.
+    created: int = 0
 
     @property
     def full_name(self) -> str:
@@ -105,7 +115,7 @@ class LogicalVolume:
 
     @cached_property
     def parts(self) -> tuple[Part, ...]:
-        return self.hidden_parts or (Part(self.name, self.segment_type, self.legs),)
+        return self.hidden_parts or (Part(self.name, self.segment_type, self.legs, self.sync_rate),)
 
     @property
     def is_cached(self) -> bool:
@@ -133,6 +143,18 @@ class LogicalVolume:
 
 
 @dataclass(frozen=True)
+class Pvmove:
+    """One that has not ended. Its volumes are given as lying on the source, and the target is not free."""
+
+    name: str
+    device_uuid: str
+    # As the driver's own are.
+    atomic: bool
+    source: Leg
+    target: Leg
+
+
+@dataclass(frozen=True)
 class VolumeGroup:
     scope: Scope
     name: str
@@ -150,6 +172,7 @@ class VolumeGroup:
     volumes: dict[str, LogicalVolume]
     # The extents of the hidden volume that LVM keeps for the repair of any pool's metadata.
     spare: tuple[Run, ...] = ()
+    pvmoves: tuple[Pvmove, ...] = ()
 
     @property
     def missing_disks(self) -> list[str]:

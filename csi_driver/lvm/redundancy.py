@@ -1,6 +1,6 @@
 """Which legs of a volume are lost, and whether enough are left. The kernel is asked anew each time.
 
-A leg is lost if it touches a missing disk, if the kernel has dropped it, or while it is being rebuilt.
+A leg is lost if it is vacant or touches a missing disk, if the kernel has dropped it, or while it is rebuilt.
 LVM's own health field cannot tell these apart, and calls a volume partial however many legs it has left.
 """
 
@@ -8,6 +8,7 @@ import os
 from collections.abc import Set
 from dataclasses import dataclass
 
+from csi_driver.capacity.extents import Leg
 from csi_driver.host import mapper, targets
 from csi_driver.lvm.model import LogicalVolume, Part, VolumeGroup, device_name
 
@@ -26,10 +27,31 @@ def survives(segment_type: str, legs: int, lost: Set[int]) -> bool:
     return not lost
 
 
+def is_missing(leg: Leg, missing_disks: Set[str]) -> bool:
+    return not leg or any(run.disk in missing_disks for run in leg)
+
+
+def better_copies(vg: VolumeGroup, disk: str, away: Set[str]) -> set[str]:
+    """For a disk that has returned, and may have missed writes: those of the disks that are `away` without
+    which an array would be read from it. Once it had been written to, its old data would win."""
+    found: set[str] = set()
+    for part in (part for lv in vg.volumes.values() for part in lv.parts if disk in part.disks):
+        without_it, with_it = (
+            {n for n, leg in enumerate(part.legs) if is_missing(leg, each)}
+            for each in (away | {disk}, away - {disk})
+        )
+        count = len(part.legs)
+        if part.is_raid and survives(part.segment_type, count, with_it) > survives(
+            part.segment_type, count, without_it
+        ):
+            found |= part.disks & (away - {disk})
+    return found
+
+
 @dataclass(frozen=True)
 class PartState:
     part: Part
-    # The legs that touch a missing disk.
+    # The legs that touch a missing disk, or are vacant.
     missing: frozenset[int]
     # None unless it is an active RAID array.
     array: targets.Raid | None
@@ -94,7 +116,7 @@ def examine(vg: VolumeGroup, lv: LogicalVolume) -> Redundancy:
     parts = tuple(
         PartState(
             part,
-            frozenset(n for n, leg in enumerate(part.legs) if any(run.disk in missing for run in leg)),
+            frozenset(n for n, leg in enumerate(part.legs) if is_missing(leg, missing)),
             targets.raid(device_name(vg.name, part.name)) if part.is_raid else None,
         )
         for part in holder.parts

@@ -1,49 +1,90 @@
-"""The steps that mend a group after a disk was lost. Each can be repeated, and none removes a volume.
-
-For a disk that is back, `restore_disks` and then `resync`. For one that is gone, in this order: let the
-temporary snapshots on it go, add a disk, `rebuild` each volume and pool, and `remove_missing_disks`.
-"""
+"""The LVM commands that give legs and disks up, and replace them. None removes a volume."""
 
 import json
+import re
+from collections.abc import Iterable
+from contextlib import suppress
 
-from csi_driver.errors import WrongState
-from csi_driver.lvm import activation, redundancy
-from csi_driver.lvm.model import LogicalVolume, VolumeGroup, escaped
+from csi_driver.capacity.extents import Leg
+from csi_driver.errors import ProgramFailed, WrongState
+from csi_driver.host import devices, mapper
+from csi_driver.lvm import redundancy
+from csi_driver.lvm.model import LogicalVolume, Part, VolumeGroup, device_name, escaped
 from csi_driver.lvm.runner import change, lvm
 
-
-def restore_disks(vg: VolumeGroup) -> None:
-    """Take back the disks that are here again. Until then LVM treats them as missing."""
-    if back := [disk.path for disk in vg.disks.values() if disk.missing and disk.is_here]:
-        change(vg.scope, "vgextend", "--restoremissing", vg.name, *back)
+# LVM fills in for missing extents with such error devices, and forgets some of them.
+# pvmove leaves the spare active.
+_PLACEHOLDER = re.compile(r".+(-missing_\d+_\d+|_pmspare)")
 
 
-def resync(vg: VolumeGroup, lv: LogicalVolume) -> None:
-    """Start to bring the legs that missed writes up to date."""
-    activation.open_device(vg, lv)
+def restore_disks(vg: VolumeGroup, disks: Iterable[str]) -> None:
+    """Take back disks that are here again. Until then LVM treats them as missing."""
+    change(vg.scope, "vgextend", "--restoremissing", vg.name, *(escaped(vg.disks[d].path) for d in disks))
 
 
-def rebuild(vg: VolumeGroup, lv: LogicalVolume, onto: str) -> None:
-    """Start to rebuild the legs that touch a missing disk, on the disk with this UUID."""
-    state = redundancy.examine(vg, lv)
-    if not state.missing_disks:
-        return
-    activation.activate(vg, lv)
-    for each in state.parts:
-        if each.missing:
-            target = escaped(vg.disks[onto].path)
-            change(vg.scope, "lvconvert", "--yes", "--repair", f"{vg.name}/{each.part.name}", target)
+def rebuild(vg: VolumeGroup, part: Part, target: Leg, failing: str = "") -> None:
+    """Start to fill a new leg on exactly these extents, in place of a missing or vacant one, or of the one on
+    the `failing` disk. The array must be active. LVM does not check that enough other legs are in sync."""
+    how = ("--replace", escaped(vg.disks[failing].path)) if failing else ("--repair",)
+    where = (f"{vg.name}/{part.name}", *vg.ranges(target))
+    change(vg.scope, "lvconvert", "--yes", "--alloc=normal", *how, *where)
+
+
+def vacate(vg: VolumeGroup) -> None:
+    """Turn every RAID leg that touches a missing disk into one with no extents, however few legs that leaves.
+    Without `--mirrorsonly`, LVM would also remove every other volume there, even a pool with legs to spare.
+    It fails if such volumes keep a disk in the group, but only after it has done this."""
+    change(vg.scope, "vgreduce", "--removemissing", "--mirrorsonly", "--force", vg.name)
 
 
 def remove_missing_disks(vg: VolumeGroup) -> None:
-    """Never with `--force`, which removes every volume that touches them, even a pool with legs to spare."""
     missing = set(vg.missing_disks)
     if left := sorted(name for name, lv in vg.volumes.items() if vg.disks_under(lv) & missing):
         raise WrongState(f"{vg.describe(missing)} cannot be given up, with parts of {', '.join(left)} on it")
-    if missing:
-        # The spare for pools' metadata holds nothing, and LVM makes another when it needs one.
-        spare = "--select=lv_name=~_pmspare && lv_health_status=partial"
-        listing = ("--all", "--reportformat=json", "--options=lv_full_name", spare, vg.name)
+    remove_partial_spare(vg)
+    change(vg.scope, "vgreduce", "--removemissing", vg.name)
+
+
+def remove_partial_spare(vg: VolumeGroup) -> None:
+    """The spare for pools' metadata holds nothing, and LVM makes another when it needs one."""
+    if any(run.disk in vg.missing_disks for run in vg.spare):
+        listing = (
+            "--all",
+            "--reportformat=json",
+            "--options=lv_full_name",
+            "--select=lv_role=spare",
+            vg.name,
+        )
         for row in json.loads(lvm(vg.scope, "lvs", *listing))["report"][0]["lv"]:
             change(vg.scope, "lvremove", "--yes", row["lv_full_name"])
-        change(vg.scope, "vgreduce", "--removemissing", vg.name)
+
+
+def remove_placeholders(vg: VolumeGroup) -> None:
+    for name in filter(_PLACEHOLDER.fullmatch, devices.active_volumes(device_name(vg.name, ""))):
+        with suppress(ProgramFailed):
+            if mapper.open_count(name) == 0:
+                mapper.remove(name)
+
+
+def deactivate_strays(vg: VolumeGroup, lv: LogicalVolume) -> None:
+    """Undoing the move of an inactive volume leaves the moved part active, and LVM then refuses the whole."""
+    if not redundancy.examine(vg, lv).active:
+        for part in lv.parts:
+            kinds = ("rimage", "rmeta") * part.is_raid
+            legs = (f"{part.name}_{kind}_{number}" for kind in kinds for number in range(len(part.legs)))
+            for name in (part.name, *legs):
+                if name != lv.name and mapper.open_count(device_name(vg.name, name)) == 0:
+                    change(vg.scope, "lvchange", "--activate=n", f"{vg.name}/{name}")
+
+
+def change_disk(vg: VolumeGroup, disk: str, tags: Iterable[str] = ()) -> None:
+    """Let LVM allocate on it, and give it these tags too."""
+    flags = [f"--addtag={tag}" for tag in sorted(tags)] + ["--allocatable=y"] * (
+        not vg.disks[disk].allocatable
+    )
+    change(vg.scope, "pvchange", *flags, escaped(vg.disks[disk].path))
+
+
+def take_out(vg: VolumeGroup, disk: str) -> None:
+    """LVM refuses a disk that holds anything. It keeps its label, and so does not count as blank."""
+    change(vg.scope, "vgreduce", vg.name, escaped(vg.disks[disk].path))

@@ -5,25 +5,27 @@ import re
 from collections import defaultdict
 from pathlib import Path
 
-from csi_driver.capacity.extents import Leg, Run, merged
+from csi_driver.capacity.extents import Leg, Run, merged, section
 from csi_driver.errors import ProgramFailed
+from csi_driver.host import blocks
 from csi_driver.lvm import hidden
-from csi_driver.lvm.model import CACHES, Disk, LogicalVolume, Part, Scope, VolumeGroup
+from csi_driver.lvm.model import CACHES, Disk, LogicalVolume, Part, Pvmove, Scope, VolumeGroup
 from csi_driver.lvm.runner import lvm
 
 Row = dict[str, str]
 
 _FIELDS = {
     "vg": "vg_name,vg_uuid,vg_seqno,vg_tags,vg_extent_size,vg_mda_free,max_lv,vg_attr,vg_systemid",
-    "pv": "pv_uuid,pv_name,pv_tags,pv_allocatable,pv_missing,pv_pe_count,dev_size",
+    "pv": "pv_uuid,pv_name,pv_tags,pv_allocatable,pv_missing,pv_pe_count,dev_size,pe_start",
     "lv": "lv_name,lv_uuid,lv_tags,lv_size,lv_role,lv_parent,lv_dm_path,pool_lv,origin,lv_active_locally,"
     "lv_device_open,lv_suspended,lv_health_status,sync_percent,data_percent,metadata_percent,"
-    "lv_permissions",
+    "lv_permissions,raid_max_recovery_rate,lv_time",
     "pvseg": "pv_uuid,lv_uuid,pvseg_start,pvseg_size",
     "seg": "lv_uuid,segtype,seg_start_pe,seg_pe_ranges,zero,chunk_size",
 }
 RAID_PART = re.compile(r"(.+)_r(meta|image)_(\d+)")
-_RANGE = re.compile(r"(\S.*?):(\d+)-\d+(?: |$)")
+_RANGE = re.compile(r"(\S.*?):(\d+)-(\d+)(?: |$)")
+_PVMOVE = re.compile(r"pvmove\d+")
 
 
 def read_group(name: str, scope: Scope = ()) -> VolumeGroup | None:
@@ -40,6 +42,7 @@ def read_group(name: str, scope: Scope = ()) -> VolumeGroup | None:
             "--nosuffix",
             "--binary",
             *fields,
+            overrides='report{time_format="%s"}',
         )
     except ProgramFailed as error:
         if re.search(f'Volume group "?{re.escape(name)}"? (not found|is exported)', error.stderr):
@@ -74,6 +77,16 @@ class _Report:
             self.children[row["lv_parent"]].append(row)
             if part := RAID_PART.fullmatch(row["lv_name"]):
                 self.raid_parts[part[1]].append((int(part[3]), part[2] == "image", row["lv_uuid"]))
+        self.pvmoves: dict[str, Pvmove] = {}
+        for row in sections["lv"]:
+            if _PVMOVE.fullmatch(name := row["lv_name"]):
+                # With --atomic, each side is a volume of its own.
+                images = sorted(self.children[name], key=lambda image: image["lv_name"])
+                sides = [self._runs(image["lv_uuid"]) for image in images] or self._stripes(row["lv_uuid"])
+                self.pvmoves[name] = Pvmove(name, self._device_uuid(row), bool(images), *(*sides, (), ())[:2])
+
+    def _device_uuid(self, row: Row) -> str:
+        return "LVM-" + (self.vg["vg_uuid"] + row["lv_uuid"]).replace("-", "")
 
     def _is_cached(self, row: Row) -> bool:
         return any(segment["segtype"] in CACHES for segment in self.segments[row["lv_uuid"]])
@@ -90,6 +103,8 @@ class _Report:
                 free=merged(run for run in self.runs[""] if run.disk == row["pv_uuid"]),
                 extents=int(row["pv_pe_count"]),
                 size_bytes=int(row["dev_size"] or 0),
+                sector_bytes=_sector_bytes(row["pv_name"]),
+                first_extent_at=int(row["pe_start"] or 0),
             )
             for row in self.sections["pv"]
         }
@@ -97,7 +112,9 @@ class _Report:
         public = (
             row
             for row in self.sections["lv"]
-            if not RAID_PART.fullmatch(row["lv_name"]) and not row["lv_parent"]
+            if not RAID_PART.fullmatch(row["lv_name"])
+            and not row["lv_parent"]
+            and row["lv_name"] not in self.pvmoves
         )
         permission, exported = vg["vg_attr"][0], vg["vg_attr"][2]
         return VolumeGroup(
@@ -117,8 +134,9 @@ class _Report:
                 run
                 for row in self.sections["lv"]
                 if "spare" in row["lv_role"]
-                for run in self.runs.get(row["lv_uuid"], ())
+                for run in self._runs(row["lv_uuid"])
             ),
+            pvmoves=tuple(self.pvmoves.values()),
         )
 
     def _volume(self, row: Row) -> LogicalVolume:
@@ -128,7 +146,7 @@ class _Report:
             scope=self.scope,
             group=self.vg["vg_name"],
             name=row["lv_name"],
-            device_uuid="LVM-" + (self.vg["vg_uuid"] + row["lv_uuid"]).replace("-", ""),
+            device_uuid=self._device_uuid(row),
             device_path=Path("/dev/mapper", Path(row["lv_dm_path"]).name),
             tags=_tags(row["lv_tags"]),
             size_bytes=int(row["lv_size"]),
@@ -148,6 +166,8 @@ class _Report:
             writable=row["lv_permissions"] != "read-only",
             hidden_parts=self._hidden_parts(row["lv_name"]),
             chunk_bytes=int(segment["chunk_size"]) if segment["segtype"] == "thin-pool" else 0,
+            sync_rate=_sync_rate(row),
+            created=int(row["lv_time"] or 0),
         )
 
     def _hidden_parts(self, name: str) -> tuple[Part, ...]:
@@ -155,21 +175,26 @@ class _Report:
         for row in () if name in self.raid_parts else self.children.get(name, ()):
             child, uuid = row["lv_name"], row["lv_uuid"]
             legs = self._raid_legs(child) or self._stripes(uuid)
-            parts += self._hidden_parts(child) or [Part(child, self.segments[uuid][0]["segtype"], legs)]
+            parts += self._hidden_parts(child) or [
+                Part(child, self.segments[uuid][0]["segtype"], legs, _sync_rate(row))
+            ]
         return tuple(parts)
 
     def _inner_runs(self, name: str) -> tuple[Run, ...]:
         return tuple(
             run
             for part in self.children.get(name, ())
-            for run in (*self.runs.get(part["lv_uuid"], ()), *self._inner_runs(part["lv_name"]))
+            for run in (*self._runs(part["lv_uuid"]), *self._inner_runs(part["lv_name"]))
         )
 
     def _raid_legs(self, name: str) -> tuple[Leg, ...]:
         legs: defaultdict[int, Leg] = defaultdict(tuple)
         for leg, _, uuid in sorted(self.raid_parts.get(name, ())):
-            legs[leg] += tuple(run for stripe in self._stripes(uuid) for run in stripe)
+            legs[leg] += self._runs(uuid)
         return tuple(legs.values())
+
+    def _runs(self, uuid: str) -> tuple[Run, ...]:
+        return tuple(run for stripe in self._stripes(uuid) for run in stripe)
 
     def _stripes(self, uuid: str) -> tuple[Leg, ...]:
         """Segments give the order but name disks by path, which all missing disks share."""
@@ -178,15 +203,27 @@ class _Report:
             unplaced[self.paths[run.disk], run.start].append(run)
         stripes: defaultdict[int, Leg] = defaultdict(tuple)
         for segment in self.segments[uuid]:
-            for stripe, (path, start) in enumerate(_RANGE.findall(segment["seg_pe_ranges"])):
-                # Else the range is of another volume, as in a pool or during a pvmove.
+            for stripe, (path, start, last) in enumerate(_RANGE.findall(segment["seg_pe_ranges"])):
                 if runs := unplaced.get((path, int(start))):
                     stripes[stripe] += (runs.pop(),)
+                elif path in self.pvmoves:  # Else the range is of another volume, as in a pool.
+                    stripes[stripe] += section(self.pvmoves[path].source, int(start), int(last) + 1)
         return tuple(stripes[stripe] for stripe in sorted(stripes))
 
 
 def _tags(text: str) -> frozenset[str]:
     return frozenset(text.split(",")) - {""}
+
+
+def _sector_bytes(path: str) -> int:
+    try:
+        return blocks.sector_bytes(Path(path))
+    except OSError:  # It is missing.
+        return 0
+
+
+def _sync_rate(row: Row) -> int:
+    return max(0, int(row["raid_max_recovery_rate"] or 0)) << 10
 
 
 def _percent(text: str) -> float | None:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from csi_driver.errors import NoExtents, ProgramFailed, Stalled, Unavailable
 from csi_driver.host import udev
-from csi_driver.host.programs import run_hot
+from csi_driver.host.programs import ended_at, run, run_hot
 from csi_driver.lvm import nodes, settings, shell
 from csi_driver.lvm.model import Scope
 
@@ -33,10 +33,23 @@ epochs = Epochs()
 
 def change(scope: Scope, command: str, *arguments: str, overrides: str = "") -> None:
     """Run a command for its effect: in a shell, unless a disk hangs or the shell cannot take it."""
+    with _changing(command):
+        if scope or overrides or not shell.try_run(_prepared(), [command, *arguments]):
+            _run(scope, command, arguments, overrides)
+
+
+def change_until(said: str, scope: Scope, command: str, *arguments: str, overrides: str = "") -> None:
+    """`change` for a command that makes its change and then waits. It is ended once it has `said` this."""
+    with _changing(command):
+        words = _words(scope, command, ("--verbose", *arguments), overrides)
+        run("lvm", *words, environment=_prepared().environment, spawner=ended_at(said))
+
+
+@contextmanager
+def _changing(command: str) -> Iterator[None]:
     try:
         with _explained(command):
-            if scope or overrides or not shell.try_run(_prepared(), [command, *arguments]):
-                _run(scope, command, arguments, overrides)
+            yield
     finally:
         epochs.change = object()
         if udev.is_running():
@@ -51,10 +64,13 @@ def lvm(scope: Scope, command: str, *arguments: str, overrides: str = "") -> str
 
 
 def _run(scope: Scope, command: str, arguments: Sequence[str], overrides: str = "") -> str:
+    return run_hot("lvm", *_words(scope, command, arguments, overrides), environment=_prepared().environment)
+
+
+def _words(scope: Scope, command: str, arguments: Sequence[str], overrides: str) -> list[str]:
     devices = [f"--devices={path}" for path in scope]
     config = f"{settings.SHAPE} log{{report_command_log=0}} {overrides}".rstrip()
-    environment = _prepared().environment
-    return run_hot("lvm", command, *arguments, *devices, "--config", config, environment=environment)
+    return [command, *arguments, *devices, "--config", config]
 
 
 def _prepared() -> settings.Settings:

@@ -38,12 +38,15 @@ global{use_aio=0}
 backup{archive=0}
 """
 _PLAIN = f'{SHAPE} log{{report_command_log=0}} report{{output_format="basic"}}'
+_DECRYPTED, _ACCEPT_ALL = '"r|/headroom.crypt-|"', '"a|.*|"'
 # These would shape or redirect the output too.
 _UNSET = dict.fromkeys(("LVM_COMMAND_PROFILE", "LVM_OUT_FD", "LVM_ERR_FD", "LVM_REPORT_FD"))
 _ASKED = (
     "global/activation",
     "global/thin_check_options",
     "global/system_id_source",
+    "devices/filter",
+    "devices/global_filter",
     "devices/scan_lvs",
     "devices/use_devicesfile",
     "devices/devicesfile",
@@ -117,7 +120,7 @@ def _read(directory: str) -> Settings:
     stamps += [(str(path), _stamp(str(path))) for path in (*configurations, *devices)]
     values = _ask("--typeconfig=full", *_ASKED)
     # Lists have no default, and LVM refuses to be asked for one that is not set.
-    written = _ask("--typeconfig=current")
+    written = _ask("--typeconfig=current", "--mergedconfig")
     activation = values["activation"] != "0"
     under_udev = activation and udev.is_running()
     # The default is beside the configuration, and so would move with it.
@@ -127,6 +130,9 @@ def _read(directory: str) -> Settings:
         ours += 'global{thin_check_options=["-q","--clear-needs-check-flag"]}\n'
     if under_udev:
         ours += _for_udev(written.get("preferred_names", ""))
+    devices_file = host / "devices" / values["devicesfile"].strip('"')
+    if activation and (values["use_devicesfile"] == "0" or not devices_file.is_file()):
+        ours += _hiding_decrypted_devices(values)
     files = {"lvm.conf": ours.encode()}
     files |= {path.name: _COMMENT.sub(b"", path.read_bytes()) + ours.encode() for path in configurations}
     files |= {f"devices/{path.name}": path.read_bytes() for path in devices}
@@ -137,7 +143,7 @@ def _read(directory: str) -> Settings:
         scans_volumes=values["scan_lvs"] != "0",
         under_udev=under_udev,
         backup_directory=Path(values["backup_dir"].strip('"')) if values["backup"] != "0" else None,
-        devices_file=host / "devices" / values["devicesfile"].strip('"'),
+        devices_file=devices_file,
         uses_devices_file=values["use_devicesfile"] != "0",
         system_id_source=values["system_id_source"].strip('"'),
         extra_system_ids=frozenset(re.findall('"(.*?)"', written.get("extra_system_ids", ""))),
@@ -148,6 +154,15 @@ def _read(directory: str) -> Settings:
 def _ask(*arguments: str) -> dict[str, str]:
     answer = run_hot("lvm", "lvmconfig", *arguments, "--config", _PLAIN, environment=_UNSET)
     return dict(line.strip().partition("=")[::2] for line in answer.splitlines())
+
+
+def _hiding_decrypted_devices(values: dict[str, str]) -> str:
+    """LVM would read tenants' data there, and hang on one whose volume a crash has left suspended. A device
+    must pass both filters, and passes one if any of its names does. So an unset filter is preferred."""
+    own = {key: values[key].strip("[]") for key in ("filter", "global_filter")}
+    unset = [key for key, patterns in own.items() if patterns in ("", _ACCEPT_ALL)]
+    key, patterns = (unset[0], _DECRYPTED) if unset else ("filter", f"{_DECRYPTED},{own['filter']}")
+    return f"devices{{{key}=[{patterns}]}}\n"
 
 
 def _for_udev(preferred_names: str) -> str:

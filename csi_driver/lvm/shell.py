@@ -8,6 +8,7 @@ import contextlib
 import re
 import socket
 import threading
+import time
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from csi_driver.errors import ProgramFailed
 from csi_driver.host import mapper
 from csi_driver.host.coprocess import MAX_LINE_BYTES, Coprocess, Ended
 from csi_driver.lvm.settings import Settings
+from csi_driver.waiting import in_thread
 
 # After so long, a scan of the host's disks is taken to hang on one of them.
 LATE_SECONDS = 5.0
@@ -22,6 +24,8 @@ MAX_WORDS = 60
 # Its list of devices only grows.
 MAX_COMMANDS = 500
 MAX_IDLE_SHELLS = 2
+# Each holds its last group's metadata, so the second is kept only through a burst.
+SPARE_SECONDS = 10.0
 
 # The shell has no way to quote everything, so it gets only words that need no quoting.
 _WORD = re.compile(r"[A-Za-z0-9/_+.-][A-Za-z0-9/_+.:=!&#@\\-]*")
@@ -81,6 +85,8 @@ class _Shell:
 _lock = threading.Lock()
 _idle: list[_Shell] = []
 _generation = 0
+# Held while `_end_spare` waits.
+_spare_ends = threading.Lock()
 
 
 def try_run(settings: Settings, words: Sequence[str]) -> bool:
@@ -95,7 +101,17 @@ def try_run(settings: Settings, words: Sequence[str]) -> bool:
         _idle.append(shell)
         if len(_idle) > MAX_IDLE_SHELLS:
             _idle.pop(0).coprocess.close()
+        if len(_idle) > 1 and _spare_ends.acquire(blocking=False):
+            in_thread(_end_spare)
     return True
+
+
+def _end_spare() -> None:
+    time.sleep(SPARE_SECONDS)
+    with _lock:
+        _spare_ends.release()
+        while len(_idle) > 1:
+            _idle.pop(0).coprocess.close()
 
 
 def forget() -> None:

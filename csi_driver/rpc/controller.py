@@ -8,6 +8,7 @@ from csi_driver.diagnostics.figures import figures_of
 from csi_driver.errors import Exhausted, InvalidRequest, NotFound
 from csi_driver.rpc import replies, requests
 from csi_driver.rpc.options import Options
+from csi_driver.rpc.parameters import NAMES, must_be_encrypted, tuning
 from csi_driver.rpc.requests import KUBERNETES_PREFIX, Unsupported
 from csi_driver.volumes.attach import access
 from csi_driver.volumes.provision import creation, removal, snapshots
@@ -30,7 +31,7 @@ _CAPABILITIES = (
     _RPC.SINGLE_NODE_MULTI_WRITER,
 )
 _HEALTH_CAPABILITIES = (_RPC.GET_VOLUME_HEALTH, _RPC.LIST_VOLUME_HEALTH)
-_PARAMETERS = ("class", "hints", "infoFile")
+_PARAMETERS = ("class", "hints", "infoFile", *NAMES)
 
 
 class Controller:
@@ -50,6 +51,10 @@ class Controller:
     def GetCapacity(self, request: csi.GetCapacityRequest) -> csi.GetCapacityResponse:
         parameters = requests.parameters(request.parameters, *_PARAMETERS, "capacity")
         hints, _ = requests.placement(parameters)
+        tuning(parameters)
+        name = parameters.get("class", self._default_class)
+        settings = self._store.config.classes.get(name)
+        suits = not must_be_encrypted(parameters) or (settings and settings.encrypted)
         if parameters.get("capacity", "total") != "total":
             raise InvalidRequest("the parameter capacity can only be 'total'")
         figures, smallest = Figures(), 0
@@ -58,8 +63,8 @@ class Controller:
         except Unsupported:
             pass
         else:
-            if requests.is_here(request.accessible_topology, self._node):
-                figures = figures_of(self._store, parameters.get("class", self._default_class), hints)
+            if suits and requests.is_here(request.accessible_topology, self._node):
+                figures = figures_of(self._store, name, hints)
             if figures.total:
                 smallest = round_up(access.min_bytes(each.resolved(None) for each in accesses), figures.step)
         return csi.GetCapacityResponse(
@@ -84,6 +89,8 @@ class Controller:
             namespace=parameters.get(f"{KUBERNETES_PREFIX}pvc/namespace", ""),
             hints=hints,
             info_file=info_file,
+            encrypted=must_be_encrypted(parameters),
+            tuning=tuning(parameters),
         )
         requisite = request.accessibility_requirements.requisite
         if requisite and not any(requests.is_here(topology, self._node) for topology in requisite):
@@ -114,6 +121,10 @@ class Controller:
             problems.append(f"the volume is of class {record.class_name}")
         if not set(hints.required) <= set(volume.hints.required):
             problems.append(f"the volume has the hints {record.hints!r}")
+        if must_be_encrypted(parameters) and not record.is_encrypted:
+            problems.append("the volume is not encrypted")
+        if any(asked := tuning(parameters)) and not asked.holds_for(record):
+            problems.append("the volume has other ceilings, mkfsOptions or rootMode")
         if request.mutable_parameters:
             problems.append("this driver has no mutable parameters")
         if any(problems):

@@ -38,7 +38,11 @@ class Node:
     def NodeStageVolume(self, request: csi.NodeStageVolumeRequest) -> csi.NodeStageVolumeResponse:
         id_ = requests.required(request.volume_id, "volume_id")
         path = requests.path(request.staging_target_path, "staging_target_path")
-        staging.stage(self._store, id_, path, requests.access(request.volume_capability))
+        access, passphrases = (
+            requests.access(request.volume_capability),
+            requests.passphrases(request.secrets),
+        )
+        staging.stage(self._store, id_, path, access, passphrases)
         return csi.NodeStageVolumeResponse()
 
     def NodeUnstageVolume(self, request: csi.NodeUnstageVolumeRequest) -> csi.NodeUnstageVolumeResponse:

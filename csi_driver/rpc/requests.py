@@ -10,8 +10,10 @@ from csi_driver.capacity.figures import SizeRange
 from csi_driver.capacity.hints import Hints
 from csi_driver.errors import InvalidRequest
 from csi_driver.host.filesystems import FILESYSTEMS
+from csi_driver.host.luks import MAX_PASSPHRASE_BYTES
 from csi_driver.host.mounts import options_of
 from csi_driver.volumes.attach.access import Access
+from csi_driver.volumes.attach.encryption import Passphrases
 from csi_driver.volumes.state.records import RAW
 from csi_proto import csi_pb2 as csi
 
@@ -79,6 +81,18 @@ def placement(given: Mapping[str, str]) -> tuple[Hints, bool]:
     if info_file not in ("true", "false"):
         raise InvalidRequest(f"the parameter infoFile can only be 'true' or 'false', not {info_file[:128]!r}")
     return Hints.parse(given.get("hints", "")), info_file == "true"
+
+
+def passphrases(secrets: Mapping[str, str]) -> Passphrases:
+    """Each as it would be typed: without the byte-order mark and line ends that a file gives a Secret."""
+    given = []
+    for key in ("passphrase", "previousPassphrase"):
+        given.append(secrets.get(key, "").removeprefix("\ufeff").rstrip("\r\n").encode())
+        if len(given[-1]) > MAX_PASSPHRASE_BYTES:
+            raise InvalidRequest(f"the secret's {key} is longer than {MAX_PASSPHRASE_BYTES} bytes")
+        if b"\0" in given[-1]:
+            raise InvalidRequest(f"the secret's {key} holds a NUL. Was it saved as UTF-16?")
+    return Passphrases(*given)
 
 
 def access(capability: csi.VolumeCapability, read_only: bool = False, mode_needed: bool = True) -> Access:

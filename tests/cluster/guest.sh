@@ -6,7 +6,6 @@ settings=$1
 modprobe -d /run/kernel -a veth bridge
 hostname whole
 . tests/cluster/network.sh
-mount -t cgroup2 cgroup2 /sys/fs/cgroup
 
 # One disk for the node's own files, two for a group that is made here, and two that stay blank.
 offset=2048

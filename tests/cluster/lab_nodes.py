@@ -33,16 +33,31 @@ class LabNodes(Nodes):
         eventually(lambda: not is_alive() or subprocess.run(probe, capture_output=True).returncode == 0, 300)
         assert is_alive(), guest.last_words(plane)
         self._ports, self._sector = itertools.count(7001), 2048
+        # By node: the paths of each group's disks, and of the blank ones.
+        self.disks, self.blank = {}, {}
         super().__init__(plane)
 
-    def add(self, name, groups, labels=None):
-        disks = {group: [self._carve(size) for size in sizes] for group, sizes in groups.items()}
-        accepted = "".join(f'"a|^{disk}$|", ' for each in disks.values() for disk in each)
+    def add(self, name, groups, labels=None, blank=()):
+        """`blank` has the sizes of further disks."""
+        disks = self.disks[name] = {
+            group: [self._carve(size) for size in sizes] for group, sizes in groups.items()
+        }
+        others = self.blank[name] = [self._carve(size) for size in blank]
+        accepted = "".join(f'"a|^{disk}$|", ' for each in (*disks.values(), others) for disk in each)
         settings = shlex.quote(LVM_CONF.format(accepted=accepted, activation=1))
         in_guest(f"mkdir -p {_ROOTS}/{name}/etc/lvm; echo {settings} >{_ROOTS}/{name}/etc/lvm/lvm.conf")
         for group, each in disks.items():
             self.lvm(name, "vgcreate", group, *each)
         self._register(name, labels)
+
+    def fail(self, disk):
+        name = Path(disk).name
+        in_guest(f"DM_DISABLE_UDEV=1 dmsetup wipe_table --force --nolockfs {name}")
+
+    def exec(self, node, *command):
+        with self._lock:
+            driver = self._find("driver", node)
+        return in_guest(shlex.join(driver.inside(*driver.sandbox, *command)))
 
     def lvm(self, node, *arguments):
         return in_guest(f"LVM_SYSTEM_DIR={_ROOTS}/{node}/etc/lvm lvm {shlex.join(arguments)}")
@@ -75,10 +90,12 @@ class _GuestContainer(Container):
         in_guest(f"mkdir -p {directory}")
         return directory
 
+    def inside(self, *command):
+        return ["env", *(f"{name}={value}" for name, value in self.environment.items()), *command]
+
     def _launch(self, log):
         """The process here is the connection. When that ends, so does the driver."""
-        variables = [f"{name}={value}" for name, value in self.environment.items()]
-        command = shlex.join(["setsid", "env", *variables, *self._command])
+        command = shlex.join(["setsid", *self.inside(*self._command)])
         script = f"exec 3<&0; {command} & pid=$!; (read _ <&3; kill -KILL -$pid) & wait $pid; kill $!; exit\n"
         process = subprocess.Popen(
             ["socat", *_SHELL[-2:]], stdin=subprocess.PIPE, stdout=log, stderr=log, start_new_session=True

@@ -18,7 +18,7 @@ from pathlib import Path
 from csi_driver import DRIVER_NAME, TOPOLOGY_KEY
 from tests.cluster import images
 from tests.cluster.plane import ADDRESS, NAMESPACE, eventually, run
-from tests.lab.machine import ROOT
+from tests.lab.machine import CACHE, ROOT
 from tests.pools import MIB
 
 # They serve a kubelet, and the whole node tests them.
@@ -160,7 +160,9 @@ class Container:
         program = shutil.which(spec.get("command", [images.program_of(spec["image"])])[0])
         arguments = [re.sub(r"\$\((\w+)\)", lambda m: self.environment[m[1]], word) for word in spec["args"]]
         # This machine's programs stand in for the image.
-        image = {"/usr", "/etc", "/bin", "/sbin", "/lib", "/lib64", "/sys", sys.base_prefix, str(ROOT)}
+        image = {"/usr", "/etc", "/bin", "/sbin", "/lib", "/lib64", "/sys", sys.base_prefix}
+        # .lab may be a link to another checkout's.
+        image |= {str(ROOT), str(CACHE)}
         mounts = [word for path in sorted(image) for word in ("--ro-bind", path, path)]
         mounts += ["--proc", "/proc", "--dev", "/dev", "--dir", "/run", "--symlink", "/run", "/var/run"]
         volumes = {volume["name"]: volume for volume in pod["spec"]["volumes"]}

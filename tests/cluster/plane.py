@@ -179,11 +179,14 @@ class Plane(contextlib.ExitStack):
         found = self.list("events", fieldSelector=f"involvedObject.name={name}")
         return "\n".join(event.get("message", "") for event in found)
 
+    def audit(self):
+        """The requests of the chart's service accounts so far."""
+        return map(json.loads, (self.directory / "audit.log").read_text().split("\n")[:-1])
+
     def forbidden(self):
         """What the chart's service accounts have asked for and were not allowed."""
-        lines = (self.directory / "audit.log").read_text().split("\n")[:-1]
         return {
             (entry["user"]["username"], entry["verb"], entry["requestURI"].partition("?")[0])
-            for entry in map(json.loads, lines)
+            for entry in self.audit()
             if entry.get("responseStatus", {}).get("code") == 403
         }

@@ -9,6 +9,9 @@ import pytest
 from ruamel.yaml import YAML
 
 from csi_driver import VERSION, config
+from csi_driver.errors import ConfigError
+from csi_driver.host import locks
+from csi_driver.volumes.state import group_record
 from tests import manual
 from tests.cluster.plane import CHART, run
 from tests.pools import MIRROR, THIN
@@ -37,6 +40,10 @@ def config_of(objects, directory):
     file = directory / "config"
     file.write_text(objects["ConfigMap", "headroom"]["data"]["headroom.json"])
     return config.load(file)
+
+
+def on_group(**settings):
+    return {"volumeGroup": "data", "volumeGroups": {"data": settings}}
 
 
 def test_the_chart_is_clean_and_of_this_version():
@@ -82,12 +89,57 @@ def test_every_setting_of_a_class_reaches_the_driver(tmp_path):
     assert (found.max_volumes, found.quota, found.spare) == (1_000_000, 1 << 50, 3 << 29)
 
 
-def test_the_readme_s_command_makes_a_group_and_keeps_its_record(tmp_path):
+def test_the_readme_s_command_makes_a_group(tmp_path):
     words = shlex.split(manual.command("helm install", "volumeGroups").replace("\\\n", ""))
     objects = render({}, *words[words.index("--set") :])
     assert config_of(objects, tmp_path).volume_groups["data"].disks == ("/dev/sdb", "/dev/sdc")
-    assert "/var/lib/headroom" in str(node_pod(objects)["spec"]["volumes"])
-    assert "/var/lib/headroom" not in str(render({"volumeGroup": "data"}))
+
+
+def test_every_setting_of_a_group_reaches_the_driver(tmp_path):
+    schema = json.loads((CHART / "values.schema.json").read_text())["definitions"]
+    assert set(schema["group"]["properties"]) == set(config.GroupSettings.__struct_encode_fields__)
+    values = on_group(standby=["/dev/sd[x-z]"], repairAfter="10m", scrubEvery="0.5d", backgroundRate="100Mi")
+    assert config_of(render(values), tmp_path).volume_groups == {
+        "data": config.GroupSettings(
+            standby=("/dev/sd[x-z]",), repair_after=600, scrub_every=43200, background_rate=100 << 20
+        )
+    }
+
+
+@pytest.mark.parametrize(
+    ("key", "accepted", "refused"),
+    [
+        ("repairAfter", ["1s", "0.017 m"], ["0s", "0.999s", "0.016m", 600, "never"]),
+        (
+            "backgroundRate",
+            [1 << 20, 1 << 40, "1048576", "1 MiB", "1024Ki", "1049k", "1.1M", ".001Gi", "2e6", "1E", "1Ti"],
+            [0, 100, (1 << 20) - 1, "100", "1M", "1023Ki", "1e6", "0Ti", "100MB", "100Mi/s", "10%"],
+        ),
+    ],
+)
+def test_the_chart_has_the_driver_s_limits_for_a_group(key, accepted, refused, tmp_path):
+    for value in accepted:
+        assert config_of(render(on_group(**{key: value})), tmp_path).volume_groups["data"].disks == ()
+    for value in refused:
+        values = on_group(**{key: value})
+        done = template(values)
+        assert done.returncode != 0, value
+        assert key in done.stderr
+        file = tmp_path / "refused"
+        file.write_text(json.dumps({"classes": {"a": LINEAR}, "volumeGroups": values["volumeGroups"]}))
+        with pytest.raises(ConfigError, match=key):
+            config.load(file)
+
+
+def test_a_disk_command_in_the_driver_s_pod_needs_no_option():
+    pod = node_pod(render({"volumeGroup": "data", "host": {"stateDir": "/srv/state"}}))["spec"]
+    driver = pod["containers"][0]
+    paths = {each["name"]: each.get("hostPath", {}).get("path") for each in pod["volumes"]}
+    mounts = {each["mountPath"]: paths[each["name"]] for each in driver["volumeMounts"]}
+    assert mounts[group_record.DEFAULT_DIRECTORY] == "/srv/state"
+    assert mounts[str(locks.DIRECTORY)] == str(locks.DIRECTORY)
+    assert mounts["/lib/modules"] == "/lib/modules"
+    assert {"name": "HEADROOM_CONFIG", "value": "/config/headroom.json"} in driver["env"]
 
 
 def test_shares_that_come_to_exactly_all_are_accepted(tmp_path):
@@ -116,6 +168,24 @@ def test_storage_classes_can_be_changed_added_and_left_out():
     assert "is-default-class" in str(classes["headroom-fast-1"]["metadata"]["annotations"])
     parameters = {"class": "slow", "csi.storage.k8s.io/fstype": "xfs", "hints": hints, "infoFile": "true"}
     assert classes["db"]["parameters"] == parameters
+
+
+def test_an_encrypted_class_has_a_secret_and_any_class_its_parameters():
+    tuned = {"readIOPS": 5_000_000, "writeBPS": "50Mi", "readBPS": 100_000_000, "mkfsOptions": '-L "a: b"'}
+    values = {
+        "classes": {"safe": LINEAR | {"encrypted": True}, "plain": LINEAR},
+        "storageClasses": {
+            "own": {"class": "safe", "secret": {"name": "${pvc.name}", "namespace": "${pvc.namespace}"}},
+            "headroom-plain": tuned | {"rootMode": "0770"},
+        },
+    }
+    objects = render(values)
+    names = ("headroom-safe", "own", "headroom-plain")
+    shared, own, plain = (objects["StorageClass", name]["parameters"] for name in names)
+    keys = [f"csi.storage.k8s.io/node-stage-secret-{each}" for each in ("name", "namespace")]
+    assert [shared[key] for key in keys] == ["headroom-safe", "storage"]
+    assert [own[key] for key in keys] == ["${pvc.name}", "${pvc.namespace}"]
+    assert plain == {"class": "plain", "rootMode": "0770"} | {key: str(each) for key, each in tuned.items()}
 
 
 def test_the_kubelet_s_directory_is_changed_everywhere():
@@ -178,8 +248,16 @@ def test_every_container_has_requests_and_only_the_driver_has_privileges():
             "classes.b.layout.pool is made of the share of class a",
         ),
         ({"classes": {"a": LINEAR | {"trimEvery": "weekly"}}}, "trimEvery"),
-        ({"volumeGroup": "data", "volumeGroups": {"data": {"disks": ["sdb"]}}}, "disks"),
+        (on_group(disks=["sdb"]), "disks"),
+        (on_group(standby=["sdb"]), "standby"),
+        (on_group(standby="/dev/sdb"), "standby"),
+        (on_group(scrubEvery="0d"), "volumeGroups.data.scrubEvery is less than a second"),
+        (on_group(backgroundRate=100), "volumeGroups.data.backgroundRate is in bytes a second"),
         ({"volumeGroup": "data", "volumeGroups": {"date": {}}}, "volumeGroups.date: no class has it"),
+        ({"volumeGroup": "data", "storageClasses": {"headroom": {"secret": {"name": "a"}}}}, "not encrypted"),
+        # YAML reads 0770 as a number.
+        ({"volumeGroup": "data", "storageClasses": {"headroom": {"rootMode": 504}}}, "rootMode"),
+        ({"volumeGroup": "data", "storageClasses": {"headroom": {"writeBPS": 100}}}, "writeBPS"),
         ({"volumeGroup": "data", "defaultClass": "other"}, "there is no class"),
         (
             {"volumeGroup": "data", "storageClasses": {"db": {}}},

@@ -1,7 +1,12 @@
-"""Snapshots, restores and clones across three nodes, and the objects that backup tools and operators make."""
+"""Snapshots, restores and clones across three nodes, and the objects that backup tools and operators make.
+These drivers can activate volumes, so the events of a failed disk are tested here too."""
+
+import json
+import shlex
 
 import pytest
 
+from csi_driver.kubernetes import events
 from csi_driver.kubernetes.ledger.objects import SELECTED_NODE, SNAPSHOT_NODE
 from tests import manual
 from tests.cluster import burst, workloads
@@ -19,13 +24,18 @@ from tests.cluster.steps import (
     take_snapshot,
 )
 from tests.cluster.workloads import marked
-from tests.pools import GIB, MIB
+from tests.pools import GIB, MIB, MIRROR
 
 NAMES = ("a", "b", "c")
 VALUES = {
     "volumeGroup": "data",
     # The spare is for the temporary snapshots of copies.
-    "classes": {"default": {"wipe": "none", "spare": "256Mi"}},
+    "classes": {
+        "default": {"wipe": "none", "spare": "256Mi"},
+        "safe": {"volumeGroup": "pair", "layout": MIRROR, "maxVolumes": 4, "wipe": "none"},
+    },
+    # So that a rebuild lasts long enough to be seen.
+    "volumeGroups": {"pair": {"backgroundRate": "2Mi"}},
     "scheduler": {"enabled": True},
 }
 TOTAL = 2 * GIB
@@ -38,7 +48,7 @@ def cluster(tmp_path_factory):
         plane.start().add_snapshots()
         nodes = LabNodes(plane)
         for name in NAMES:
-            nodes.add(name, {"data": [TOTAL + 256 * MIB]})
+            nodes.add(name, {"data": [TOTAL + 256 * MIB], "pair": [64 * MIB] * 2}, blank=[64 * MIB])
         plane.install(VALUES)
         plane.kubectl("create", "namespace", "velero")
         yield plane, nodes
@@ -50,7 +60,11 @@ def plane(cluster):
     eventually(lambda: list(published(plane, "headroom").values()) == ["2Gi"] * len(NAMES), 300)
     yield plane
     burst.wait_until_empty(plane)
-    assert not plane.forbidden()
+    # When the scheduler is turned off, its role can go before its pod does.
+    is_off = not plane.list("pods", NAMESPACE, labelSelector="app.kubernetes.io/component=scheduler")
+    assert not [
+        each for each in plane.forbidden() if not (is_off and each[0].endswith(":headroom-scheduler"))
+    ]
 
 
 @pytest.fixture
@@ -215,6 +229,81 @@ def test_a_burst_of_100_pods_with_odd_claims_and_restores(plane, nodes):
     print(outcome)
     assert (outcome.bound, outcome.stuck, outcome.failed) == (100, 0, 0)
     assert not overview(plane)["unreadable"]
+
+
+def refuse_events(plane):
+    """Those of Headroom's about claims, until the policy `mute` is deleted."""
+    rule = {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["events"]}
+    validation = {"expression": "!object.metadata.name.startsWith('headroom.')"}
+    specs = {
+        "Policy": {"matchConstraints": {"resourceRules": [rule]}, "validations": [validation]},
+        "PolicyBinding": {"policyName": "mute", "validationActions": ["Deny"]},
+    }
+    for kind, spec in specs.items():
+        head = {"apiVersion": "admissionregistration.k8s.io/v1", "kind": f"ValidatingAdmission{kind}"}
+        plane.kubectl("create", "-f-", input=json.dumps(head | {"metadata": {"name": "mute"}, "spec": spec}))
+    probe = events.warning("Pod", ("default", "probe"), "probe", "Probe", "")
+    eventually(
+        lambda: "mute" in plane.http.post("/api/v1/namespaces/default/events?dryRun=All", json=probe).text
+    )
+
+
+def test_a_claim_hears_once_of_its_lost_leg_and_of_the_rebuild(plane, nodes):
+    def place(name, node, size="8Mi"):
+        submit(plane, name, size, storage_class="headroom-safe", **only(node))
+        assert node_of(plane, name) == node
+        return volume_of(plane, f"{name}-0")
+
+    def heard(claim):
+        selector = f"involvedObject.name={claim},source=headroom"
+        found = sorted(
+            plane.list("events", fieldSelector=selector), key=lambda e: int(e["metadata"]["resourceVersion"])
+        )
+        return [(each["type"], each["reason"]) for each in found]
+
+    def give_up(name):
+        volume = place(name, "a")
+        plane.patch("persistentvolumes", volume, {"spec": {"persistentVolumeReclaimPolicy": "Retain"}})
+        plane.delete("pods", name, gracePeriodSeconds=0)
+        plane.kubectl("delete", "pvc", f"{name}-0")
+        return volume
+
+    # The smallest is rebuilt last, and so waits long enough for its event.
+    place("kept", "a", "4Mi")
+    # Its record names a claim that is now another node's.
+    released = give_up("reused")
+    place("reused", "b")
+    # And this one passes to a claim that its record does not name.
+    passed_on = give_up("former")
+    heir = plane.create(CLAIMS, workloads.claim("heir", "8Mi", "headroom-safe", volumeName=passed_on))
+    reference = {key: heir["metadata"][key] for key in ("namespace", "name", "uid")}
+    plane.patch("persistentvolumes", passed_on, {"spec": {"claimRef": reference}})
+
+    refuse_events(plane)
+    nodes.fail(nodes.disks["a"]["pair"][0])
+    eventually(lambda: "cannot send the events of volume group pair" in nodes.log("driver"))
+    eventually(lambda: figures(plane, "a", "safe")["available"] == 0)
+    plane.kubectl("delete", "validatingadmissionpolicybinding,validatingadmissionpolicy", "mute")
+    eventually(lambda: heard("kept-0") == heard("heir") == [("Warning", "LegLost")])
+    assert "on node a: degraded: 1 of 2 legs" in plane.events("kept-0")
+
+    command = manual.command("kubectl --namespace headroom exec", "replace missing /dev/sdd").partition(
+        " -- "
+    )[2]
+    nodes.exec("a", *shlex.split(command.replace("/dev/sdd", nodes.blank["a"][0])))
+    story = [("Warning", "LegLost"), ("Normal", "Rebuilding"), ("Normal", "VolumeWhole")]
+    eventually(lambda: heard("kept-0") == story and heard("heir")[-1] == story[-1])
+    assert heard("reused-0") == heard("former-0") == []
+    uid = plane.get(CLAIMS, "kept-0")["metadata"]["uid"]
+    written = [
+        entry
+        for entry in plane.audit()
+        if f"/events/headroom.{uid}" in entry["requestURI"]
+        if entry["responseStatus"]["code"] < 300
+    ]
+    assert len(written) == len(story)
+    for volume in (released, passed_on):
+        plane.patch("persistentvolumes", volume, {"spec": {"persistentVolumeReclaimPolicy": "Delete"}})
 
 
 def test_without_our_scheduler_no_wrong_node_is_ever_tried(plane, nodes):

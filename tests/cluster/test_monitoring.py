@@ -13,6 +13,8 @@ VALUES = {"volumeGroup": "data", "metrics": ON | {"podMonitor": ON, "alerts": ON
 CLASS = '{node="a", class="safe"}'
 VOLUME = '{node="a", class="safe", volume="vol_1.a", namespace="shop", claim="db"}'
 WIPE = '{node="a", kind="wipe"}'
+GROUP = '{node="a", volume_group="data"}'
+REPLACE = '{node="a", volume_group="data", action="replace"}'
 
 
 def each_minute(labels, **series):
@@ -37,16 +39,29 @@ HEALTHY = [
     *each_minute(CLASS, thin_pool_data_ratio=0.8, thin_pool_metadata_ratio=0.8),
     # A class whose group is on other nodes.
     *each_minute('{node="b", class="safe"}', class_total_bytes=0, class_available_bytes=0),
-    *each_minute(VOLUME, volume_abnormal=0),
+    *each_minute(VOLUME, volume_abnormal=0, volume_lost_legs=0, volume_scrub_progress_ratio=0.5),
+    *each_minute(VOLUME, volume_scrub_end_time_seconds=60, volume_scrub_mismatches=0),
+    *each_minute(GROUP, group_missing_disks=0, disk_work_stuck=0, disk_work_remaining_bytes=0),
+    *each_minute(REPLACE, disk_work=0),
+    *each_minute('{node="a", volume_group="data", action="drain"}', disk_work=0),
     *each_minute(WIPE, jobs=1, job_remaining_bytes="1000+1"),
     *each_minute('{node="a", kind="copy"}', jobs=0, job_remaining_bytes=0),
     *calls("RESOURCE_EXHAUSTED"),
     *each_minute('{node="a", method="CreateVolume", le="1"}', call_seconds_bucket="0+1"),
     *each_minute('{node="a", method="CreateVolume", le="+Inf"}', call_seconds_bucket="0+1"),
 ]
+REPLACING = [
+    *each_minute(GROUP, disk_work_remaining_bytes="1000+1"),
+    *each_minute(REPLACE, disk_work=1),
+]
 TROUBLES = [
     ([], []),
     (each_minute(VOLUME, volume_abnormal=1), ["VolumeAbnormal"]),
+    (each_minute(GROUP, group_missing_disks=1), ["DiskMissing"]),
+    (REPLACING, []),
+    (each_minute(REPLACE, disk_work=1) + each_minute(GROUP, disk_work_stuck=1), ["DiskWorkStuck"]),
+    (REPLACING + each_minute(GROUP, disk_work_remaining_bytes=1000), ["DiskWorkStalled"]),
+    (each_minute(VOLUME, volume_scrub_mismatches=128), ["ScrubFoundMismatches"]),
     (each_minute(CLASS, class_available_bytes=9), ["ClassAlmostFull"]),
     (each_minute(CLASS, class_volumes=9), ["ClassNearVolumeLimit"]),
     (each_minute(CLASS, thin_pool_data_ratio=0.81), ["ThinPoolDataFilling"]),
@@ -105,7 +120,12 @@ def test_every_query_of_the_dashboard_gives_something(objects, evaluate):
     queries = [target["expr"] for panel in dashboard["panels"] for target in panel["targets"]]
     queries = [re.sub(r"\$\w+", ".*", query.replace("$__rate_interval", "5m")) for query in queries]
     assert queries
-    evaluate(HEALTHY + each_minute(VOLUME, volume_abnormal=1), {f"group({each})": ["{}"] for each in queries})
+    bad_day = [
+        *REPLACING,
+        *each_minute(GROUP, disk_work_stuck=1),
+        *each_minute(VOLUME, volume_abnormal=1, volume_lost_legs=1, volume_scrub_mismatches=128),
+    ]
+    evaluate(HEALTHY + bad_day, {f"group({each})": ["{}"] for each in queries})
 
 
 def test_the_pod_monitor_finds_the_driver_s_port(objects):

@@ -236,8 +236,13 @@ def test_one_values_file_takes_blank_disks_to_three_storage_classes(plane):
         "/dev/disk/by-id/nvme-SAMSUNG_MZQL2*", "/dev/mapper/blank*"
     )
     values = YAML(typ="safe").load(text.replace("data", "fresh"))
-    plane.install(values | {"host": VALUES["host"]})
     names = [f"headroom-{name}" for name in values["classes"]]
+    # For the tests below, which so need no further restart of the driver.
+    more = YAML(typ="safe").load(manual.block("values.yaml, with encryption").replace("safe", "locked"))
+    more["storageClasses"]["slow"] = {"class": "scratch", "writeBPS": "64Ki", "rootMode": "0750"}
+    more["classes"] |= values["classes"]
+    # This kubelet makes no cgroup for its pods, and containerd puts them there.
+    plane.install(values | more | {"host": VALUES["host"], "node": {"ioCgroup": "/k8s.io"}})
     slowly(lambda: all(published(plane, name).get(guest.NAME, "0") != "0" for name in names))
     for name in names:
         plane.create("persistentvolumeclaims", workloads.claim(name, "20Mi", name))
@@ -246,4 +251,56 @@ def test_one_values_file_takes_blank_disks_to_three_storage_classes(plane):
     script = "; ".join(f"echo {name} >/{name}/file; sync; cat /{name}/file" for name in names)
     assert inside(plane, "three", script).split() == names
     rows = json.loads("".join(in_driver(plane, "headroom", "capacity", "--json")))
-    assert [row["total"] - row["available"] for row in rows] == [20 * MIB] * 3
+    assert [row["total"] - row["available"] for row in rows if row["class"] != "locked"] == [20 * MIB] * 3
+
+
+def test_a_pod_is_held_to_its_ceiling_and_its_neighbour_is_not(plane):
+    plane.create("persistentvolumeclaims", workloads.claim("slow", "40Mi", "slow"))
+    start(plane, "slow", "slow", scheduler="default-scheduler")
+    assert inside(plane, "slow", "stat -c %a /slow") == "750"
+    # At its ceiling this takes eight minutes.
+    inside(
+        plane, "slow", "(dd if=/dev/zero of=/slow/file bs=64k count=500 oflag=direct; : >/done) >&- 2>&- &"
+    )
+    slowly(lambda: inside(plane, "slow", "[ ! -s /slow/file ] || echo begun"))
+    same = "dd if=/dev/zero of=/headroom-scratch/large bs=64k count=200 oflag=direct"
+    inside(plane, "three", "; ".join([same] * 10))
+    assert 0 < int(inside(plane, "slow", "[ ! -e /done ]; stat -c %s /slow/file")) < 500 << 16
+    plane.delete("pods", "slow")
+
+
+def test_an_encrypted_mirror_is_grown_snapshotted_restored_and_given_a_new_passphrase(plane):
+    def set_secret(name, **keys):
+        secret = {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name}, "stringData": keys}
+        plane.kubectl("apply", "-f-", input=json.dumps(secret))
+
+    def holds(device, text):
+        return in_driver(plane, "sh", "-c", f"grep -c {text} {device} || :") != ["0"]
+
+    set_secret("vault", passphrase="the first")
+    plane.create("persistentvolumeclaims", workloads.claim("vault", "16Mi", "per-claim"))
+    start(plane, "vault", "vault", scheduler="default-scheduler")
+    inside(plane, "vault", "echo for-nobody-else >/vault/file; sync")
+    pv = plane.get("persistentvolumes", plane.get("persistentvolumeclaims", "vault")["spec"]["volumeName"])
+    name = pv["spec"]["csi"]["volumeHandle"].partition(".")[0]
+    (opened,) = in_driver(plane, "sh", "-c", f"ls /dev/mapper/headroom.crypt-{name}")
+    assert holds(opened, "for-nobody-else")
+    assert not any(holds(f"/dev/mapper/data-{name}_rimage_{leg}", "for-nobody-else") for leg in (0, 1))
+
+    plane.patch("persistentvolumeclaims", "vault", {"spec": {"resources": {"requests": {"storage": "32Mi"}}}})
+    slowly(lambda: int(inside(plane, "vault", "df -Pk /vault").split()[-5]) * 1024 > 20 * MIB)
+    plane.create("volumesnapshots", workloads.snapshot("vault", "vault"))
+    slowly(lambda: plane.get("volumesnapshots", "vault").get("status", {}).get("readyToUse"))
+    set_secret("copy", passphrase="the second", previousPassphrase="the first")
+    plane.create("persistentvolumeclaims", workloads.restore("copy", "32Mi", "vault", "per-claim"))
+    start(plane, "copy", "copy", scheduler="default-scheduler")
+    assert inside(plane, "copy", "cat /copy/file") == "for-nobody-else"
+
+    set_secret("vault", passphrase="the third", previousPassphrase="the first")
+    plane.delete("pods", "vault")
+    slowly(lambda: name not in " ".join(in_driver(plane, "dmsetup", "ls", "--target=crypt")))
+    start(plane, "after", "vault", scheduler="default-scheduler")
+    assert inside(plane, "after", "cat /vault/file") == "for-nobody-else"
+    opens = "echo the {} | cryptsetup open --test-passphrase /dev/data/" + name + " && echo yes || echo no"
+    assert in_driver(plane, "sh", "-c", f"{opens.format('first')}; {opens.format('third')}") == ["no", "yes"]
+    assert "the first" not in plane.kubectl("--namespace", NAMESPACE, "logs", driver_pod(plane))

@@ -13,11 +13,13 @@ from pathlib import Path
 
 import grpc
 
+from tests.lab.commands import as_json, headroom
 from tests.lab.contents import MARK, PAGE, PIECE, Volume, check_contents, read
-from tests.lab.disks import disk_names, mapped_devices, run
+from tests.lab.disks import disk_names, disk_of, mapped_devices, run
 from tests.lab.driver import Code, eventually
-from tests.lab.mishaps import make_mirrored_pool, raid_legs, recipe
+from tests.lab.mishaps import make_mirrored_pool, raid_legs
 from tests.lab.rig import class_on, write
+from tests.lab.upkeep import assert_tidy
 from tests.pools import MIB, MIRROR, THIN, striped
 
 # With as many disks as legs, every volume has a leg on every disk.
@@ -28,6 +30,7 @@ LAYOUTS = {
     "thin": (THIN | {"overprovision": 8}, 2),
     # Half of each disk is this class's, and half is a pool that the driver makes.
     "halves": (MIRROR, 2),
+    "encrypted": (MIRROR, 2),
 }
 OWN_POOL = THIN | {"overprovision": 8, "backing": MIRROR}
 MAX_VOLUMES, MAX_SNAPSHOTS = 3, 1
@@ -41,10 +44,10 @@ class BadDay:
     def __init__(self, rig, layout):
         settings, legs = LAYOUTS[layout]
         self.rig = rig
-        self.group = rig.group(
-            *[24 if layout == "halves" else 12] * legs, options=["--physicalextentsize=1m"]
-        )
-        classes = {"main": class_on(self.group, settings, maxVolumes=10)}
+        self.extents = 24 if layout in ("halves", "encrypted") else 12
+        self.encrypted = layout == "encrypted"
+        self.group = rig.group(*[self.extents] * legs, options=["--physicalextentsize=1m"])
+        classes = {"main": class_on(self.group, settings, maxVolumes=10, encrypted=self.encrypted)}
         if layout == "thin":
             make_mirrored_pool(self.group, POOL_MIB)
         elif layout == "halves":
@@ -52,6 +55,7 @@ class BadDay:
             classes["pooled"] = class_on(self.group, OWN_POOL, maxVolumes=10, share="50%")
         self.thin = {name for name, each in classes.items() if each["layout"]["type"] == "thin"}
         self.driver = rig.driver(classes)
+        self.driver.secrets = {"passphrase": "one", "previousPassphrase": "other"} if self.encrypted else {}
         if self.thin:
             eventually(lambda: all(self.driver.figures(name)[1] for name in classes))
             eventually(lambda: not any("a" in legs for legs in raid_legs().values()))
@@ -175,6 +179,9 @@ class BadDay:
             return False
         if volume.staged:
             self._unstage(volume)
+            # Each volume's next stage changes its passphrase.
+            secrets = self.driver.secrets
+            self.driver.secrets = dict(zip(secrets, reversed(secrets.values()), strict=True))
         else:
             self._stage(volume)
         return True
@@ -252,7 +259,7 @@ class BadDay:
             return False
         self.return_disk(replugged=False)
         if self.suspect:
-            recipe("A disk that came back", group=self.group.name, disk=self.suspect.path)
+            headroom(self.driver, "rejoin", self.suspect.path, "--apply")
             eventually(lambda: all(set(legs) == {"A"} for legs in raid_legs().values()), 60)
             self.suspect = None
         if self.pool_is_full:
@@ -264,6 +271,45 @@ class BadDay:
                 if volume.staged and volume.kind != "block":
                     self._unstage(volume)
                     self._stage(volume)
+        return True
+
+    def replace_disk(self, which, how, fault=None):
+        """The disk that has failed, or else a healthy one. `how` is `replace`, `drain` or `forget`; the last
+        two come to the same in two steps. `fault` strikes so many seconds into the work."""
+        if self.pool_is_full or (self.suspect and not self.away and how == "forget"):
+            self.repair()
+        old, new = self.suspect or _pick(self.group.disks, which), disk_of(self.extents)
+        command = ("replace", old.path, new.path)
+        if how == "forget" and self.away:
+            headroom(self.driver, "forget", old.path, "--apply")
+            self.write(which, which)
+        elif how == "drain" and not self.thin and not self.suspect:  # A pool would grow onto the new disk.
+            run("lvm", "vgextend", self.group.name, new.path)
+            command = ("drain", old.path)
+        headroom(self.driver, *command, "--apply", "--no-wait")
+        self.group.disks.append(new)
+        self.write(which, which)
+        if fault:
+            what, seconds, *_ = fault
+            time.sleep(4 * seconds)
+            if what != "fail_disk":
+                getattr(self, what)()
+            elif self.away:
+                self.return_disk(replugged=False)
+            else:
+                self.suspect = old
+                self.fail_disk(which)
+        headroom(self.driver, *command, "--apply")
+        self.group.disks.remove(old)
+        self.suspect, self.away = None, False
+        assert_tidy(self.group)
+        return True
+
+    def scrub(self):
+        if self.suspect or not self.volumes:
+            return False
+        # A write that is in flight may differ between legs, but none is, since each is synced.
+        assert {each["state"] for each in as_json(self.driver, "scrub")} == {"equal"}
         return True
 
     # What must hold.
@@ -285,7 +331,7 @@ class BadDay:
             if volume.staged:
                 # A filesystem that a full pool has stopped can be read again once there is space.
                 excused = self.pool_is_full and "filesystem" in condition.message
-                check_contents(volume, self.driver.staging(volume.id), excused)
+                check_contents(volume, self.driver.staging(volume.id), excused, self.encrypted)
         for name in self.totals:
             total, available = self.driver.figures(name)
             assert total == self.totals[name]
@@ -303,6 +349,7 @@ class BadDay:
         ids = [volume.id for volume in self.volumes]
         eventually(lambda: all(self.driver.condition(id_).message == "healthy" for id_ in ids), 60)
         self.check()
+        assert not (self.encrypted and any(MARK.search(read(disk.path)) for disk in self.group.disks))
         while self.volumes:
             self.delete(0)
         if self.snapshots:

@@ -29,8 +29,8 @@ def read(path):
         return file.readall()
 
 
-def check_contents(volume, staging, excused):
-    """With `excused`, a filesystem need not be readable."""
+def check_contents(volume, staging, excused, encrypted):
+    """With `excused`, a filesystem need not be readable. An encrypted volume is noise where unwritten."""
     if volume.kind == "block":
         contents, expected = read(staging / "headroom-device"), bytearray(volume.size)
         for offset, data in volume.pieces.items():
@@ -42,7 +42,8 @@ def check_contents(volume, staging, excused):
         lost = {
             at: contents[at : at + 16]
             for at in wrong
-            if at - at % PIECE in volume.pieces or not contents.startswith((b"DmRd", b"bitm"), at)
+            if at - at % PIECE in volume.pieces
+            or not (encrypted or contents.startswith((b"DmRd", b"bitm"), at))
         }
     else:
         contents = read(f"/dev/dm-{os.minor(staging.stat().st_dev)}")

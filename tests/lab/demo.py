@@ -1,6 +1,7 @@
 """`make demo`: blank disks, two classes on them, a volume's life and a bad day, on real LVM."""
 
 from csi_driver.cli.main import main as command
+from tests.lab.disks import disk_of
 from tests.lab.driver import eventually
 from tests.lab.mishaps import await_healthy
 from tests.lab.rig import Rig, class_on, write
@@ -46,6 +47,7 @@ def bad_day(rig, group, driver):
     write(driver.attach(id_) / "ledger", b"synced before the disk failed")
     await_healthy(driver, id_)
     print(f"Now a bad day. A new mirror holds a file, and is {driver.condition(id_).message}.")
+    before = driver.figures("safe")
     group.disks[0].fail()
     rig.reboot(driver)
     print(f"The disk {group.disks[0].path} failed, and the node rebooted.")
@@ -55,6 +57,11 @@ def bad_day(rig, group, driver):
     condition = driver.stats(id_).volume_condition
     assert condition.abnormal
     print(f"Its condition, as the kubelet gets it:\n\n    {condition.message}\n")
+    new = disk_of(DISKS_GIB[0] * GIB // EXTENT)
+    print(f"A new disk is plugged in, as {new.path}. One command does the rest:\n")
+    headroom(driver, f"replace missing {new.path} --apply")
+    assert (driver.condition(id_).message, driver.figures("safe")) == ("healthy", before)
+    print("The mirror stayed mounted, and is healthy again. The figures are those from before the failure.")
 
 
 def main():

@@ -4,7 +4,7 @@ import json
 import os
 import subprocess
 from pathlib import Path
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 from tests.lab.setting import UDEV
 from tests.pools import EXTENT, MIB
@@ -40,6 +40,11 @@ def mapped_devices():
     return {file.read_text().strip() for file in Path("/sys/block").glob("dm-*/dm/name")}
 
 
+class Counts(NamedTuple):
+    read: int
+    written: int
+
+
 class Disk:
     """A window on the lab's disk, which can be made to fail, hang or crawl."""
 
@@ -73,6 +78,23 @@ class Disk:
     def fail(self):
         self._become("error")
 
+    def spoil(self, offset, length):
+        """Bad sectors. The rest of the disk works."""
+        device, start = self._window.split()
+        first, end, size = offset // 512, (offset + length) // 512, self.size_bytes // 512
+        table = f"0 {first} linear {self._window}\n{first} {end - first} error\n"
+        table += f"{end} {size - end} linear {device} {int(start) + end}\n"
+        run("dmsetup", "reload", self.name, input=table)
+        self._dmsetup("resume", "--nolockfs")
+
+    def wear(self, offset):
+        """A sector that cannot be read until it is written."""
+        run("modprobe", "-d", "/run/kernel", "dm-dust")
+        self._become(f"dust {self._window} 512")
+        # The target counts from the start of the device under it.
+        self._dmsetup("message", "0", "addbadblock", (self.offset + offset) // 512)
+        self._dmsetup("message", "0", "enable")
+
     def crawl(self, write_milliseconds):
         self._become(f"delay {self._window} 0 {self._window} {write_milliseconds}")
 
@@ -89,6 +111,19 @@ class Disk:
         self.dead_names.append(f"{self.name}_dead{len(self.dead_names)}")
         self._dmsetup("rename", self.dead_names[-1])
         self._plug()
+
+    def use_first_extent(self):
+        """Leave bytes there, so that a create has to look for signatures."""
+        with Path(self.path).open("r+b") as file:
+            file.seek(MIB)
+            file.write(b"used")
+            os.fsync(file.fileno())
+
+    def counts(self):
+        """The bytes that the kernel has read from it, and written to it or zeroed."""
+        number = Path(self.path).stat().st_rdev
+        fields = Path(f"/sys/dev/block/{os.major(number)}:{os.minor(number)}/stat").read_text().split()
+        return Counts(int(fields[2]) * 512, int(fields[6]) * 512)
 
     def holds(self, pattern):
         """Whether these bytes, which must fit a sector, are anywhere on the disk."""

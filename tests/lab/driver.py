@@ -61,6 +61,8 @@ class Driver:
         self.config, self.socket, self.log_file = (directory / name for name in ("config", "socket", "log"))
         self.endpoint = f"unix://{self.socket}"
         self.pid = self._process = None
+        # What every stage is given.
+        self.secrets = {}
         directory.mkdir(exist_ok=True)
         self.configure(classes)
 
@@ -189,6 +191,7 @@ class Driver:
             volume_id=id_,
             staging_target_path=path,
             volume_capability=capability(kind, **how),
+            secrets=self.secrets,
         )
         return self.staging(id_)
 

@@ -44,6 +44,9 @@ exit 5
 """
 MODES = ("kill-before", "kill-after", "fail")
 SHELL_MODES = ("shell-dies-before", "shell-dies-after", "shell-hangs")
+# How many of these run varies: a shell or a report may be there already, and background work needs some.
+READS = ("lvm fullreport", "lvm lvmconfig", "shell formats")
+PATIENCE = ["--command-timeout", "15"]
 
 
 class Fault(NamedTuple):
@@ -93,3 +96,21 @@ class Injector:
             modes = MODES + SHELL_MODES * command.startswith("shell ")
             faults += [Fault(mode, seen[command], command) for mode in modes]
         return faults
+
+
+def to_try(found, of_the_shell=False):
+    """A program that only reads changes nothing, so the kill after it also stands for the kill before it.
+
+    Without HEADROOM_THOROUGH only a sample is tried: a kill after every third program that changes something,
+    and with `of_the_shell` each fault of the shell at its first command.
+    """
+    changes = [fault for fault in found if fault.command not in READS]
+    faults = [fault for fault in found if fault in changes or fault.mode in ("kill-after", "fail")]
+    hangs = [fault for fault in faults if fault.mode == "shell-hangs"]
+    faults = [fault for fault in faults if fault not in hangs[:-1]]
+    if not os.environ.get("HEADROOM_THOROUGH"):
+        faults = [fault for fault in changes if fault.mode == "kill-after"][::-3]
+        if of_the_shell:
+            faults += [fault for fault in changes if fault.mode in SHELL_MODES][: len(SHELL_MODES)]
+    assert faults
+    return faults

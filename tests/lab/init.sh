@@ -3,12 +3,13 @@
 set -e
 mount -t proc proc /proc
 mount -t sysfs sysfs /sys
+mount -t cgroup2 cgroup2 /sys/fs/cgroup
 mount -t tmpfs tmpfs /run
 mkdir -p /run/lock /run/tmp /run/kernel/lib /run/etc/changes /run/etc/work
 ln -s "$LAB_MODULES" /run/kernel/lib/modules
 ln -s /proc/self/fd /dev/fd
-modprobe -d /run/kernel -a overlay loop dm-mod dm-raid dm-thin-pool dm-snapshot dm-delay raid1 raid10 raid456 \
-    ext4 xfs btrfs
+modprobe -d /run/kernel -a overlay loop dm-mod dm-raid dm-thin-pool dm-snapshot dm-mirror dm-delay \
+    raid1 raid10 raid456 ext4 xfs btrfs cbc hmac ecb xts dm-crypt
 
 # Debian's storage programs and their settings, over the host's.
 usr= etc=

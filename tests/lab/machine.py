@@ -15,7 +15,7 @@ import threading
 from pathlib import Path
 
 from tests.lab import confinement
-from tests.lab.setting import CACHE, EXCHANGE, KERNEL, LAYERS, LVM, PROFILE, ROOT
+from tests.lab.setting import CACHE, DISK_DIRECTORY, EXCHANGE, KERNEL, LAYERS, LVM, PROFILE, ROOT
 from tests.lab.sparse import SparseDisk
 
 MEMORY_MIB = 1536
@@ -75,7 +75,8 @@ class Machine:
         enter = self._resources.enter_context
         self._directory = Path(enter(tempfile.TemporaryDirectory(prefix="headroom-lab-")))
         notes = Path(enter(tempfile.TemporaryDirectory(prefix="guest-", dir=EXCHANGE)))
-        self.disk = SparseDisk(self._directory / "disk", notes / "freed")
+        store = tempfile.TemporaryDirectory(prefix="headroom-lab-", dir=DISK_DIRECTORY or self._directory)
+        self.disk = SparseDisk(Path(enter(store), "disk"), notes / "freed")
         self._processor = enter(confinement.quietest_processor())
         self._process = None
         self.status = None

@@ -13,6 +13,7 @@ from tests.lab.driver import Driver
 from tests.pools import LINEAR
 
 RECORDS = Path(os.environ["HEADROOM_STATE_DIR"], "groups")
+SECRETS = {"passphrase": "the first one, été"}
 _serial = itertools.count()
 
 
@@ -65,7 +66,9 @@ class Rig:
     def serve(self, *extents, layout=LINEAR, **settings):
         """A group, and a driver with one class on it."""
         group = self.group(*extents)
-        return group, self.driver({"main": class_on(group, layout, **settings)})
+        driver = self.driver({"main": class_on(group, layout, **settings)})
+        driver.secrets = SECRETS if settings.get("encrypted") else {}
+        return group, driver
 
     def mounts(self):
         fields = (line.split(b" ")[4] for line in Path("/proc/self/mountinfo").read_bytes().splitlines())

@@ -7,6 +7,7 @@ ROOT = Path(__file__).resolve().parents[2]
 CACHE = (ROOT / ".lab").resolve()
 # The only directory of the host that a guest can write to.
 EXCHANGE = CACHE / "exchange"
+DISK_DIRECTORY = os.environ.get("HEADROOM_LAB_DISK_DIR")
 
 # For each LVM, the directories of .lab/layers that the guest lays over the host's files, from the top down.
 _LAYERS = {"2.03.31": ("trixie",), "2.03.16": ("bookworm-lvm", "trixie")}

@@ -3,6 +3,7 @@
 set -eu
 cd "$(dirname "$0")/../.."
 cache=$(realpath .lab)
+released=0c932c3
 export PATH="$PATH:/usr/sbin:/sbin"
 
 as_root() { if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi; }
@@ -60,11 +61,31 @@ make_layer() {
     finish "$layer"
 }
 
+# The host's PostgreSQL, into $cache/postgres. Unpacked and not installed, which would start a server.
+unpack_postgres() {
+    echo "Fetching PostgreSQL"
+    install_packages libpq5 tzdata
+    apt-cache show postgresql >/dev/null 2>&1 || as_root flock /etc/apt apt-get update -qq
+    version=$(apt-cache depends postgresql | sed -n 's/.*Depends: postgresql-\([0-9]*\)$/\1/p')
+    packages="postgresql-$version postgresql-client-$version"
+    # LLVM is large, and only compiles long queries.
+    install_packages $(apt-cache depends $packages | awk '$1 == "Depends:" && $2 ~ /^lib/ && $2 !~ /llvm/ { print $2 }')
+    work=$(mktemp -d)
+    # A mirror drops a version once it has a newer one.
+    (cd "$work" && { apt-get download -qq $packages || { as_root flock /etc/apt apt-get update -qq && apt-get download -qq $packages; }; })
+    mkdir -p "$cache"
+    draft=$(mktemp -d "$cache/postgres.XXXXXX")
+    for deb in "$work"/*.deb; do dpkg-deb --extract "$deb" "$draft"; done
+    ln -s "usr/lib/postgresql/$version/bin" "$draft/bin"
+    finish "$cache/postgres"
+}
+
 case $1 in
 guest)
     mkdir -p "$cache/exchange"
-    if [ ! -d "$cache/layers/trixie" ]; then
-        download trixie lvm2,dmeventd,udev,thin-provisioning-tools,e2fsprogs,xfsprogs,btrfs-progs,util-linux,mount,kmod
+    if [ ! -x "$cache/layers/trixie/usr/sbin/cryptsetup" ]; then
+        rm -rf "$cache/layers/trixie"
+        download trixie cryptsetup-bin,lvm2,dmeventd,udev,thin-provisioning-tools,e2fsprogs,xfsprogs,btrfs-progs,util-linux,mount,kmod
         make_layer trixie "$debs"/*.deb
     fi
     if [ ! -d "$cache/layers/bookworm-lvm" ]; then
@@ -130,10 +151,19 @@ packages)
     install_packages "$@"
     ;;
 peers)
+    install_packages fio
     cd tests/bench/peers
     GOBIN=$cache/bin go install tool
     ;;
 clients)
+    [ -d "$cache/postgres" ] || unpack_postgres
+    # For the test that the released version refuses a later format.
+    if [ ! -d "$cache/released-source" ]; then
+        git cat-file -e $released 2>/dev/null || git fetch --quiet --unshallow
+        work= draft=$(mktemp -d "$cache/released-source.XXXXXX")
+        git archive $released csi_driver csi_proto | tar -x -C "$draft"
+        finish "$cache/released-source"
+    fi
     if command -v go >/dev/null; then
         cd tests/clients
         GOBIN=$cache/bin go install tool

@@ -108,6 +108,12 @@ def machine_for(take_step):
         def return_disk(self, replugged, writes):
             then(("return_disk", replugged), writes)
 
+        @rule(which=which, how=st.sampled_from(["replace", "drain", "forget"]), fault=fault, writes=writes)
+        def replace_disk(self, which, how, fault, writes):
+            then(("replace_disk", which, how, fault), writes)
+            if which % 2:
+                take("scrub")
+
         @rule(step=st.sampled_from(NODE_FAULTS), writes=writes)
         def node_fault(self, step, writes):
             then(step, writes)

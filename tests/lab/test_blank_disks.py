@@ -231,7 +231,7 @@ def test_a_group_is_made_through_a_crash_and_never_made_anew(rig):
 
 @pytest.mark.everywhere
 def test_the_hosts_settings_choose_the_disks_and_the_area_suits_the_classes(rig, monkeypatch):
-    group = rig.blank_group(3, 3)
+    group = rig.blank_group(4, 4)
     second = group.disks[1]
     driver = rig.driver({"main": class_on(group, MIRROR, maxVolumes=128)}, groups=group.listed, start=False)
     # With no devices file, which LVM would like to start.
@@ -247,12 +247,12 @@ def test_the_hosts_settings_choose_the_disks_and_the_area_suits_the_classes(rig,
     settings_of(rig, "devices { use_devicesfile=1 }")
     for disk in group.disks:
         run("lvm", "lvmdevices", "--adddev", disk.path)
-    third = group.plug(3)
+    third = group.plug(4)
     plan = intake.plan()
     assert "lvmdevices --adddev" in reasons(plan)[third.path]
     assert not intake.take(plan)
     areas = run("lvm", "vgs", "--noheadings", "--units=b", "--nosuffix", "-o", "pv_mda_size", group.name)
-    assert areas.split() == [str(5 * MIB - 4096)] * 2
+    assert areas.split() == [str(6 * MIB - 4096)] * 2
 
 
 def test_what_stops_a_group_from_taking_disks(rig, monkeypatch):

@@ -1,5 +1,6 @@
 """The real csc and csi-sanity."""
 
+import json
 import os
 import re
 import shutil
@@ -21,11 +22,14 @@ pytestmark = pytest.mark.skipif(
 
 
 @pytest.mark.parametrize(
-    "layout", [MIRROR, THIN | {"size": "256Mi", "overprovision": 4}], ids=["mirror", "thin"]
+    ("layout", "encrypted"),
+    [(MIRROR, False), (THIN | {"size": "256Mi", "overprovision": 4}, False), (MIRROR, True)],
+    ids=["mirror", "thin", "encrypted"],
 )
 @pytest.mark.long
-def test_csi_sanity(rig, layout, record_count):
-    _, driver = rig.serve(200, 200, layout=layout, maxVolumes=32)
+def test_csi_sanity(rig, layout, encrypted, record_count):
+    _, driver = rig.serve(200, 200, layout=layout, maxVolumes=32, encrypted=encrypted)
+    (rig.directory / "secrets").write_text(json.dumps({"NodeStageVolumeSecret": driver.secrets}))
     total, _ = driver.figures()
     output = run(
         "csi-sanity",
@@ -34,11 +38,12 @@ def test_csi_sanity(rig, layout, record_count):
         f"--csi.stagingdir={rig.directory}/staging",
         f"--csi.testvolumesize={2 * EXTENT}",
         f"--csi.testvolumeexpandsize={4 * EXTENT}",
+        f"--csi.secrets={rig.directory}/secrets",
         "--ginkgo.no-color",
         "--ginkgo.seed=1",
     )
     passed = int(re.search(r"SUCCESS! -- (\d+) Passed \| 0 Failed", output)[1])
-    record_count(f"csi-sanity specs passed on {layout['type']}", passed)
+    record_count(f"csi-sanity specs passed on {'encrypted ' * encrypted}{layout['type']}", passed)
     assert passed >= 60
     driver.await_available(total)
 

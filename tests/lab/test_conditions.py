@@ -134,7 +134,6 @@ def test_a_pool_runs_out_of_metadata(rig):
 
 @pytest.mark.everywhere
 def test_both_legs_of_a_mirror_on_one_disk(rig):
-    run("modprobe", "-d", "/run/kernel", "dm-mirror")
     group, driver = serve(rig, 8, 8, layout=MIRROR)
     id_ = with_data(driver, "v", EXTENT)
     driver.stage(id_)

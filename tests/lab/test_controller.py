@@ -60,7 +60,7 @@ def test_bad_requests_get_their_status_and_change_nothing(rig):
     ]:
         with refused(code, word):
             driver.create(**{"name": "v", "size": EXTENT} | fields)
-    with refused(Code.INVALID_ARGUMENT, "valid: class, hints, infoFile, capacity"):
+    with refused(Code.INVALID_ARGUMENT, "valid: class, hints, infoFile", "capacity"):
         driver.call("GetCapacity", parameters={"clas": "main"})
     for id_ in ("malformed", f"{ABSENT}.node-1"):
         driver.delete(id_)
@@ -142,10 +142,10 @@ def test_only_volumes_with_our_tags_are_touched(rig):
     group.add_foreign(ABSENT, 1)
     renamed, newer = (driver.create(name, EXTENT).volume_id for name in ("renamed", "newer"))
     run("lvm", "lvrename", lv_of(group, renamed), "mine-now")
-    run("lvm", "lvchange", "--deltag=headroom.format=1", "--addtag=headroom.format=2", lv_of(group, newer))
+    run("lvm", "lvchange", "--deltag=headroom.format=1", "--addtag=headroom.format=3", lv_of(group, newer))
     driver.delete(f"{ABSENT}.node-1")
     driver.delete(renamed)
-    with refused(Code.FAILED_PRECONDITION, "format 2"):
+    with refused(Code.FAILED_PRECONDITION, "format 3"):
         driver.delete(newer)
     assert len(group.volumes()) == 3
     assert not driver.volumes()

@@ -3,10 +3,8 @@
 A command for an lvm shell counts as a program. The shell itself is also killed before and after each, and
 hung at a scenario's last.
 
-A scenario runs once without a fault, which finds its programs, and then once for every fault. A program that
-only reads changes nothing, so the kill after it also stands for the kill before it. Without
-HEADROOM_THOROUGH only a sample is tried: a kill after every third program that changes something, and for
-the first scenario each fault of the shell at its first command.
+A scenario runs once without a fault, which finds its programs, and then once for every fault that `to_try`
+picks.
 """
 
 import functools
@@ -16,26 +14,25 @@ from collections import Counter
 import grpc
 import pytest
 
-from tests.lab.commands import as_json
-from tests.lab.disks import dmsetup, lvs, mapped_devices, run
+from csi_driver.host import luks
+from tests.lab.disks import lvs, mapped_devices, run
 from tests.lab.driver import eventually
-from tests.lab.faults import SHELL_MODES, Injector
-from tests.lab.rig import checksum, class_on, device_of, fs_bytes, noise, write
-from tests.lab.test_own_pools import thorough
-from tests.pools import EXTENT, LINEAR, MIB, MIRROR, THIN
+from tests.lab.faults import PATIENCE, READS, Injector, to_try
+from tests.lab.rig import SECRETS, checksum, class_on, device_of, fs_bytes, noise, write
+from tests.pools import EXTENT, MIB, MIRROR, THIN
 
 SLOTS = 4
-# How many of these run varies: a shell or a report may be there already, and background work needs some.
-READS = ("lvm fullreport", "lvm lvmconfig", "shell formats")
-PATIENCE = ["--command-timeout", "15"]
 SECRET = b"a tenant's secret"
 
 
 class World:
-    def __init__(self, rig, thin):
+    def __init__(self, rig, kind):
         self.rig, self.injector, self.fault = rig, Injector(rig.directory / "faults"), None
-        self.thin = thin
-        if thin:
+        self.thin, self.encrypted = kind == "thin", kind == "encrypted"
+        if self.encrypted:
+            self.group = rig.group(20, 20)
+            settings = class_on(self.group, MIRROR, maxVolumes=SLOTS, encrypted=True)
+        elif self.thin:
             self.group = rig.group(70)
             settings = class_on(self.group, THIN | {"size": "240Mi", "overprovision": 8}, maxVolumes=SLOTS)
         else:
@@ -43,6 +40,7 @@ class World:
             self.group = rig.group(*[6] * 4)
             settings = class_on(self.group, MIRROR, maxVolumes=SLOTS)
         self.driver = rig.driver({"main": settings}, environment=self.injector.environment, options=PATIENCE)
+        self.driver.secrets = SECRETS if self.encrypted else {}
         self.source = self.driver.create("source", EXTENT).volume_id
         self.data = write(self.driver.attach(self.source) / "file", noise(MIB // 4).hex().encode())
         self.total = self.driver.figures()[0]
@@ -110,7 +108,14 @@ class World:
         return self.group.volumes(), self.rig.mounts(), mapped_devices()
 
     def check_copy(self, id_):
-        assert run("debugfs", "-R", "cat /file", device_of(self.group, id_)).encode() == self.data
+        device = device_of(self.group, id_)
+        if self.encrypted:
+            run("cryptsetup", "open", device, "copy", input=f"{SECRETS['passphrase']}\n")
+            device = "/dev/mapper/copy"
+            run("e2fsck", "-p", "-E", "journal_only", device)
+        assert run("debugfs", "-R", "cat /file", device).encode() == self.data
+        if self.encrypted:
+            run("cryptsetup", "close", "copy")
 
     @functools.cached_property
     def kept_snapshot(self):
@@ -138,6 +143,22 @@ def stage(world):
     world.driver.unstage(id_)
     assert (world.driver.stage(id_) / "file").read_bytes() == b"kept"
     world.driver.unstage(id_)
+    world.remove(id_)
+
+
+def change_the_passphrase(world):
+    driver = world.driver
+    id_ = driver.create("new", EXTENT).volume_id
+    write(driver.stage(id_) / "file", b"kept")
+    driver.unstage(id_)
+    driver.secrets = {"passphrase": "the second", "previousPassphrase": SECRETS["passphrase"]}
+    world.made(lambda: driver.stage(id_))
+    driver.unstage(id_)
+    assert len(luks.read_header(device_of(world.group, id_)).slots) == 1
+    driver.secrets = {"passphrase": "the second"}
+    assert (driver.stage(id_) / "file").read_bytes() == b"kept"
+    driver.unstage(id_)
+    driver.secrets = SECRETS
     world.remove(id_)
 
 
@@ -181,7 +202,7 @@ def attach_raw_read_only(world):
         driver.stage(id_, "block")
         return driver.publish(id_, "block", readonly=True)
 
-    assert checksum(world.made(call)) == checksum(device_of(world.group, id_))
+    assert checksum(world.made(call)) == checksum(driver.staging(id_) / "headroom-device")
     driver.detach(id_)
     world.remove(id_)
 
@@ -237,144 +258,35 @@ def restore(world):
     world.remove(id_)
 
 
-def to_try(found, of_the_shell=False):
-    changes = [fault for fault in found if fault.command not in READS]
-    faults = [fault for fault in found if fault in changes or fault.mode in ("kill-after", "fail")]
-    hangs = [fault for fault in faults if fault.mode == "shell-hangs"]
-    faults = [fault for fault in faults if fault not in hangs[:-1]]
-    if not os.environ.get("HEADROOM_THOROUGH"):
-        faults = [fault for fault in changes if fault.mode == "kill-after"][::-3]
-        if of_the_shell:
-            faults += [fault for fault in changes if fault.mode in SHELL_MODES][: len(SHELL_MODES)]
-    assert faults
-    return faults
-
-
 ON_BOTH = [create, delete, expand, snapshot, clone]
 ON_A_MIRROR = [*ON_BOTH, restore, delete_a_snapshot, stage, publish, unpublish, unstage]
 ON_A_MIRROR += [attach_raw_read_only, detach_raw_read_only]
-ON_THIN = [*ON_BOTH, stage_a_larger_copy]
+SCENARIOS = {
+    "mirror": ON_A_MIRROR,
+    "thin": [*ON_BOTH, stage_a_larger_copy],
+    "encrypted": [stage, change_the_passphrase, expand, unstage, snapshot, clone, attach_raw_read_only],
+}
 
 
 @pytest.mark.parametrize(
-    ("scenario", "thin"),
-    [pytest.param(each, False, id=f"mirror-{each.__name__}") for each in ON_A_MIRROR]
-    + [pytest.param(each, True, id=f"thin-{each.__name__}") for each in ON_THIN],
+    ("scenario", "kind"),
+    [
+        pytest.param(each, kind, id=f"{kind}-{each.__name__}")
+        for kind in SCENARIOS
+        for each in SCENARIOS[kind]
+    ],
 )
 @pytest.mark.long
-def test_the_retry_ends_as_if_nothing_had_happened(rig, scenario, thin, record_count):
-    world = World(rig, thin)
+def test_the_retry_ends_as_if_nothing_had_happened(rig, scenario, kind, record_count):
+    world = World(rig, kind)
     scenario(world)
     before = world.state()
-    faults, counts = to_try(world.found, of_the_shell=(scenario, thin) == (create, False)), Counter()
+    faults, counts = to_try(world.found, of_the_shell=(scenario, kind) == (create, "mirror")), Counter()
     for world.fault in faults:
         print(world.fault)
         scenario(world)
         assert world.state() == before
         assert world.injector.fired or world.fault.command in READS
         counts[world.fault.mode if world.injector.fired else "not reached"] += 1
-    for what, count in counts.items():
-        record_count(f"faults, {what}", count)
-
-
-class PoolWorld:
-    """A pool in a share is made and grown by the reconciler, with no call. So the driver
-    is started with the faults armed."""
-
-    def __init__(self, rig, backing, legs):
-        self.injector, self.fault = Injector(rig.directory / "faults"), None
-        # Each leg spans two disks, and so is built in steps.
-        self.group = rig.group(*[10] * 2 * legs)
-        self.backing = backing
-        self.driver = rig.driver({"main": {}}, False, environment=self.injector.environment, options=PATIENCE)
-
-    def settle(self, share, fault, **thin):
-        """Start the driver with this share, and again if it is killed. Returns the pool's total."""
-        layout = THIN | {"backing": self.backing} | thin
-        self.driver.stop()
-        self.driver.configure(
-            {
-                "main": class_on(self.group, layout, share=f"{share}%"),
-                "plain": class_on(self.group, share="10%"),
-            }
-        )
-        self.injector.arm(fault)
-        eventually(self._is_settled)
-        self.injector.disarm()
-        self.found = [each for each in self.injector.faults_in_trace() if each.command not in READS]
-        self.group.check_legs_apart()
-        assert {name for name in self.group.volumes() if not name.startswith("vol_")} == {"pool"}
-        return self.driver.figures()[0]
-
-    def _is_settled(self):
-        try:
-            if not self.driver.running:
-                # With no driver, this shows the neighbour as the crash has left it.
-                self._check_neighbour()
-                self.driver.start()
-            self.driver.figures()
-        except (AssertionError, grpc.RpcError):
-            assert self.injector.fired, self.driver.log
-            eventually(lambda: not self.driver.running)
-            return False
-        main = self._check_neighbour()
-        return main["total"] and "yet to" not in (main["note"] or "") and not self.injector.hanging
-
-    def _check_neighbour(self):
-        main, plain = as_json(self.driver, "capacity")
-        if (plain["total"], plain["available"]) != (len(self.group.disks) * EXTENT,) * 2:
-            pytest.fail(f"the neighbour's figures have moved: {plain}")
-        return main
-
-    def sizes(self):
-        rows = lvs("--all", self.group.name, fields="lv_name,lv_size")
-        return sorted(
-            (row["lv_name"], row["lv_size"]) for row in rows if not row["lv_name"].startswith("vol_")
-        )
-
-    def clear(self):
-        self.driver.stop()
-        run("lvm", "lvremove", "--yes", "--force", self.group.name)
-        if tags := run("lvm", "vgs", "--noheadings", "-o", "vg_tags", self.group.name).strip():
-            run("lvm", "vgchange", *(f"--deltag={tag}" for tag in tags.split(",")), self.group.name)
-
-
-def make_a_pool(world):
-    return world.settle(50, world.fault)
-
-
-def grow_a_pool(world):
-    world.settle(50, None)
-    id_ = world.driver.create("v", EXTENT, "block").volume_id
-    device = device_of(world.group, id_)
-    write(device, SECRET)
-    # An empty pool's own tables fill a tenth of its metadata, so that grows too.
-    total = world.settle(90, world.fault, threshold=12)
-    pool = dmsetup("table", f"{world.group.name.replace('-', '--')}-pool-tpool")
-    assert int(pool.split()[1]) * 512 == total
-    assert device.read_bytes().startswith(SECRET)
-    return total
-
-
-@pytest.mark.long
-@pytest.mark.parametrize(
-    ("scenario", "backing", "legs"),
-    [
-        pytest.param(make_a_pool, MIRROR, 2, id="make-mirror"),
-        pytest.param(grow_a_pool, LINEAR, 1, id="grow-linear"),
-        pytest.param(make_a_pool, LINEAR, 1, id="make-linear", marks=thorough),
-        pytest.param(grow_a_pool, MIRROR, 2, id="grow-mirror", marks=thorough),
-    ],
-)
-def test_a_pool_ends_as_if_nothing_had_happened(rig, scenario, backing, legs, record_count):
-    world = PoolWorld(rig, backing, legs)
-    before = scenario(world), world.sizes()
-    faults, counts = to_try(world.found), Counter()
-    for world.fault in faults:
-        print(world.fault)
-        world.clear()
-        assert (scenario(world), world.sizes()) == before
-        assert world.injector.fired
-        counts[world.fault.mode] += 1
     for what, count in counts.items():
         record_count(f"faults, {what}", count)

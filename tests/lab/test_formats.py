@@ -1,11 +1,14 @@
 """Groups that released versions wrote must open in this one. Add a fixture for new tags; change none."""
 
+import base64
 import json
 import re
+import zlib
 from pathlib import Path
 
 import pytest
 
+from tests.lab import cgroups
 from tests.lab.commands import headroom
 from tests.lab.disks import VolumeGroup, lvs, run
 from tests.lab.driver import Code, eventually, refused
@@ -80,3 +83,26 @@ def test_format_1_with_unwiped_extents(rig):
     driver.await_available(total - 4 * EXTENT)
     assert not disk.holds(SECRET)
     assert "unwiped" not in str(lvs(group.name, fields="lv_tags"))
+
+
+def restore_encrypted():
+    """Returns the group, and the IDs of the used volume and of the blank one."""
+    file = FIXTURES / "format-2.vg"
+    group = restore(file)
+    rows = sorted(lvs(group.name, fields="lv_name,lv_size"), key=lambda row: int(row["lv_size"]))
+    used, blank = (f"{row['lv_name']}.node-1" for row in rows)
+    device = device_of(group, used)
+    for offset, page in re.findall(r"^# page (\d+) (.+)", file.read_text(), re.MULTILINE):
+        write(device, zlib.decompress(base64.b64decode(page)), int(offset))
+    return group, used, blank
+
+
+def test_format_2(rig):
+    group, used, blank = restore_encrypted()
+    driver = rig.driver({"linear": class_on(group)})
+    driver.secrets = {"passphrase": "the first one, été"}
+    assert [driver.volumes()[each].capacity_bytes for each in (used, blank)] == [EXTENT, 2 * EXTENT]
+    with cgroups.made("kubepods") as pods:
+        assert driver.attach(used, "block").read_bytes().startswith(b"written in format 2")
+        assert "wbps=5242880 riops=900" in (pods / "io.max").read_text()
+    assert driver.stage(blank).stat().st_mode & 0o777 == 0o770

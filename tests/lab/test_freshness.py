@@ -1,6 +1,8 @@
 """The kept view of a group says what a new report would, and the shell keeps nobody out."""
 
+import os
 import random
+import signal
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,25 +14,37 @@ from csi_driver.lvm.cache import reader
 from csi_driver.lvm.cache.view import View
 from csi_driver.lvm.report import read_group
 from tests.lab.disks import dmsetup, run, settle
+from tests.lab.driver import eventually
 from tests.lab.rig import class_on, device_of, noise, write
 from tests.lab.shims import shim
 from tests.lab.test_host import settings_of
-from tests.pools import EXTENT, THIN
+from tests.pools import EXTENT, MIRROR, THIN
 
 
 def on_disk(vg):
-    """Without what only the kernel knows."""
-    return replace(vg, volumes={name: replace(lv, active=None) for name, lv in vg.volumes.items()})
+    """Without what only the kernel knows, and the order of a volume's hidden extents."""
+
+    def plain(lv):
+        unknown = {"active": None, "sync_percent": None, "health": "", "inner_runs": set(lv.inner_runs)}
+        return replace(lv, **unknown, data_percent=lv.data_percent if lv.is_thin_pool else None)
+
+    return replace(vg, volumes={name: plain(lv) for name, lv in vg.volumes.items()})
+
+
+@pytest.fixture
+def reports(monkeypatch):
+    # LVM makes this when it first needs it, and a change to its directory calls for a new report.
+    Path("/etc/lvm/archive").mkdir(exist_ok=True)
+    asked = []
+    monkeypatch.setattr(reader, "read_group", lambda *given: asked.append(given) or read_group(*given))
+    return asked
 
 
 @pytest.mark.everywhere
-def test_the_view_equals_a_report_after_each_change(rig, monkeypatch):
+def test_the_view_equals_a_report_after_each_change(rig, reports):
     # So small a metadata area that its text soon wraps around.
     group = rig.group(30, 30, 30, options=["--metadatasize=32k", "--dataalignment=4k"])
-    # LVM makes this when it first needs it, and a change to its directory calls for a new report.
-    Path("/etc/lvm/archive").mkdir(exist_ok=True)
-    view, dice, names, reports = View(group.name), random.Random(1), [], []
-    monkeypatch.setattr(reader, "read_group", lambda *given: reports.append(given) or read_group(*given))
+    view, dice, names = View(group.name), random.Random(1), []
     view.read()
     for number in range(30):
         lv = f"{group.name}/{dice.choice(names)}" if names else None
@@ -63,6 +77,42 @@ def test_the_view_equals_a_report_after_each_change(rig, monkeypatch):
         assert on_disk(view.read()) == on_disk(read_group(group.name))
 
 
+@pytest.mark.everywhere
+def test_raid_and_thin_volumes_come_and_go_without_a_report(rig, reports):
+    group = rig.group(*[20] * 5)
+    name, view = group.name, View(group.name)
+    run("lvm", "lvcreate", "--type=thin-pool", "-l4", "-n", "pool", name)
+    run("lvm", "lvcreate", "-V4m", "--thinpool=pool", "-n", "first", name)
+    view.read()
+
+    def check(*changes):
+        for change in changes:
+            run("lvm", *change.split(), "--yes")
+            assert on_disk(view.read()) == on_disk(read_group(name)), change
+
+    check(
+        f"lvcreate -an -Zn -l1 -m1 --addtag=a --minrecoveryrate=4k --maxrecoveryrate=1m -n mirror {name}",
+        f"lvcreate -an -Zn -l2 --type=raid5 -i2 -n five {name}",
+        f"lvcreate -an -Zn -l3 --type=raid6 -i3 -n six {name}",
+        f"lvcreate -an -Zn -l2 --type=raid10 -i2 -n ten {name}",
+        f"lvchange --addtag=b {name}/mirror",
+        f"lvremove {name}/five {name}/six",
+        f"lvcreate -V8m --thinpool=pool --addtag=a -n thin {name}",
+        f"lvcreate --snapshot -n copy {name}/thin",
+        f"lvextend -L12m {name}/copy",
+        f"lvremove {name}/thin",
+        f"lvrename {name}/ten renamed",
+    )
+    assert len(reports) == 1
+    check(
+        f"lvextend -l+1 {name}/mirror",
+        f"lvchange --maxrecoveryrate=2m {name}/mirror",
+        f"lvchange --zero=n {name}/pool",
+        f"lvextend -l+1 {name}/pool",
+        f"lvremove {name}/mirror",
+    )
+
+
 def test_asking_runs_no_program_and_still_sees_every_change(rig):
     group, pooled, seen = rig.group(10, 10), rig.group(12), rig.directory / "seen"
     classes = {"main": class_on(group), "thin": class_on(pooled, THIN | {"size": "16Mi", "threshold": 50})}
@@ -86,6 +136,26 @@ def test_asking_runs_no_program_and_still_sees_every_change(rig):
     assert driver.figures()[1] == 0
     disk.recover()
     assert driver.figures() == (22 * EXTENT, EXTENT)
+
+
+def test_a_mirror_s_stats_and_health_run_no_program_and_show_a_dropped_leg(rig):
+    group, seen = rig.group(8, 8), rig.directory / "seen"
+    note = f'echo "$1" >>{seen}'
+    driver = rig.driver({"main": class_on(group, MIRROR)}, environment=shim(rig, lvm=note, dmsetup=note))
+    id_ = driver.create("v", EXTENT).volume_id
+    root = driver.stage(id_)
+    eventually(lambda: driver.stats(id_).volume_condition.message == "healthy")
+    # The driver reads no disk meanwhile, so only the kernel knows of the failure.
+    os.kill(driver.pid, signal.SIGSTOP)
+    group.disks[1].fail()
+    write(root / "file", b"on one leg")
+    group.disks[1].recover()
+    seen.write_text("")
+    os.kill(driver.pid, signal.SIGCONT)
+    assert "dropped out" in driver.stats(id_).volume_condition.message
+    for method in ("NodeGetVolumeHealth", "ControllerGetVolumeHealth"):
+        assert driver.call(method, volume_id=id_).volume_health.health_statuses
+    assert not seen.read_text()
 
 
 @pytest.mark.everywhere

@@ -36,7 +36,7 @@ def test_a_redundant_volume_mounts_degraded_and_is_repaired(rig, layout, legs):
     driver.delete(dropped)
     with_data(driver, "elsewhere", EXTENT, of="other")
 
-    # The steps of docs/failures.md.
+    # An administrator may still do it by hand.
     new = group.add_disk(14)
     for row in lvs(group.name, "--select", "lv_health_status=partial", fields="lv_full_name"):
         run("lvm", "lvchange", "-ay", "-K", row["lv_full_name"])

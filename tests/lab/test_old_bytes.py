@@ -2,11 +2,11 @@
 
 import pytest
 
-from tests.lab.disks import run
+from tests.lab.disks import mapped_devices, run
 from tests.lab.driver import Code, eventually, refused
 from tests.lab.mishaps import SECRET, copy_gate, disks_of, raid_legs, temporary_snapshot, with_secret
 from tests.lab.rig import class_on, device_of, lv_of, write
-from tests.lab.shims import shim
+from tests.lab.shims import Gate, shim
 from tests.pools import EXTENT, MIRROR, layout_id, striped
 
 RAID5 = striped("raid5", 2)
@@ -98,6 +98,27 @@ def test_a_temporary_snapshot_that_had_to_go_with_its_disk_away(rig):
     run("lvm", "vgextend", "--restoremissing", group.name, disk.path)
     driver.restart()
     eventually(lambda: not group.volumes())
+    assert_wiped(group, driver, total)
+
+
+def test_the_temporary_snapshot_of_a_volume_that_cannot_be_frozen(rig):
+    """As Linux 6.1 answers for a filesystem that is frozen already."""
+    refusal = 'case "$*" in "suspend lab"*) echo "Device or resource busy" >&2; exit 1 ;; esac'
+    group, gate = rig.group(12, 12), Gate(rig)
+    environment = shim(rig, dmsetup=f'{refusal}; if [ "$1" = status ]; then {gate.script}; fi')
+    driver = rig.driver({"main": class_on(group, MIRROR, maxVolumes=2)}, environment=environment)
+    total, _ = driver.figures()
+    id_ = with_secret(driver, "v", 2 * EXTENT)
+    with device_of(group, id_).open("rb"):
+        gate.close()
+        snapshot = driver.snapshot("s", id_, wait=False).snapshot_id
+        eventually(gate.reached)
+        write(device_of(group, id_), bytes(2 * EXTENT))
+        gate.open()
+        driver.snapshot("s", id_)
+    assert not [name for name in mapped_devices() if name.endswith(("-real", "-cow"))]
+    driver.delete(snapshot)
+    driver.delete(id_)
     assert_wiped(group, driver, total)
 
 

@@ -112,7 +112,7 @@ def test_a_disk_returns_under_another_number(rig, layout):
     group.disks[0].replug()
     condition = driver.condition(id_)
     assert condition.abnormal
-    assert "Staging" in condition.message
+    assert "anew" in condition.message
     assert has_data(driver, id_)
     await_healthy(driver, id_)
 

@@ -6,10 +6,10 @@ import re
 import pytest
 
 from csi_driver.capacity.layouts import layout_of
-from tests.lab.commands import as_json
+from tests.lab.commands import as_json, headroom
 from tests.lab.disks import disk_of, dmsetup, lvs, run
 from tests.lab.driver import Code, eventually, refused
-from tests.lab.mishaps import SECRET, await_healthy, disks_of, has_data, raid_legs, recipe, with_data
+from tests.lab.mishaps import SECRET, await_healthy, disks_of, has_data, raid_legs, with_data
 from tests.lab.rig import class_on, noise, write
 from tests.lab.shims import shim
 from tests.pools import EXTENT, LINEAR, MIB, MIRROR, THICK_LAYOUTS, THIN, layout_id, striped
@@ -107,7 +107,7 @@ def test_a_mirrored_pool_grows_and_survives_a_lost_disk(rig):
     assert driver.condition(id_).message.startswith("degraded")
     assert extents(driver) == (13, 0)
     if THOROUGH:
-        recipe("Replacing a disk", group=group.name, new=disk_of(24).path)
+        headroom(driver, "replace", "missing", disk_of(24).path, "--apply")
         await_healthy(driver, id_)
         assert (extents(driver), extents(driver, "plain")) == ((13, 11), (12, 12))
     assert "cannot" not in driver.log
@@ -223,12 +223,12 @@ def test_a_grown_pool_takes_a_disk_back(rig, backing):
     driver.restart({"main": thin_on(group, 75, backing)})
     await_healthy(driver, id_)
     if raid_legs():
-        for by_hand in (True, False):
+        for by_command in (True, False):
             group.disks[0].fail()
             write(driver.staging(id_) / "later", noise(MIB))
             group.disks[0].recover()
-            if by_hand:
-                recipe("A disk that came back", group=group.name, disk=group.disks[0].path)
+            if by_command:
+                headroom(driver, "rejoin", group.disks[0].path, "--apply")
             else:
                 driver.unstage(id_)
                 driver.stage(id_)

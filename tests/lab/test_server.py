@@ -19,6 +19,7 @@ def refusal(driver):
 
 def test_sigterm_lets_running_calls_finish(rig):
     group, gate = rig.group(10), Gate(rig)
+    group.disks[0].use_first_extent()
     driver = rig.driver({"main": class_on(group)}, start=False, environment=shim(rig, wipefs=gate.script))
     process = driver.launch()
     gate.close()

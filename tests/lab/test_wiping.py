@@ -83,6 +83,7 @@ def test_a_slow_wipe_holds_its_space_and_resumes_after_a_restart(rig):
 
 def test_a_delete_that_arrives_during_the_create_leaks_nothing(rig):
     group, gate = rig.group(10), Gate(rig)
+    group.disks[0].use_first_extent()
     driver = rig.driver({"main": class_on(group)}, environment=shim(rig, wipefs=gate.script))
     gate.close()
     with ThreadPoolExecutor() as pool:

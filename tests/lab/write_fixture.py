@@ -1,19 +1,26 @@
 """Print the LVM metadata of a group that this version has filled, for test_formats.py to keep.
 
-python -m tests.lab python -m tests.lab.write_fixture states|labels|unwiped > tests/lab/fixtures/NAME.vg
+python -m tests.lab python -m tests.lab.write_fixture WHAT > tests/lab/fixtures/NAME.vg
+
+WHAT is states, labels, unwiped or encrypted.
 """
 
+import base64
 import sys
+import zlib
 
+from csi_driver.capacity.headers import HEADER_BYTES
+from tests.lab import cgroups
 from tests.lab.commands import headroom
 from tests.lab.disks import VolumeGroup, run
 from tests.lab.driver import eventually
 from tests.lab.mishaps import copy_gate, disks_of, temporary_snapshot
-from tests.lab.rig import Rig, class_on
+from tests.lab.rig import SECRETS, Rig, class_on, device_of, write
 from tests.lab.shims import Gate, shim
 from tests.pools import EXTENT, LINEAR, MIRROR, THIN, striped
 
 DISKS = (40, 32, 28, 24, 20)
+PAGE = b"written in format 2".ljust(4096)
 BROKER = {"hints": "group=kafka +apart=@kafka", "infoFile": "true"}
 
 
@@ -82,6 +89,23 @@ def unwiped(rig):
     show(rig, group)
 
 
+def encrypted(rig):
+    """A raw volume with ceilings, and a blank one with options. Comments hold the first one's header, with
+    its one key slot, and its first page."""
+    group = VolumeGroup("fixture", DISKS)
+    driver = rig.driver({"linear": class_on(group, encrypted=True)})
+    driver.secrets = SECRETS
+    id_ = driver.create("used", EXTENT, "block", parameters={"readIOPS": "900", "writeBPS": "5Mi"}).volume_id
+    driver.create("blank", 2 * EXTENT, parameters={"mkfsOptions": "-L 'a label'", "rootMode": "770"})
+    with cgroups.made("kubepods"):
+        write(driver.attach(id_, "block"), PAGE)
+        driver.detach(id_)
+    show(rig, group)
+    contents = device_of(group, id_).read_bytes()
+    for offset in (*range(0, 284 << 10, len(PAGE)), HEADER_BYTES):
+        print(f"# page {offset} {base64.b64encode(zlib.compress(contents[offset:][: len(PAGE)])).decode()}")
+
+
 if __name__ == "__main__":
     with Rig() as rig:
-        {"states": states, "labels": labels, "unwiped": unwiped}[sys.argv[1]](rig)
+        {"states": states, "labels": labels, "unwiped": unwiped, "encrypted": encrypted}[sys.argv[1]](rig)

@@ -6,6 +6,7 @@ import msgspec
 
 from csi_driver.capacity.choice import ANYWHERE
 from csi_driver.capacity.extents import Held, Pool, Run
+from csi_driver.capacity.headers import header_bytes
 from csi_driver.capacity.layouts import layout_of
 from csi_driver.capacity.sharing import share_out
 from csi_driver.capacity.thick import ThickLedger
@@ -29,14 +30,20 @@ def ledger_of(settings, sizes, extent_bytes=EXTENT):
     return ThickLedger(settings, pool, share_out(pool, layout_of(settings.layout), None).shares)
 
 
+def header_of(settings):
+    return header_bytes(layout_of(settings.layout).data_legs * EXTENT) if settings.encrypted else 0
+
+
 def extents_of(runs):
     return [(run.disk, extent) for run in runs for extent in range(run.start, run.end)]
 
 
 @functools.cache
-def _name_and_tags(kind, number, class_name, layout):
+def _name_and_tags(kind, number, class_name, layout, header=0):
     serves = groups.id_of("vol", 0) if kind == "tmp" else ""
-    lv = groups.ours(groups.record(kind, number, class_name=class_name, layout=layout, serves=serves))
+    lv = groups.ours(
+        groups.record(kind, number, class_name=class_name, layout=layout, serves=serves, header_bytes=header)
+    )
     return lv.name, lv.tags
 
 
@@ -44,8 +51,13 @@ def _name_and_tags(kind, number, class_name, layout):
 def _inventory(classes, volumes, lent, disks, free, tags):
     """What the driver would read from such a group."""
     layouts = {name: layout_of(settings.layout).name for name, settings in classes}
+    headers = {name: header_of(settings) for name, settings in classes}
     lvs = [
-        groups.logical_volume(*_name_and_tags("vol", number, of, layouts[of]), volume.size_bytes, volume.legs)
+        groups.logical_volume(
+            *_name_and_tags("vol", number, of, layouts[of], headers[of]),
+            volume.size_bytes + headers[of],
+            volume.legs,
+        )
         for number, (of, volume) in enumerate(volumes)
     ]
     for number, (of, run) in enumerate(lent):
@@ -97,9 +109,10 @@ class Group:
     def create(self, name, size, choice=ANYWHERE):
         ledger = self.ledger(name)
         assert size <= ledger.figures.available
-        placement = ledger.place(size, choice)
+        with_header = size + header_of(self.classes[name])
+        placement = ledger.place(with_header, choice)
         assert choice.barred.isdisjoint(run.disk for leg in placement.legs for run in leg)
-        self._check(ledger, placement, size)
+        self._check(ledger, placement, with_header)
         for metadata, data in zip(placement.metadata, placement.data, strict=True):
             assert len(extents_of(metadata)) == ledger.layout.metadata_extents
             assert all(run.disk == data[0].disk for run in metadata)

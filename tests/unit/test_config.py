@@ -287,3 +287,33 @@ def test_shares_of_different_disk_tags_are_left_to_the_node(load):
 def test_bad_shares_globs_and_durations_name_the_key_and_the_cause(load, old, new, message):
     with pytest.raises(ConfigError, match=re.escape(message)):
         load(SHARED.replace(old, new))
+
+
+UPKEEP = """
+volumeGroups:
+  data: {standby: [/dev/sd*], repairAfter: 10m, scrubEvery: 30d, backgroundRate: 100Mi}
+classes:
+  main: {volumeGroup: data, layout: {type: linear}}
+"""
+
+
+def test_the_upkeep_of_a_group(load):
+    assert load(UPKEEP).volume_groups["data"] == config.GroupSettings(
+        (), ("/dev/sd*",), 600, 2592000, 100 << 20
+    )
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("100Mi", "100", "backgroundRate is in bytes a second, and at least 1Mi"),
+        ("100Mi", "100MB/s", "volumeGroups.data.backgroundRate: '100MB/s' is not a size"),
+        ("10m", "600", "volumeGroups.data.repairAfter: '600' is not a duration"),
+        ("30d", "0d", "leave the key out for never"),
+        ("/dev/sd*", "sd*", "volumeGroups.data.standby[0]: 'sd*' is not a path below /dev/"),
+    ],
+)
+def test_mistakes_in_the_upkeep_of_a_group(load, old, new, message):
+    with pytest.raises(config.ConfigError) as caught:
+        load(UPKEEP.replace(old, new))
+    assert message in str(caught.value)

@@ -143,8 +143,8 @@ def test_the_area_holds_max_volumes_of_every_class(layout, count):
     ("layout", "count", "disk_bytes", "mib"),
     [
         (LINEAR, 128, 0, 2),
-        (MIRROR, 128, 0, 5),
-        (MIRROR, 1000, 0, 35),
+        (MIRROR, 128, 0, 6),
+        (MIRROR, 1000, 0, 41),
         (MIRROR, 10**6, 0, 128),
         (LINEAR, 4, 1 << 40, 16),
     ],

@@ -20,6 +20,7 @@ classes = st.builds(
     maxVolumes=st.integers(1, 7),
     spare=st.sampled_from([0, 0, 1, 3 * EXTENT]),
     quota=st.sampled_from([None, None, None, 17 * EXTENT + 5]),
+    encrypted=st.sampled_from([False, False, True]),
 )
 
 
@@ -70,7 +71,8 @@ class Laws(RuleBasedStateMachine):
         ]
         metadata = ledger.layout.metadata_extents
         assert most * ledger.step == ledger.figures.available or any(
-            len(leg) < most + 1 + metadata or (metadata and len(set(leg)) == len(leg)) for leg in free
+            len(leg) < most + 1 + ledger.slot_extents or (metadata and len(set(leg)) == len(leg))
+            for leg in free
         )
         if most:
             self.group.create(name, ledger.step * data.draw(st.sampled_from([1, most])), choice)

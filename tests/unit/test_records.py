@@ -8,6 +8,7 @@ from csi_driver.capacity import hints
 from csi_driver.capacity.extents import Run
 from csi_driver.capacity.sharing import Sharing
 from csi_driver.errors import WrongState
+from csi_driver.host import mkfs_options
 from csi_driver.volumes.state import ids, records
 from csi_driver.volumes.state.records import Record
 from csi_driver.volumes.state.states import State
@@ -30,6 +31,8 @@ def test_the_wordiest_record_fits_the_metadata_reserve():
     long = "%" * 999
     texts = {"name": long, "claim": long, "namespace": long, "failure": "#" * 100, "source": ID}
     texts |= {"hints": "#" * hints.MAX_BYTES, "adopted": "a" * 127, "requested_bytes": 2**63 - 1}
+    texts |= {"mkfs_options": "#" * mkfs_options.MAX_BYTES, "root_mode": "2775", "needs_mode": True}
+    texts |= dict.fromkeys(("header_bytes", "read_bps", "write_bps", "read_iops", "write_iops"), 2**50)
     record = Record(
         ID, State.BUILDING, "c" * 63, "thin:" + "p" * 127, "discard", access="block+btrfs+ext4+xfs", **texts
     )

@@ -9,6 +9,36 @@ groups:
         annotations:
           summary: "The volume of claim {{ $labels.namespace }}/{{ $labels.claim }} on {{ $labels.node }} is abnormal."
           description: "Run `headroom volumes` in the driver's pod on that node to see why."
+      - alert: HeadroomDiskMissing
+        expr: headroom_group_missing_disks > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "Group {{ $labels.volume_group }} on {{ $labels.node }} lacks {{ $value }} of its disks."
+          description: "Run `headroom disks` in the driver's pod on that node to see which. Bring it back, or run `headroom replace`."
+      - alert: HeadroomDiskWorkStuck
+        expr: headroom_disk_work_stuck == 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "The work on the disks of group {{ $labels.volume_group }} on {{ $labels.node }} cannot go on."
+          description: "Run `headroom disks` in the driver's pod on that node to see what it waits for."
+      - alert: HeadroomDiskWorkStalled
+        expr: >-
+          changes(headroom_disk_work_remaining_bytes[30m]) == 0
+          and on (node, volume_group) min_over_time(headroom_disk_work[30m]) > 0
+          and on (node, volume_group) headroom_disk_work_stuck == 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "The work on the disks of group {{ $labels.volume_group }} on {{ $labels.node }} is making no progress."
+          description: "Look for a failing disk in the driver's and the kernel's logs."
+      - alert: HeadroomScrubFoundMismatches
+        expr: headroom_volume_scrub_mismatches > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "The legs of the volume of claim {{ $labels.namespace }}/{{ $labels.claim }} on {{ $labels.node }} differ."
+          description: "Check its data. Then run `headroom scrub {{ $labels.volume }} --repair` in the driver's pod on that node."
       - alert: HeadroomClassAlmostFull
         expr: headroom_class_available_bytes / (headroom_class_total_bytes > 0) < 0.1
         for: 15m

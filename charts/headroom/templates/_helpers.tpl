@@ -104,6 +104,28 @@ true
 {{- end -}}
 {{- end }}
 
+{{/* Refuses the amounts that would stop every node's driver from starting. Takes a group's name and settings. */}}
+{{- define "headroom.checkGroup" -}}
+{{- $name := first . -}}
+{{- $group := last . -}}
+{{- range $key, $given := pick $group "repairAfter" "scrubEvery" -}}
+  {{- $unit := get (dict "s" 1 "m" 60 "h" 3600 "d" 86400) (regexFind "[smhd]" $given) -}}
+  {{- if lt (mulf (regexFind "[0-9.]+" $given) $unit) 1.0 -}}
+    {{- fail (printf "volumeGroups.%s.%s is less than a second; leave the key out for never" $name $key) -}}
+  {{- end -}}
+{{- end -}}
+{{- if hasKey $group "backgroundRate" -}}
+  {{- $given := toString $group.backgroundRate | lower -}}
+  {{- $number := regexFind "[0-9.]+(e[+]?[0-9]+)?" $given -}}
+  {{- $unit := regexFind "[kmgtpe]i?" (replace $number "" $given) -}}
+  {{- /* Any larger unit is taken for a tebibyte, which is enough to compare. */ -}}
+  {{- $bytes := get (dict "" 1 "k" 1e3 "ki" 1024 "m" 1e6 "mi" 1048576 "g" 1e9 "gi" 1073741824) $unit | default 1099511627776 -}}
+  {{- if lt (mulf $number $bytes) 1048576.0 -}}
+    {{- fail (printf "volumeGroups.%s.backgroundRate is in bytes a second, and at least 1Mi. Is a unit missing?" $name) -}}
+  {{- end -}}
+{{- end -}}
+{{- end }}
+
 {{/* The driver's configuration, as JSON. */}}
 {{- define "headroom.config" -}}
 {{- $classes := deepCopy .Values.classes -}}
@@ -131,10 +153,11 @@ true
 {{- range $classes -}}
   {{- $_ := set $used (toString .volumeGroup) true -}}
 {{- end -}}
-{{- range $group, $_ := .Values.volumeGroups -}}
+{{- range $group, $settings := .Values.volumeGroups -}}
   {{- if not (hasKey $used $group) -}}
     {{- fail (printf "volumeGroups.%s: no class has it as its volumeGroup" $group) -}}
   {{- end -}}
+  {{- include "headroom.checkGroup" (list $group $settings) -}}
   {{- $_ := set $config "volumeGroups" $.Values.volumeGroups -}}
 {{- end -}}
 {{- toPrettyJson $config -}}

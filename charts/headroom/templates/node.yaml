@@ -68,6 +68,9 @@ spec:
             # For the operator's commands, run with `kubectl exec`.
             - {name: HEADROOM_CONFIG, value: /config/headroom.json}
             - {name: HEADROOM_NODE_ID, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
+            {{- with .Values.node.ioCgroup }}
+            - {name: HEADROOM_IO_CGROUP, value: {{ toJson . }}}
+            {{- end }}
           ports:
             - {name: health, containerPort: 9808}
             {{- if .Values.metrics.enabled }}
@@ -97,14 +100,14 @@ spec:
             - {name: lvm-config, mountPath: /etc/lvm}
             - {name: lvm-locks, mountPath: {{ .Values.host.lvmLockDir | quote }}}
             - {name: lvm-run, mountPath: /run/lvm}
-            # The lock by which only one driver serves a volume group.
+            # The lock by which only one driver serves a volume group, and the pipe by which a command wakes it.
             - {name: locks, mountPath: /run/lock/headroom}
-            {{- if .Values.volumeGroups }}
-            # The record by which a group whose disks are all away is not made anew.
+            # The record by which a group whose disks are all away is not made anew, and a replaced disk is not used.
             - {name: state, mountPath: /var/lib/headroom}
-            {{- end }}
             - {name: udev, mountPath: /run/udev, readOnly: true}
-            # LVM loads dm-raid and the like when it first needs them.
+            # For the ceilings on I/O, which are set on the parent of all pods.
+            - {name: cgroups, mountPath: /sys/fs/cgroup}
+            # LVM loads dm-raid, dm-mirror and the like when it first needs them.
             - {name: modules, mountPath: /lib/modules, readOnly: true}
         - name: registrar
           {{- include "headroom.sidecar" (list . "registrar") | nindent 10 }}
@@ -164,12 +167,10 @@ spec:
       volumes:
         - {name: config, configMap: {name: headroom}}
         - {name: dev, hostPath: {path: /dev, type: Directory}}
+        - {name: cgroups, hostPath: {path: /sys/fs/cgroup, type: Directory}}
         - {name: modules, hostPath: {path: {{ .Values.host.modulesDir | quote }}}}
         {{- with .Values.host.udevRulesDir }}
         - {name: udev-rules, hostPath: {path: {{ . | quote }}, type: DirectoryOrCreate}}
-        {{- end }}
-        {{- if .Values.volumeGroups }}
-        - {name: state, hostPath: {path: {{ .Values.host.stateDir | quote }}, type: DirectoryOrCreate}}
         {{- end }}
         # These two must exist, so that a wrong kubeletDir stops the pod and says why.
         - {name: pods, hostPath: {path: {{ print $kubelet "/pods" | quote }}, type: Directory}}
@@ -181,6 +182,7 @@ spec:
           "lvm-locks" .Values.host.lvmLockDir
           "lvm-run" "/run/lvm"
           "locks" "/run/lock/headroom"
+          "state" .Values.host.stateDir
           "udev" "/run/udev"
         }}
         - {name: {{ $name }}, hostPath: {path: {{ $path | quote }}, type: DirectoryOrCreate}}

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import msgspec
 
+from csi_driver.capacity import headers
 from csi_driver.capacity.choice import Choice
 from csi_driver.capacity.extents import per_disk
 from csi_driver.capacity.hints import Hints
@@ -19,6 +20,12 @@ from csi_driver.volumes.state.group import Group
 from csi_driver.volumes.state.inventory import Inventory, Volume
 from csi_driver.volumes.state.states import State
 from csi_driver.volumes.state.store import Store
+
+
+def situation_of(group: Group) -> object:
+    """It differs once any thread has read a change to the group, or the loss of a disk. It reads nothing."""
+    last = group.cache.last
+    return last and (last.vg.sequence, last.vg.missing_disks, group.cache.is_gone)
 
 
 def collect(store: Store, hints: Mapping[str, Sequence[Hints]]) -> Report:
@@ -49,6 +56,7 @@ def _class_report(
         return ClassReport(obstacle=figures.obstacle)
     settings, vg = group.classes[name], inventory.vg
     layout = layout_of(settings.layout)
+    header = headers.header_bytes(figures.step) if settings.encrypted and figures.step else 0
     # As in the figures, what is being built is left out.
     volumes = tuple(
         _listed(each) for each in inventory.of_class(name) if each.record.state is not State.BUILDING
@@ -65,7 +73,7 @@ def _class_report(
         shares_with=rivals_of(vg, group.classes, name),
         legs=layout.legs,
         data_legs=layout.data_legs,
-        metadata_bytes=layout.legs * layout.metadata_extents * vg.extent_bytes,
+        metadata_bytes=layout.legs * (layout.metadata_extents * vg.extent_bytes + header // layout.data_legs),
         hinted={str(each): _hinted(store, group, inventory, name, each) for each in hints},
     )
 
@@ -92,5 +100,5 @@ def sizes_apart(ledger: ThickLedger, choice: Choice) -> tuple[int, ...]:
     volumes are made, they fit apart if each leg has N disks that would each hold the largest."""
     free = per_disk(choice.allowed(ledger.pool.offered))
     legs = (sorted((free[disk] for disk in share), reverse=True) for share in ledger.shares)
-    extents = (min(nth) - ledger.layout.metadata_extents for nth in zip(*legs, strict=False))
+    extents = (min(nth) - ledger.slot_extents for nth in zip(*legs, strict=False))
     return tuple(each * ledger.step for each in extents if each > 0)[1 : report.MAX_APART]

@@ -32,11 +32,15 @@ class PodApi:
     def get(self, path: str) -> Any:
         return self._request("GET", path, None)
 
+    def find(self, path: str) -> Any:
+        """None if there is no such object."""
+        return self._request("GET", path, None, optional=True)
+
     def apply(self, path: str, document: dict[str, Any]) -> None:
         """Create or replace the object."""
         self._request("PATCH", f"{path}?fieldManager=headroom&force=true", msgspec.json.encode(document))
 
-    def _request(self, method: str, path: str, body: bytes | None) -> Any:
+    def _request(self, method: str, path: str, body: bytes | None, optional: bool = False) -> Any:
         connection = http.client.HTTPSConnection(
             self._host, self._port, timeout=TIMEOUT_SECONDS, context=self._trust
         )
@@ -52,6 +56,8 @@ class PodApi:
                 answer = response.read()
         except (OSError, http.client.HTTPException) as error:
             raise Unavailable(f"the Kubernetes API does not answer: {error}") from error
+        if optional and response.status == http.HTTPStatus.NOT_FOUND:
+            return None
         if response.status >= 300:
             raise Unavailable(f"the Kubernetes API answers {response.status} for {path}: {answer[:400]!r}")
         return msgspec.json.decode(answer)

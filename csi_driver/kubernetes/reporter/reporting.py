@@ -16,7 +16,8 @@ from csi_driver import DRIVER_NAME
 from csi_driver.capacity.hints import Hints
 from csi_driver.errors import HeadroomError, InvalidRequest
 from csi_driver.kubernetes import report
-from csi_driver.kubernetes.reporter.collecting import collect
+from csi_driver.kubernetes.reporter import announcing
+from csi_driver.kubernetes.reporter.collecting import collect, situation_of
 from csi_driver.kubernetes.reporter.pod_api import PodApi
 from csi_driver.volumes.state.store import Store
 
@@ -29,12 +30,14 @@ RETRY_SECONDS = 5.0
 
 def start(store: Store, namespace: str) -> None:
     report.check_namespace("--report-namespace", namespace)
-    threading.Thread(target=_run, args=(store, PodApi(), namespace), daemon=True).start()
+    api = PodApi()
+    threading.Thread(target=_run, args=(store, api, namespace), daemon=True).start()
+    announcing.start(store, api)
 
 
 def _run(store: Store, api: PodApi, namespace: str) -> None:
     while not store.jobs.stopping:
-        announced, seen = store.jobs.watch(), _sequences(store)
+        announced, seen = store.jobs.watch(), _situations(store)
         due = time.monotonic() + report.RENEW_SECONDS
         try:
             _send(store, api, namespace)
@@ -45,12 +48,12 @@ def _run(store: Store, api: PodApi, namespace: str) -> None:
             continue
         time.sleep(PAUSE_SECONDS)
         # Neither test runs LVM. Changes made outside the driver show at the next renewal.
-        while _sequences(store) == seen and time.monotonic() < due and not announced(PAUSE_SECONDS):
+        while _situations(store) == seen and time.monotonic() < due and not announced(PAUSE_SECONDS):
             pass
 
 
-def _sequences(store: Store) -> list[int | None]:
-    return [group.cache.last.vg.sequence if group.cache.last else None for group in store.groups.values()]
+def _situations(store: Store) -> list[object]:
+    return [situation_of(group) for group in store.groups.values()]
 
 
 def _send(store: Store, api: PodApi, namespace: str) -> None:

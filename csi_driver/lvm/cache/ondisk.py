@@ -11,6 +11,7 @@ import struct
 import zlib
 from collections.abc import Callable, Iterable
 from itertools import takewhile
+from pathlib import Path
 from typing import NamedTuple
 
 from csi_driver.lvm.model import Disk
@@ -100,6 +101,19 @@ def _areas(start: bytes, uuid: str) -> list[int]:
     offsets = (_AREA.unpack_from(start, each)[0] for each in range(at + 40, len(start), _AREA.size))
     list(takewhile(bool, offsets))
     return list(takewhile(bool, offsets))
+
+
+def label_on(node: Path) -> str:
+    """The UUID in the device's label, without dashes. Empty if it has none."""
+    descriptor = os.open(node, os.O_RDONLY | os.O_DIRECT | os.O_CLOEXEC)
+    try:
+        start = _read(descriptor, 0, 4 * _SECTOR)
+    finally:
+        os.close(descriptor)
+    if (at := start.find(b"LABELONE")) % _SECTOR:
+        return ""
+    at += _LABEL.unpack_from(start, at)[1]
+    return start[at : at + 32].decode(errors="replace")
 
 
 def text_of(commit: Commit) -> bytes:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from csi_driver.errors import InvalidRequest, WrongState
-from csi_driver.host import mount_table, mounts
+from csi_driver.host import mapper, mount_table, mounts
 from csi_driver.host.mount_table import Mount
 from csi_driver.volumes.state import ids
 
@@ -22,7 +22,8 @@ def belongs(mount: Mount, id_: str) -> bool:
 
 
 def mounts_of(id_: str) -> list[Mount]:
-    return [mount for mount in mount_table.table() if belongs(mount, id_)]
+    numbers = mapper.numbers_named(f"-{ids.lv_name_of(id_)}")
+    return [mount for mount in mount_table.of_devices(numbers) if belongs(mount, id_)]
 
 
 def mount_at(path: Path, id_: str) -> Mount | None:

@@ -5,7 +5,7 @@ from pathlib import Path
 from csi_driver.errors import NotFound
 from csi_driver.host import mount_table
 from csi_driver.host.mount_table import Mount
-from csi_driver.volumes.attach import attachments, layers
+from csi_driver.volumes.attach import attachments, ceilings, layers
 from csi_driver.volumes.attach.attachments import STAGED_NODE
 from csi_driver.volumes.state import ids, records
 from csi_driver.volumes.state.store import Store
@@ -27,6 +27,7 @@ def unstage(store: Store, id_: str, path: Path) -> None:
         if not mount_table.at(path):
             _unmount(store, id_, path / STAGED_NODE)
             attachments.remove_point(path / STAGED_NODE)
+        ceilings.remove(id_)
         layers.close_unused(id_)
 
 

@@ -4,11 +4,13 @@ A volume is formatted only if its tags and its contents both say that it is unus
 since `vgcfgrestore` can bring back those of an earlier day.
 """
 
+import os
 from pathlib import Path
 
 from csi_driver.errors import ProgramFailed, WrongState
-from csi_driver.host import blocks, filesystems, mount_table
+from csi_driver.host import blocks, filesystems, mkfs_options, mount_table
 from csi_driver.host.filesystems import FILESYSTEMS, Filesystem
+from csi_driver.volumes.attach import layers
 from csi_driver.volumes.health import filesystem_health
 from csi_driver.volumes.state import writing
 from csi_driver.volumes.state.group import Group
@@ -16,14 +18,18 @@ from csi_driver.volumes.state.inventory import Volume
 from csi_driver.volumes.state.records import BLANK, FORMATTING
 
 
-def ensure(group: Group, volume: Volume, device: Path, filesystem: Filesystem) -> Volume:
-    """Return once the volume holds this kind of filesystem, and its tags say so."""
+def ensure(group: Group, volume: Volume, device: Path, filesystem: Filesystem, is_new: bool) -> Volume:
+    """Return once the volume holds this kind of filesystem, and its tags say so. A device that `is_new` has
+    just been given its key, and reads as noise."""
     content = volume.record.content
+    wants_mode = bool(volume.record.root_mode)
     if content in (BLANK, FORMATTING):
-        found = _on_unused(device, content)
+        is_blank = is_new or blocks.has_blank_ends(device, range(volume.size_bytes))
+        found = None if is_blank else _on_unused(device, content)
         if found is None:
-            volume = writing.update(group, volume, content=FORMATTING)
-            filesystem.make(device, volume.size_bytes)
+            options = mkfs_options.parse(volume.record.mkfs_options, filesystem.name)
+            volume = writing.update(group, volume, content=FORMATTING, needs_mode=wants_mode)
+            filesystem.make(device, volume.size_bytes, options)
             return writing.update(
                 group, volume, content=filesystem.name, filled_bytes=volume.size_bytes, needs_new_uuid=False
             )
@@ -41,24 +47,46 @@ def ensure(group: Group, volume: Volume, device: Path, filesystem: Filesystem) -
 
 
 def _on_unused(device: Path, content: str) -> str | None:
-    """What a volume holds that should hold nothing. Signatures alone would overlook a filesystem whose
-    superblock is damaged or cannot be read."""
-    head = blocks.head(device)
-    for each in FILESYSTEMS.values():
-        if each.has_magic(head):
-            return None if content == FORMATTING and each.is_half_made(device) else each.name
-    return " and ".join(dict.fromkeys(filesystems.signatures(device))) or None
+    """What a volume holds that should hold nothing."""
+    found = filesystems.found_on(device)
+    if (
+        found
+        and found[0] in FILESYSTEMS
+        and content == FORMATTING
+        and FILESYSTEMS[found[0]].is_half_made(device)
+    ):
+        return None
+    return " and ".join(found) or None
 
 
 def repair_advice(volume: Volume, filesystem: Filesystem) -> str:
-    return f"Copy the device if you can, then run `{filesystem.repair_program} /dev/{volume.lv.full_name}`."
+    device = f"/dev/{volume.lv.full_name}"
+    if volume.record.is_encrypted:
+        return (
+            f"Copy the device if you can. Then run `cryptsetup open {device} repair`, "
+            f"`{filesystem.repair_program} /dev/mapper/repair` and `cryptsetup close repair`."
+        )
+    return f"Copy the device if you can, then run `{filesystem.repair_program} {device}`."
+
+
+def set_root_mode(group: Group, volume: Volume, mount_point: Path) -> Volume:
+    """Only once, before any user has had the filesystem. After that the mode is theirs to change."""
+    if not volume.record.needs_mode:
+        return volume
+    descriptor = os.open(mount_point, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        os.fchmod(descriptor, int(volume.record.root_mode, 8))
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+    return writing.update(group, volume, needs_mode=False)
 
 
 def fill(group: Group, volume: Volume, filesystem: Filesystem, mount_point: Path) -> None:
     """Grow the mounted filesystem to the volume's size, if that has not been done."""
     if volume.record.filled_bytes < volume.size_bytes:
         try:
-            filesystem.grow(volume.open_device().path, mount_point)
+            filesystem.grow(layers.top(volume, volume.open_device()).path, mount_point)
         except ProgramFailed as error:
             mount = mount_table.at(mount_point)
             if mount and (cause := filesystem_health.of_mount(mount).condition(volume)):

@@ -4,10 +4,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from csi_driver.host import mapper
+from csi_driver.errors import ProgramFailed, WrongState
+from csi_driver.host import luks, mapper
 from csi_driver.volumes.attach import attachments
 from csi_driver.volumes.state import ids
-from csi_driver.volumes.state.inventory import Volume
+from csi_driver.volumes.state.inventory import CRYPT_LAYER, Volume
 from csi_driver.volumes.state.records import Record
 
 
@@ -21,23 +22,35 @@ class Use(Enum):
 class Layer:
     name: str
     applies: Callable[[Record, Use], bool]
-    # Makes the device of this name above another, or brings it to that one's size.
-    ensure: Callable[[mapper.Mapping, str], mapper.Mapping]
+    # Makes the device of this name above another, or brings it to its size.
+    ensure: Callable[[Volume, mapper.Mapping, str], mapper.Mapping]
+    close: Callable[[str], None] = mapper.remove
 
     def device_name(self, id_: str) -> str:
-        """It ends with the volume's name, by which `attachments` knows its mounts."""
-        return f"headroom.{self.name}-{ids.lv_name_of(id_)}"
+        return ids.layer_name(self.name, id_)
 
 
+# Only `encryption` makes this one, since that takes the passphrase.
+CRYPT = Layer(
+    CRYPT_LAYER,
+    lambda record, _: record.is_encrypted,
+    lambda volume, _, name: luks.sized(name, volume.size_bytes),
+    luks.close,
+)
+_READ_ONLY = Layer(
+    "readonly",
+    lambda _, use: use is Use.RAW_READ_ONLY,
+    lambda _, device, name: mapper.ensure_read_only_view(device, name),
+)
 # From the bottom up.
-LAYERS = (Layer("readonly", lambda _, use: use is Use.RAW_READ_ONLY, mapper.ensure_read_only_view),)
+LAYERS = (CRYPT, _READ_ONLY)
 
 
 def top(volume: Volume, device: mapper.Mapping, use: Use = Use.NORMAL) -> mapper.Mapping:
     """The device to give to a workload, above the logical volume's own."""
     for layer in LAYERS:
         if layer.applies(volume.record, use):
-            device = layer.ensure(device, layer.device_name(volume.id))
+            device = layer.ensure(volume, device, layer.device_name(volume.id))
     return device
 
 
@@ -46,7 +59,7 @@ def grow(volume: Volume) -> None:
     device = None
     for layer in LAYERS:
         if mapper.by_name(name := layer.device_name(volume.id)):
-            device = layer.ensure(device or volume.open_device(), name)
+            device = layer.ensure(volume, device or volume.open_device(), name)
 
 
 def close_unused(id_: str) -> None:
@@ -55,4 +68,9 @@ def close_unused(id_: str) -> None:
         if mapper.by_name(name := layer.device_name(id_)):
             if any(mount.device and mount.device.name == name for mount in attachments.mounts_of(id_)):
                 return
-            mapper.remove(name)
+            try:
+                layer.close(name)
+            except ProgramFailed as error:
+                if mapper.open_count(name):
+                    raise WrongState(f"{id_} is in use: its device {name} is open") from error
+                raise

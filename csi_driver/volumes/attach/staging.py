@@ -1,21 +1,23 @@
 """Staging: activating a volume, formatting it if it has never been used, and mounting it once."""
 
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from csi_driver.errors import Conflict, InvalidRequest, ProgramFailed, WrongState
+from csi_driver.errors import Conflict, HeadroomError, InvalidRequest, ProgramFailed, WrongState
 from csi_driver.host import mapper, mount_table, mounts
 from csi_driver.host.filesystems import FILESYSTEMS, Filesystem
 from csi_driver.host.mount_table import Mount
 from csi_driver.lvm import activation
-from csi_driver.volumes.attach import attachments, formatting, layers
+from csi_driver.volumes.attach import attachments, ceilings, encryption, formatting, layers
 from csi_driver.volumes.attach.access import Access, mismatch
 from csi_driver.volumes.attach.attachments import STAGED_NODE
+from csi_driver.volumes.attach.encryption import Passphrases
 from csi_driver.volumes.backends.choosing import backend_under
 from csi_driver.volumes.health import filesystem_health
 from csi_driver.volumes.health.conditions import combined
 from csi_driver.volumes.state import info, writing
-from csi_driver.volumes.state.group import Group
 from csi_driver.volumes.state.ids import Kind
 from csi_driver.volumes.state.inventory import Volume
 from csi_driver.volumes.state.records import RAW
@@ -25,23 +27,52 @@ from csi_driver.volumes.state.store import Store
 log = logging.getLogger(__name__)
 
 
-def stage(store: Store, id_: str, path: Path, access: Access) -> None:
+def stage(store: Store, id_: str, path: Path, access: Access, passphrases: Passphrases) -> None:
     with store.operations.locks.hold(id_):
         volume = store.jobs.retry(lambda: _activatable(store, id_))
         group, path, kind = store.group_of(volume), attachments.real(path), access.resolved(volume.record)
-        mount = _still_staged(volume, path, kind, access)
-        if mount is None:
+        encryption.require(volume, passphrases)
+        ceilings.require(volume)
+        if _still_staged(volume, path, kind, access):
+            if volume.record.is_encrypted:
+                _top(volume, volume.open_device(), passphrases)
+            ceilings.impose(volume)
+        else:
             _refuse_taken(volume, path, kind)
-            if kind == RAW:
-                _stage_raw(group, volume, path)
-            else:
-                volume = _stage_filesystem(store, volume, path, FILESYSTEMS[kind], access)
+            if volume.record.is_encrypted:  # One that was left open would keep its array from starting anew.
+                with suppress(WrongState):
+                    layers.close_unused(id_)
+            attachments.make_point(path, is_file=False)
+            with _undone_on_failure(id_):
+                if kind == RAW:
+                    _stage_raw(store, volume, path, passphrases)
+                else:
+                    volume = _stage_filesystem(store, volume, path, FILESYSTEMS[kind], access, passphrases)
         if kind != RAW and not access.read_only:
+            volume = formatting.set_root_mode(group, volume, path)
             try:
                 formatting.fill(group, volume, FILESYSTEMS[kind], path)
             except (ProgramFailed, WrongState) as error:  # Its data matters more. The next stage tries again.
                 log.warning("%s is staged, but its filesystem does not fill it: %s", id_, error)
             info.keep_file(volume, path)
+
+
+@contextmanager
+def _undone_on_failure(id_: str) -> Iterator[None]:
+    """No unstage follows a stage that has failed, so the key would stay in the kernel."""
+    try:
+        yield
+    except (HeadroomError, OSError):
+        with suppress(HeadroomError, OSError):
+            ceilings.remove(id_)
+            layers.close_unused(id_)
+        raise
+
+
+def _top(volume: Volume, device: mapper.Mapping, passphrases: Passphrases) -> tuple[Path, bool]:
+    """The device to give to its user, and whether that is known to hold nothing."""
+    is_new = volume.record.is_encrypted and encryption.unlock(volume, device.path, passphrases)
+    return layers.top(volume, device).path, is_new
 
 
 def _activatable(store: Store, id_: str) -> Volume:
@@ -86,29 +117,30 @@ def _refuse_taken(volume: Volume, path: Path, kind: str) -> None:
         raise WrongState(problem)
 
 
-def _stage_raw(group: Group, volume: Volume, path: Path) -> None:
-    attachments.make_point(path, is_file=False)
-    device = layers.top(volume, activation.open_for_sole_use(volume.vg, volume.lv))
+def _stage_raw(store: Store, volume: Volume, path: Path, passphrases: Passphrases) -> None:
+    device, _ = _top(volume, activation.open_for_sole_use(volume.vg, volume.lv), passphrases)
     # Its user may write anything, so it is no longer blank, nor known to hold the filesystem that it did.
-    writing.update(group, volume, content=RAW)
+    writing.update(store.group_of(volume), volume, content=RAW)
     attachments.make_point(path / STAGED_NODE, is_file=True)
-    mounts.bind(device.path, path / STAGED_NODE)
+    ceilings.impose(volume)
+    mounts.bind(device, path / STAGED_NODE)
 
 
 def _stage_filesystem(
-    store: Store, volume: Volume, path: Path, filesystem: Filesystem, access: Access
+    store: Store, volume: Volume, path: Path, filesystem: Filesystem, access: Access, passphrases: Passphrases
 ) -> Volume:
-    attachments.make_point(path, is_file=False)
-    device = layers.top(volume, activation.open_for_sole_use(volume.vg, volume.lv)).path
+    bottom = activation.open_for_sole_use(volume.vg, volume.lv)
     below = combined(backend_under(volume.lv).conditions(volume.vg, volume.lv, store.class_of(volume)))
     try:
-        volume = formatting.ensure(store.group_of(volume), volume, device, filesystem)
+        device, is_new = _top(volume, bottom, passphrases)
+        volume = formatting.ensure(store.group_of(volume), volume, device, filesystem, is_new)
         # A repair writes, so it needs a device that works.
         may_repair = below.level != "error" and not access.read_only and not attachments.mounts_of(volume.id)
         if may_repair and not filesystem.repair(device):
             raise WrongState(
                 f"{volume.id} has damage that needs a person. {formatting.repair_advice(volume, filesystem)}"
             )
+        ceilings.impose(volume)
         _mount(volume, device, path, filesystem, access)
     except (ProgramFailed, WrongState, InvalidRequest, OSError) as error:
         # With its device in trouble the filesystem only seems damaged, and a repair could make it so.

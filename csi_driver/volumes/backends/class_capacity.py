@@ -12,6 +12,7 @@ from csi_driver.volumes.backends.choosing import backend_of
 from csi_driver.volumes.backends.class_disks import closed_disks, how_to_open
 from csi_driver.volumes.backends.interface import ClassCapacity, Members
 from csi_driver.volumes.backends.metadata_area import metadata_reserve_bytes
+from csi_driver.volumes.backends.moves import projection
 from csi_driver.volumes.state.inventory import Inventory
 
 
@@ -21,7 +22,8 @@ def capacity_of(
     """The capacity of one of a group's classes, as it would be `without` the volumes of these IDs."""
     key = (name, tuple(classes.items()), frozenset(without))
     if key not in inventory.memo:
-        inventory.memo[key] = _worked_out(inventory, classes, name, without)
+        work_out = _during_disk_work if projection.has_leaving_disk(inventory) else _worked_out
+        inventory.memo[key] = work_out(inventory, classes, name, without)
     capacity: ClassCapacity = inventory.memo[key]
     return capacity
 
@@ -30,6 +32,18 @@ def rivals_of(vg: VolumeGroup, classes: Mapping[str, StorageClass], name: str) -
     """The other classes of the group that draw on the same disks or pool. With none, the ledger is exact."""
     draws = {each: backend_of(settings).draws_on(vg, settings) for each, settings in classes.items()}
     return tuple(other for other in classes if other != name and draws[other] & draws[name])
+
+
+def _during_disk_work(
+    inventory: Inventory, classes: Mapping[str, StorageClass], name: str, without: Set[str]
+) -> ClassCapacity:
+    capacity = _worked_out(projection.projected(inventory, classes), classes, name, without)
+    of_the_work = projection.obstacle(inventory, classes)
+    obstacle = _obstacle(inventory, layout_of(classes[name].layout))
+    if reason := obstacle or (of_the_work and f"group {inventory.vg.name}: {of_the_work}"):
+        return ClassCapacity(capacity.figures.blocked(reason), basis=capacity.basis)
+    # The order may yet be cancelled.
+    return replace(capacity, unrecorded=None)
 
 
 def _worked_out(
@@ -83,7 +97,7 @@ def _obstacle(inventory: Inventory, layout: Layout) -> str | None:
     vg = inventory.vg
     if vg.missing_disks:
         back = any(vg.disks[uuid].is_here for uuid in vg.missing_disks)
-        restore = ", which is back and needs `vgextend --restoremissing`" * back
+        restore = ", which is back and needs `headroom rejoin`" * back
         return f"group {vg.name} is missing {vg.describe(vg.missing_disks)}{restore}"
     if not vg.writable:
         return f"group {vg.name} is read-only"

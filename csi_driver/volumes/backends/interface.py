@@ -54,6 +54,12 @@ class Members(NamedTuple):
     # None in a group with no shares.
     budget: Budget | None
 
+    @property
+    def headers(self) -> tuple[int, ...]:
+        """Those of the class's own volumes, if any of them is encrypted."""
+        sizes = tuple(volume.record.header_bytes for volume in self.own)
+        return sizes if any(sizes) else ()
+
 
 class Backend(ABC):
     """The methods that change something are called with the group locked."""
@@ -80,7 +86,7 @@ class Backend(ABC):
         self, group: Group, vg: VolumeGroup, capacity: ClassCapacity, record: Record, size_bytes: int
     ) -> Volume:
         """Make a volume that there is room for. It is still `building`, unless the record says `ready` and
-        one command could make all of it."""
+        one command could make all of it. Here and in `grow`, the size is without the header."""
 
     @abstractmethod
     def grow(self, group: Group, capacity: ClassCapacity, volume: Volume, size_bytes: int) -> Volume:

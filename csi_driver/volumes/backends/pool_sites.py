@@ -12,6 +12,7 @@ from csi_driver.config import Linear, StorageClass, Thin
 from csi_driver.lvm.model import LogicalVolume, VolumeGroup
 from csi_driver.volumes.backends import own_pools, shares
 from csi_driver.volumes.backends.class_disks import disks_of
+from csi_driver.volumes.backends.moves import projection
 from csi_driver.volumes.state import records
 from csi_driver.volumes.state.inventory import Inventory
 
@@ -70,7 +71,13 @@ def _site(
 def due(inventory: Inventory, classes: Mapping[str, StorageClass]) -> list[Work]:
     """In the order in which to do it. Each step changes what the next one should take."""
     key = (Work, tuple(classes.items()))
-    if key not in inventory.memo:
+    if key not in inventory.memo and projection.has_leaving_disk(inventory):
+        # A pool cannot shrink, so it takes no room before the order is past cancelling. But its metadata
+        # must not fill meanwhile.
+        blocked = inventory.vg.missing_disks or projection.obstacle(inventory, classes)
+        then = [] if blocked else due(projection.projected(inventory, classes), classes)
+        inventory.memo[key] = [work for work in then if work.step is Step.GROW_METADATA and work.filling]
+    elif key not in inventory.memo:
         vg = inventory.vg
         # A pool that has a size is foreign, and so bears on the shares.
         names = sorted(classes, key=lambda name: bool(classes[name].share))

@@ -4,10 +4,11 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from csi_driver.errors import InvalidRequest, OutOfRange
-from csi_driver.host import blocks
+from csi_driver.host import blocks, luks
 from csi_driver.host.filesystems import FILESYSTEMS
 from csi_driver.lvm.model import VolumeGroup
 from csi_driver.volumes.state.inventory import Volume
+from csi_driver.volumes.state.records import BLANK
 
 
 def refuse_copy(source: Volume, target: Volume) -> None:
@@ -25,13 +26,19 @@ def _largest(vg: VolumeGroup, disks: Iterable[str]) -> int:
 
 
 def _misfit(volume: Volume, sector_bytes: int) -> str | None:
-    filesystem = FILESYSTEMS.get(volume.record.content)
-    if filesystem is None or sector_bytes == 512:
+    record = volume.record
+    filesystem = FILESYSTEMS.get(record.content)
+    if sector_bytes == 512 or record.content == BLANK:
         return None
-    most = filesystem.sector_bytes(volume.open_device().path)
+    if record.is_encrypted:  # What is inside was made on the header's sectors.
+        what, most = "encryption", luks.read_header(volume.open_device().path).sector_bytes
+    elif filesystem:
+        what, most = filesystem.name, filesystem.sector_bytes(volume.open_device().path)
+    else:
+        return None
     if most >= sector_bytes:
         return None
     return (
-        f"the {filesystem.name} of {volume.id} needs sectors of at most {most} bytes, "
+        f"the {what} of {volume.id} needs sectors of at most {most} bytes, "
         f"and the new disks have sectors of {sector_bytes}"
     )

@@ -5,12 +5,12 @@ from collections.abc import Callable
 from csi_driver.capacity.choice import ANYWHERE
 from csi_driver.capacity.figures import Figures
 from csi_driver.capacity.hints import NO_HINTS, Hints
-from csi_driver.config import StorageClass
 from csi_driver.errors import Exhausted, HeadroomError
 from csi_driver.volumes.backends import placing
 from csi_driver.volumes.backends.choosing import backend_of
 from csi_driver.volumes.backends.class_capacity import capacity_of
 from csi_driver.volumes.backends.interface import ClassCapacity
+from csi_driver.volumes.backends.moves.projection import projected
 from csi_driver.volumes.state.group import Group
 from csi_driver.volumes.state.inventory import Inventory, Volume
 from csi_driver.volumes.state.running_jobs import Pending
@@ -26,12 +26,11 @@ def figures_in(group: Group, inventory: Inventory | None, name: str, hints: Hint
         )
     # Leaving out what is being built gives the figures from before those calls, with no wait for them.
     building = inventory.ids_where(State.BUILDING)
-    settings = group.classes[name]
     capacity = capacity_of(inventory, group.classes, name, building)
     if unrecorded := _unrecorded(group):
         return group.figure_log.note(name, capacity.figures.blocked(unrecorded))
     group.figure_log.note(name, capacity.figures)
-    return _hinted(capacity, inventory, settings, hints.required).figures if hints else capacity.figures
+    return _hinted(capacity, group, inventory, name, hints.required).figures if hints else capacity.figures
 
 
 def _unrecorded(group: Group) -> str | None:
@@ -41,12 +40,14 @@ def _unrecorded(group: Group) -> str | None:
 
 def _hinted(
     capacity: ClassCapacity,
+    group: Group,
     inventory: Inventory,
-    settings: StorageClass,
+    name: str,
     hints: Hints,
     growing: Volume | None = None,
 ) -> ClassCapacity:
-    choice = placing.choice_of(inventory, hints, growing)
+    settings, inventory = group.classes[name], projected(inventory, group.classes)
+    choice = placing.choice_of(inventory, hints, growing and inventory.volumes.get(growing.id, growing))
     if choice == ANYWHERE:
         return capacity
     return capacity.within(
@@ -67,9 +68,8 @@ def require(
     """The class's capacity, if `what` fits now. It is pending if it will fit when wipes and copies end."""
     if unrecorded := _unrecorded(group):
         raise refusal(f"class {name} has no room for {what}: {unrecorded}")
-    settings = group.classes[name]
     plain = capacity_of(inventory, group.classes, name)
-    capacity = _hinted(plain, inventory, settings, hints, growing)
+    capacity = _hinted(plain, group, inventory, name, hints, growing)
     if fits(capacity):
         return capacity
     message = f"class {name} has no room for {what}: {group.figure_log.note(name, plain.figures)}"
@@ -79,7 +79,7 @@ def require(
         volume.id for volume in (*inventory.where(State.DELETED, State.WIPING), *inventory.temporary())
     }
     if leaving and fits(
-        _hinted(capacity_of(inventory, group.classes, name, leaving), inventory, settings, hints, growing)
+        _hinted(capacity_of(inventory, group.classes, name, leaving), group, inventory, name, hints, growing)
     ):
         raise Pending(f"{message}; there will be once a wipe or a copy ends")
     raise refusal(message)
@@ -87,9 +87,8 @@ def require(
 
 def room_to_grow(group: Group, inventory: Inventory, volume: Volume) -> int:
     name = volume.record.class_name
-    settings = group.classes[name]
     return _hinted(
-        capacity_of(inventory, group.classes, name), inventory, settings, volume.hints, volume
+        capacity_of(inventory, group.classes, name), group, inventory, name, volume.hints, volume
     ).figures.room
 
 

@@ -7,14 +7,15 @@ from csi_driver.capacity.layouts import layout_of
 from csi_driver.capacity.sharing import share_out
 from csi_driver.capacity.thick import ThickLedger
 from csi_driver.config import StorageClass, Wipe
-from csi_driver.errors import WrongState
-from csi_driver.host import filesystems
+from csi_driver.errors import HeadroomError, WrongState
+from csi_driver.host import filesystems, luks
 from csi_driver.lvm import commands, freezing
 from csi_driver.lvm import settings as lvm_settings
 from csi_driver.lvm.model import LogicalVolume, VolumeGroup
-from csi_driver.volumes.backends import sectors
+from csi_driver.volumes.backends import blank_extents, sectors
 from csi_driver.volumes.backends.class_disks import closed_disks, disks_of, how_to_open
 from csi_driver.volumes.backends.interface import Backend, ClassCapacity, Members
+from csi_driver.volumes.backends.moves.projection import projected
 from csi_driver.volumes.health import device_health
 from csi_driver.volumes.health.conditions import Condition
 from csi_driver.volumes.state import ids, records, writing
@@ -47,6 +48,7 @@ class Thick(Backend):
             _runs_of(members.neighbours),
             _runs_of(members.temporary),
             members.budget,
+            members.headers,
         )
         recorded = records.read_sharing(name, vg.tags)
         sharing = share_out(pool, layout, recorded)
@@ -58,21 +60,36 @@ class Thick(Backend):
         self, group: Group, vg: VolumeGroup, capacity: ClassCapacity, record: Record, size_bytes: int
     ) -> Volume:
         assert capacity.ledger
-        layout, placement = capacity.ledger.layout, capacity.ledger.place(size_bytes, capacity.choice)
+        layout = capacity.ledger.layout
+        placement = capacity.ledger.place(size_bytes + record.header_bytes, capacity.choice)
+        active = record.kind is ids.Kind.VOLUME and lvm_settings.current().activation
         # Stale signatures go now, so that any found before the first format are someone's data.
-        clear = record.kind is ids.Kind.VOLUME and lvm_settings.current().activation
-        one_command = not clear and layout.legs == 1 and len(placement.data[0]) == 1
+        clear = active and not blank_extents.are_blank(vg, placement)
+        # LVM commits an array in several steps, and a crash between them leaves one that cannot be used.
+        one_command = not clear and not layout.metadata_extents and len(placement.steps()) == 1
         event = Event.CREATE_WHOLE if one_command and record.state is State.READY else Event.CREATE
         tags = writing.first_tags(record, event)
-        commands.create_thick(vg, ids.lv_name_of(record.id), tags, layout, placement, clear)
-        volume = _checked(group.cache.reread(record.id), size_bytes, placement.legs)
-        if clear:
-            filesystems.clear_signatures(volume.open_device().path)
+        commands.create_thick(
+            vg, ids.lv_name_of(record.id), tags, layout, placement, active, group.pace.trickle
+        )
+        volume = group.cache.reread(record.id)
+        try:
+            _checked(volume, size_bytes, placement.legs)
+            device = volume.open_device() if active else None
+        except HeadroomError:
+            if event is Event.CREATE_WHOLE:  # No caller has its ID, and a retry would be given it.
+                writing.remove(group, volume)
+            raise
+        if device and clear:
+            filesystems.clear_signatures(device.path)
+            if record.is_encrypted:
+                luks.clear_data(device.path, size_bytes)
         return volume
 
     def grow(self, group: Group, capacity: ClassCapacity, volume: Volume, size_bytes: int) -> Volume:
         assert capacity.ledger
-        placement = capacity.ledger.extend(volume.held, size_bytes - volume.size_bytes, capacity.choice)
+        held = projected(group.cache.require(), group.classes).volumes[volume.id].held
+        placement = capacity.ledger.extend(held, size_bytes - volume.size_bytes, capacity.choice)
         sectors.refuse_growth_onto(volume, {run.disk for leg in placement.legs for run in leg})
         commands.extend_thick(volume.vg, volume.lv.name, capacity.ledger.layout, placement.steps())
         legs = [old + new for old, new in zip(volume.lv.legs, placement.legs, strict=True)]

@@ -50,8 +50,9 @@ class Thin(Backend):
             lv.metadata_percent or 0,
             lv.zeroes_new_blocks,
             tuple(volume.size_bytes for volume in members.own),
-            sum(volume.size_bytes for volume in members.neighbours if volume.lv.pool == thin.pool),
+            sum(volume.lv.size_bytes for volume in members.neighbours if volume.lv.pool == thin.pool),
             sum(other.size_bytes for other in inventory.foreign() if other.pool == thin.pool),
+            members.headers,
         )
         figures = thin_figures(settings, thin, pool)
         if figures.obstacle is None and (lv.health or lv.data_percent is None):
@@ -71,11 +72,11 @@ class Thin(Backend):
             layout_of(group.classes[record.class_name].layout),
             writing.first_tags(record, Event.CREATE),
         )
-        commands.create_thin(vg, ids.lv_name_of(record.id), tags, layout, size_bytes)
+        commands.create_thin(vg, ids.lv_name_of(record.id), tags, layout, size_bytes + record.header_bytes)
         return group.cache.reread(record.id)
 
     def grow(self, group: Group, capacity: ClassCapacity, volume: Volume, size_bytes: int) -> Volume:
-        commands.extend_thin(volume.lv, size_bytes)
+        commands.extend_thin(volume.lv, size_bytes + volume.record.header_bytes)
         return group.cache.reread(volume.id)
 
     def snapshot(self, source: Volume, name: str, tags: Set[str], borrow: Callable[[], list[Run]]) -> None:

@@ -13,6 +13,7 @@ from csi_driver.volumes.backends import pool_sites
 from csi_driver.volumes.backends.class_disks import free_extents_of, pool_extents, pool_shortfall
 from csi_driver.volumes.state.group import Group
 from csi_driver.volumes.state.inventory import Inventory
+from csi_driver.volumes.state.upkeep import orders
 
 log = logging.getLogger(__name__)
 
@@ -28,7 +29,9 @@ class AbsentPool:
 def absent(vg: VolumeGroup, classes: Mapping[str, StorageClass]) -> list[AbsentPool]:
     """Empty while the group cannot be changed."""
     found: dict[str, AbsentPool] = {}
-    for settings in classes.values() if vg.writable and not vg.missing_disks else ():
+    for settings in (
+        classes.values() if vg.writable and not (vg.missing_disks or orders.leaving(vg.tags)) else ()
+    ):
         if isinstance(thin := settings.layout, Thin) and thin.size and thin.pool not in vg.volumes:
             found.setdefault(thin.pool, AbsentPool(thin.pool, thin.size, settings))
     return [pool for pool in found.values() if not pool_sites.is_built_from_parts(pool.settings)]

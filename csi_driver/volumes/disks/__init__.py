@@ -1,1 +1,1 @@
-"""Making and extending groups from blank disks. Only `taking` writes."""
+"""Blank disks, and orders for a group's disks. Only `taking` and `ordering` write."""

@@ -1,6 +1,7 @@
 """Finding the disks that a group's patterns match, and reading each as seldom as can be."""
 
 import time
+from collections.abc import Iterable, Sequence
 from concurrent.futures import Future, wait
 from dataclasses import replace
 from functools import partial
@@ -50,14 +51,22 @@ class _Reading:
 class Matcher:
     """For one thread at a time."""
 
-    def __init__(self, store: Store, group: Group) -> None:
-        self._store, self._group = store, group
+    def __init__(self, store: Store, group: Group, patterns: Sequence[str] | None = None) -> None:
+        """With `patterns`, it looks for a replacement. Else it goes by `disks`, less the standby disks."""
+        self._store, self._group, self._patterns = store, group, patterns
         self._readings: dict[int, _Reading] = {}
 
     def matches(self) -> tuple[Match, ...]:
         """Which disks are a group's own is as of that group's last read."""
         name, scan, found = self._group.name, devices.Scan(), []
-        matched = {each.name: _matched_by(each) for each in self._store.groups.values()}
+        groups = self._store.groups.values()
+        standby = _matched_by(pattern for each in groups for pattern in each.settings.standby)
+        matched = {
+            each.name: {n: path for n, path in _matched_by(each.patterns).items() if n not in standby}
+            for each in groups
+        }
+        if self._patterns is not None:
+            matched[name] = _matched_by(self._patterns)
         members = {number: each.name for each in self._store.groups.values() for number in _members(each)}
         for number, path in matched.pop(name).items():
             if members.get(number) != name and (device := scan.device(number, path)):
@@ -82,9 +91,9 @@ class Matcher:
         return replace(match, contents=last.contents_of(device))
 
 
-def _matched_by(group: Group) -> dict[int, str]:
+def _matched_by(patterns: Iterable[str]) -> dict[int, str]:
     found: dict[int, str] = {}
-    for pattern in group.patterns:
+    for pattern in patterns:
         for number, path in devices.matching(pattern).items():
             found.setdefault(number, path)
     return found
@@ -98,4 +107,6 @@ def _members(group: Group) -> list[int]:
 
 def unmatched(group: Group) -> list[str]:
     """The patterns that match no block device."""
-    return [pattern for pattern in group.patterns if not devices.matching(pattern)]
+    return [
+        pattern for pattern in (*group.patterns, *group.settings.standby) if not devices.matching(pattern)
+    ]

@@ -1,12 +1,13 @@
 """Which disks a group takes, and why it takes no others. These functions are pure."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from csi_driver.capacity.extents import Run
 from csi_driver.config import StorageClass
+from csi_driver.lvm import advice, labels
 from csi_driver.lvm.hidden import Accepted, Sighting
 from csi_driver.lvm.model import Disk, VolumeGroup
 from csi_driver.volumes.backends.class_capacity import capacity_of
@@ -14,6 +15,7 @@ from csi_driver.volumes.disks import blank, sizes
 from csi_driver.volumes.disks.blank import Match
 from csi_driver.volumes.state.group_record import Known
 from csi_driver.volumes.state.inventory import Inventory
+from csi_driver.volumes.state.upkeep import orders
 
 DEFAULT_EXTENT_BYTES = 4 << 20
 # A RAID leg needs one for its metadata and one for its data.
@@ -55,12 +57,33 @@ class Survey:
     obstacles: tuple[Obstacle, ...] = ()
     # None if LVM was not asked.
     answers: Answers | None = None
+    # The UUID of the disk that one of these is to replace.
+    replacing: str = ""
+
+    @property
+    def purpose(self) -> str:
+        """What the label of a replacement is made for. See `labels`."""
+        return f"{self.vg and self.vg.uuid}/{self.replacing}"
+
+    @property
+    def own_labels(self) -> Collection[str]:
+        if not self.replacing:
+            return self.known.labels
+        return [
+            match.label for match in self.matches if match.label and labels.is_for(match.label, self.purpose)
+        ]
 
 
 class Intake(NamedTuple):
     match: Match
     # For LVM's label and the metadata area.
     head_bytes: int
+
+    def as_disk(self, uuid: str, vg: VolumeGroup) -> Disk:
+        size = self.match.device.size_bytes
+        extents = (size - self.head_bytes) // vg.extent_bytes
+        device, free = self.match.device, (Run(uuid, 0, extents),)
+        return Disk(uuid, device.path, frozenset(), True, False, free, extents, size, "", device.sector_bytes)
 
 
 @dataclass(frozen=True)
@@ -96,8 +119,14 @@ def plan(survey: Survey) -> Plan:
     fit: list[Intake] = []
     for match in survey.matches:
         head = sizes.head_bytes(survey.classes.values(), match.device.size_bytes, _present_area(survey))
+        if survey.replacing:
+            head = sizes.replacement_head_bytes(_present_area(survey))
         intake = Intake(match, head)
-        if reason := blank.refusal(match, survey.known.labels) or _misfit(survey, intake):
+        if (
+            reason := _former(survey, match)
+            or blank.refusal(match, survey.own_labels)
+            or _misfit(survey, intake)
+        ):
             refused[match] = reason
         else:
             fit.append(intake)
@@ -113,6 +142,11 @@ def plan(survey: Survey) -> Plan:
         else:
             taken.append(intake)
     return Plan(survey, refused, tuple(taken), next(_obstacles(survey, len(taken)), None))
+
+
+def _former(survey: Survey, match: Match) -> str | None:
+    former = orders.read_former(survey.vg.tags).get(match.label) if survey.vg else None
+    return former.description if former else None
 
 
 def _paths(matches: list[Match]) -> str:
@@ -157,7 +191,7 @@ def _commonest_sector_size(fit: list[Intake]) -> frozenset[int]:
 
 def _lowered_figure(survey: Survey, taken: list[Intake], intake: Intake) -> str | None:
     """A figure can fall if the disk's own entry fills the metadata area."""
-    if survey.vg is None or survey.answers is None:
+    if survey.vg is None or survey.answers is None or survey.replacing:
         return None
     before, after = (Inventory(_with(survey.vg, disks)) for disks in (taken, [*taken, intake]))
     for name in survey.classes:
@@ -168,12 +202,8 @@ def _lowered_figure(survey: Survey, taken: list[Intake], intake: Intake) -> str 
 
 
 def _with(vg: VolumeGroup, intakes: list[Intake]) -> VolumeGroup:
-    disks = dict(vg.disks)
-    for match, head in intakes:
-        uuid, size = f"new {match.device.number}", match.device.size_bytes
-        extents = (size - head) // vg.extent_bytes
-        free = (Run(uuid, 0, extents),)
-        disks[uuid] = Disk(uuid, match.device.path, frozenset(), True, False, free, extents, size)
+    new = (intake.as_disk(f"new {intake.match.device.number}", vg) for intake in intakes)
+    disks = vg.disks | {disk.uuid: disk for disk in new}
     return replace(vg, disks=disks, metadata_free_bytes=vg.metadata_free_bytes - _DISK_TEXT * len(intakes))
 
 
@@ -211,9 +241,9 @@ def _against_making(survey: Survey) -> Iterator[Obstacle]:
 
 
 def _against_extending(survey: Survey, vg: VolumeGroup, count: int) -> Iterator[Obstacle]:
-    if vg.missing_disks:
+    if vg.missing_disks and not survey.replacing:
         message = f"it is missing {vg.describe(vg.missing_disks)}, and a replacement must stay blank"
-        yield Obstacle(message, "Bring the disk back, or replace it as docs/failures.md says.")
+        yield Obstacle(message, advice.FOR_MISSING_DISK)
     if not vg.writable:
         yield Obstacle("it is read-only, or another host's", "See `headroom check`.")
     if vg.scope or not survey.sector_sizes:
@@ -225,5 +255,5 @@ def _against_extending(survey: Survey, vg: VolumeGroup, count: int) -> Iterator[
             "LVM has it as not resizeable", f"`vgchange --resizeable y {vg.name}` allows new disks."
         )
     if most := next((m.max_disks for m in _members(survey) if 0 < m.max_disks < len(vg.disks) + count), 0):
-        advice = f"`vgchange --maxphysicalvolumes 0 {vg.name}` lifts that."
-        yield Obstacle(f"LVM limits it to {most} disks", advice)
+        way_out = f"`vgchange --maxphysicalvolumes 0 {vg.name}` lifts that."
+        yield Obstacle(f"LVM limits it to {most} disks", way_out)

@@ -30,6 +30,11 @@ def head_bytes(classes: Iterable[StorageClass], disk_bytes: int, present_area_by
     return round_up(max(min(needed, MAX_HEAD_BYTES), ample, LABEL_BYTES + present_area_bytes), MIB)
 
 
+def replacement_head_bytes(present_area_bytes: int) -> int:
+    """No more than the group has, so that a disk of the old one's size has all of its extents."""
+    return round_up(LABEL_BYTES + present_area_bytes, MIB)
+
+
 def _text_bytes(settings: StorageClass) -> int:
     """With the longest tags, and with the room for two more volumes that the figures keep in reserve."""
     layout = layout_of(settings.layout)

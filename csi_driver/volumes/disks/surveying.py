@@ -18,9 +18,10 @@ FOR_THE_RECORD = (
 )
 
 
-def plan_for(group: Group, matcher: Matcher) -> Plan:
-    """For a listed group. LVM scans all disks only if one would otherwise be taken."""
-    survey = Survey(group.name, group.classes, matcher.matches())
+def plan_for(group: Group, matcher: Matcher, replacing: str = "") -> Plan:
+    """For a listed group, or for the candidates for `replacing` the disk of that UUID. LVM scans all disks
+    only if one would otherwise be taken."""
+    survey = Survey(group.name, group.classes, matcher.matches(), replacing=replacing)
     try:
         survey = replace(survey, known=group.record.read())
     except WrongState as error:
@@ -34,7 +35,7 @@ def plan_for(group: Group, matcher: Matcher) -> Plan:
             survey = replace(survey, vg=vg, matches=matcher.matches(), sector_sizes=_sector_sizes(vg))
         else:
             survey = _meeting(replace(survey, matches=matcher.matches()), *traces_of(group.name))
-        survey = _meeting(survey, *_on_the_host(group, making=inventory is None))
+        survey = _meeting(survey, *_on_the_host(group, making=inventory is None, recording=not replacing))
         first = plan(survey)
         if first.obstacle or not first.fit:
             return first
@@ -62,9 +63,9 @@ def traces_of(name: str) -> Iterator[Obstacle]:
         yield Obstacle(f"its volume {volumes[0]} is still active, so it is not made anew", IF_GONE)
 
 
-def _on_the_host(group: Group, making: bool) -> Iterator[Obstacle]:
+def _on_the_host(group: Group, making: bool, recording: bool) -> Iterator[Obstacle]:
     now = settings.current()
-    if cause := group.record.why_not_kept():
+    if recording and (cause := group.record.why_not_kept()):
         yield Obstacle(cause, FOR_THE_RECORD)
     if now.devices_file.is_file() and not now.uses_devices_file:
         yield Obstacle(

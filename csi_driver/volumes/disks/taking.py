@@ -8,7 +8,7 @@ from contextlib import ExitStack
 
 from csi_driver.errors import Busy, HeadroomError, ProgramFailed
 from csi_driver.host import blocks, contents, devices, locks
-from csi_driver.lvm import groups
+from csi_driver.lvm import groups, labels
 from csi_driver.volumes.disks import blank, sizes
 from csi_driver.volumes.disks.blank import Match
 from csi_driver.volumes.disks.matching import Matcher
@@ -30,7 +30,9 @@ def take(group: Group, matcher: Matcher, due: tuple[Intake, ...]) -> list[Headro
             try:
                 pins.enter_context(contents.pinned(intake.match.device))
                 if not intake.match.label:
-                    _label(group, intake)
+                    # On record first, so that nothing slow follows the last check.
+                    group.record.add_label(uuid := labels.new_uuid())
+                    label(intake, uuid)
             except (ProgramFailed, OSError) as error:
                 failures.append(HeadroomError(f"cannot label {intake.match.device.path}: {error}"))
             finally:
@@ -40,17 +42,18 @@ def take(group: Group, matcher: Matcher, due: tuple[Intake, ...]) -> list[Headro
     return failures
 
 
-def _label(group: Group, intake: Intake) -> None:
-    """With the device pinned. The record is written first, so that nothing slow follows the last check.
-    A disk that has changed in any way since the plan, if only by a write of zeros, is left for the next."""
-    device, uuid = intake.match.device, groups.new_uuid()
-    group.record.add_label(uuid)
+def label(intake: Intake, uuid: str) -> bool:
+    """With the device pinned. False for a disk that has changed in any way since the plan, if only by a write
+    of zeros."""
+    device = intake.match.device
     found = contents.read(device)
     if devices.Scan().device(device.number, device.path) != device:
-        return
-    if blank.refusal(Match(device, contents=found), own_labels=()) is None:
-        groups.label(device.node, uuid, intake.head_bytes - sizes.LABEL_BYTES)
-        blocks.flush(device.node)
+        return False
+    if blank.refusal(Match(device, contents=found), own_labels=()):
+        return False
+    groups.label(device.node, uuid, intake.head_bytes - sizes.LABEL_BYTES)
+    blocks.flush(device.node)
+    return True
 
 
 def _join(group: Group, plan: Plan, pinned: set[int]) -> None:

@@ -1,7 +1,6 @@
 """What is wrong under a volume: with its disks, its legs or its thin pool."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 from csi_driver.host import targets
 from csi_driver.host.targets import PoolMode
@@ -9,6 +8,7 @@ from csi_driver.lvm import advice, redundancy
 from csi_driver.lvm.model import LogicalVolume, VolumeGroup
 from csi_driver.lvm.redundancy import PartState, Redundancy
 from csi_driver.volumes.health.conditions import Condition
+from csi_driver.volumes.state.upkeep import scrubs
 
 # The kernel keeps up to a tenth of a pool's metadata for itself.
 _METADATA_RESERVE_PERCENT = 90
@@ -30,10 +30,16 @@ def of_disks(vg: VolumeGroup, lv: LogicalVolume) -> Iterator[Condition]:
     if dead := state.dead_disks:
         message = f"partial: {vg.describe(dead)} came back as another device, and the volume has the old one"
         in_pool = vg.holder_of(lv).is_thin_pool
-        way_out = advice.FOR_DEAD_POOL if in_pool else advice.for_refresh(lv)
+        way_out = advice.FOR_DEAD_POOL if in_pool else advice.for_refresh(vg, dead)
         yield Condition("error", message, way_out, "DiskRenumbered")
     for each in state.parts:
         yield from _of_part(vg, lv, state, each)
+    arrays = filter(None, (each.array for each in state.parts))
+    if scrubs.read(vg.holder_of(lv).tags).mismatches or any(
+        a.mismatches and a.action == "idle" for a in arrays
+    ):
+        way_out = f"Check the data, then run `headroom scrub {lv.full_name} --repair`."
+        yield Condition("warning", "degraded: a scrub found that its legs differ", way_out, "LegsDiffer")
     if not state.active and any(each.part.is_raid for each in state.parts):
         yield Condition("ok", "inactive: whether its legs are in sync shows once it is staged")
 
@@ -49,21 +55,22 @@ def _of_part(vg: VolumeGroup, lv: LogicalVolume, state: Redundancy, each: PartSt
         else:
             message = f"partial: some of its data is on a missing disk, {disks}"
             yield Condition("error", message, way_out, "DiskMissing")
+    if vacant := part.legs.count(()) * part.is_raid:
+        message = f"{'degraded' if each.readable else 'partial'}: {vacant} {legs} have no disk"
+        yield Condition(
+            "warning" if each.readable else "error", message, advice.FOR_VACANT_LEG, "DiskMissing"
+        )
     unused = {n for n, leg in enumerate(part.legs) if any(run.disk in state.unused_disks for run in leg)}
     if array and (dropped := (each.dropped | unused) - each.missing):
         readable = redundancy.survives(part.segment_type, len(part.legs), each.lost | dropped)
         message = f"{'degraded' if readable else 'partial'}: {len(dropped)} {legs} dropped out with a disk"
-        # A pool on raid10 needs the same care as a volume of that type.
-        like = replace(lv, segment_type="raid10") if part.segment_type == "raid10" else lv
-        way_out = advice.for_refresh(like) if each.readable or missing else advice.FOR_DEAD_ARRAY
+        under = {run.disk for leg in dropped for run in part.legs[leg]}
+        way_out = advice.for_refresh(vg, under) if each.readable or missing else advice.FOR_DEAD_ARRAY
         yield Condition("warning" if readable else "error", message, way_out, "LegDropped")
     for disk in each.shared_disks:
         leg = next(leg for leg in reversed(part.legs) if any(run.disk == disk for run in leg))
         message = f"degraded: several {legs} are on one disk, {vg.disks[disk].name}"
         yield Condition("warning", message, advice.for_shared_disk(vg, leg, disk), "LegsShareDisk")
-    if array and array.mismatches and array.action == "idle":
-        way_out = f"Check the data, then run `lvchange --syncaction repair {vg.name}/{part.name}`."
-        yield Condition("warning", "degraded: a scrub found that its legs differ", way_out, "LegsDiffer")
     if array and array.syncing:
         yield Condition("ok", f"syncing: {array.sync_percent:g}% done")
 

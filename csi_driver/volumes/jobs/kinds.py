@@ -11,7 +11,7 @@ from csi_driver.volumes.state.store import Store
 
 @dataclass(frozen=True)
 class Activity:
-    """What the planning of jobs needs to know beside one group's tags. All but the last are IDs."""
+    """What the planning of jobs needs to know beside one group's tags. The first four are IDs."""
 
     running: frozenset[str] = frozenset()
     # Their last job failed a moment ago.
@@ -22,6 +22,9 @@ class Activity:
     unfinished_copies: frozenset[str] = frozenset()
     # The group's classes whose time for a trim has come.
     to_trim: frozenset[str] = frozenset()
+    # The group's RAID volumes and pools whose time for a scrub has come, by name.
+    to_scrub: frozenset[str] = frozenset()
+    has_background_rate: bool = False
 
 
 @dataclass(frozen=True)

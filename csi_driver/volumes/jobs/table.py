@@ -1,6 +1,14 @@
 """The kinds of background job."""
 
-from csi_driver.volumes.jobs import copying, temporary_snapshots, trimming, wiping
+from csi_driver.volumes.jobs import (
+    copying,
+    disk_work,
+    pacing,
+    scrubbing,
+    temporary_snapshots,
+    trimming,
+    wiping,
+)
 from csi_driver.volumes.jobs.kinds import JobKind
 
 JOBS = (
@@ -8,4 +16,7 @@ JOBS = (
     JobKind("clean-up", temporary_snapshots.abandoned, wiping.run),
     JobKind("wipe", wiping.due, wiping.run),
     JobKind("trim", trimming.due, trimming.run),
+    JobKind("work", disk_work.due, disk_work.run),
+    JobKind("scrub", scrubbing.due, scrubbing.run),
+    JobKind("pacing", pacing.due, pacing.run),
 )

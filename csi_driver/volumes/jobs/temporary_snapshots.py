@@ -47,7 +47,7 @@ def create(store: Store, inventory: Inventory, source: Volume, serves: str) -> N
     def borrow() -> list[Run]:
         if settings is None:
             raise Exhausted(f"class {class_name} is no longer configured, so it has no room to lend")
-        wanted = min(FIRST_BYTES, commands.snapshot_bytes_for(source.size_bytes))
+        wanted = min(FIRST_BYTES, commands.snapshot_bytes_for(source.lv.size_bytes))
 
         def fits(capacity: ClassCapacity) -> bool:
             extents = per_disk(_borrow(capacity, wanted)).total()

@@ -51,7 +51,8 @@ def run(store: Store, group: Group, class_name: str, stop: threading.Event) -> b
         mounts = trimming.writable_mounts()
         for volume in volumes:
             try:
-                if mount := mounts.get(volume.lv.device_uuid):
+                device = volume.data_device()
+                if device and (mount := mounts.get(device.uuid)):
                     if not _trim(mount, stop):
                         return False
                     failing.discard(volume.id)

@@ -6,26 +6,30 @@ Three things have to be removed before they can be wiped:
 - a RAID array that the kernel no longer starts;
 - a volume with a cache, since a write through the cache does not reach all its copies of a block.
 
-Their extents are first listed in tags. Once the group is whole, and before anything else is allocated, a new
+A move or a rebuild leaves such extents too.
+
+All are first listed in tags. Once the group is whole, and before anything else is allocated, a new
 temporary volume takes those extents and is wiped like any other.
 """
 
 import logging
+from collections.abc import Iterable
 
-from csi_driver.capacity.extents import Run, merged, without
-from csi_driver.errors import WrongState
+from csi_driver.capacity.extents import Run, merged, within, without
 from csi_driver.lvm import commands
-from csi_driver.lvm.model import LogicalVolume
+from csi_driver.lvm.model import LogicalVolume, VolumeGroup
 from csi_driver.volumes.state import ids, records, writing
 from csi_driver.volumes.state.group import Group
 from csi_driver.volumes.state.inventory import Inventory, Volume
 from csi_driver.volumes.state.records import Record
 from csi_driver.volumes.state.states import Event, State
 from csi_driver.volumes.state.store import Store
+from csi_driver.volumes.state.upkeep import orders
 
 log = logging.getLogger(__name__)
 
-_LASTING = tuple(state for state in State if state is not State.BUILDING)
+# No class has this name, so its extents are zeroed whatever any class's `wipe` says.
+NO_CLASS = "-"
 
 
 def is_in_the_way(volume: Volume) -> bool:
@@ -37,40 +41,41 @@ def is_in_the_way(volume: Volume) -> bool:
 
 def note(inventory: Inventory, volume: Volume) -> None:
     """With the group locked, before the volume is removed."""
-    vg = inventory.vg
-    runs = merged({*volume.lv.runs, *volume.lv.inner_runs})
-    tags = {records.unwiped_tag(run, volume.record.class_name) for run in runs}
-    if not vg.missing_disks:
-        if not tags <= vg.tags:
-            commands.retag_group(vg, set(), tags)
-        return
-    # The group's own tags cannot be changed now, but those of a volume can.
-    others = (
-        other for other in inventory.where(*_LASTING) if not other.record.serves and other.id != volume.id
-    )
-    bearer = inventory.volumes.get(volume.record.source) or next(others, None)
-    if bearer is None:
-        raise WrongState("it can be wiped only once its group has all its disks")
-    commands.retag(bearer.lv, tags & bearer.lv.tags, tags)
+    note_runs(inventory.vg, {*volume.lv.runs, *volume.lv.inner_runs}, volume.record.class_name)
+
+
+def note_runs(vg: VolumeGroup, runs: Iterable[Run], class_name: str) -> None:
+    """With the group locked, before these extents are freed."""
+    if unlisted := without(merged(runs), records.read_unwiped(vg.tags)):
+        commands.retag_group(vg, set(), {records.unwiped_tag(run, class_name) for run in unlisted})
+
+
+def lists(inventory: Inventory) -> list[tuple[LogicalVolume | None, dict[Run, str]]]:
+    """Each with the volume that bears it, as in earlier versions, or None for the group."""
+    bearers = [(None, inventory.vg.tags), *((each.lv, each.lv.tags) for each in inventory.volumes.values())]
+    return [(lv, listed) for lv, tags in bearers if (listed := records.read_unwiped(tags))]
 
 
 def due(inventory: Inventory) -> list[tuple[LogicalVolume | None, dict[Run, str]]]:
-    """The lists that can be acted on now, each with the volume that bears it, or None for the group."""
+    """The parts of the lists that can be acted on now."""
     if "unwiped" not in inventory.memo:
         vg = inventory.vg
-        bearers = [(None, vg.tags), *((each.lv, each.lv.tags) for each in inventory.volumes.values())]
-        lists = (
-            (lv, {run: name for run, name in records.read_unwiped(tags).items() if _is_due(inventory, run)})
-            for lv, tags in (bearers if vg.writable and not vg.missing_disks else ())
+        each_due = (
+            (lv, {run: name for run, name in listed.items() if _is_due(inventory, run)})
+            for lv, listed in (lists(inventory) if vg.writable and not vg.missing_disks else ())
         )
-        inventory.memo["unwiped"] = [(lv, listed) for lv, listed in lists if listed]
+        inventory.memo["unwiped"] = [(lv, listed) for lv, listed in each_due if listed]
     found: list[tuple[LogicalVolume | None, dict[Run, str]]] = inventory.memo["unwiped"]
     return found
 
 
 def _is_due(inventory: Inventory, run: Run) -> bool:
-    """Not while its disk is closed, nor while the volume that it was listed for is still to be removed."""
-    disk = inventory.vg.disks.get(run.disk)
+    """Not while its disk is closed, nor while the volume that it was listed for is still to be removed. While
+    a disk is leaving, that work decides, and no class is offered a listed extent."""
+    vg, disk = inventory.vg, inventory.vg.disks.get(run.disk)
+    moving = (each for pvmove in vg.pvmoves for each in (*pvmove.source, *pvmove.target))
+    if orders.leaving(vg.tags) or within([run], moving):
+        return False
     leaving = (*inventory.where(State.DELETED, State.WIPING), *inventory.temporary())
     held = [each for volume in leaving for each in (*volume.lv.runs, *volume.lv.inner_runs)]
     return disk is None or (disk.allocatable and bool(without([run], held)))

@@ -4,10 +4,11 @@ import threading
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import closing
+from pathlib import Path
 
 from csi_driver.config import Wipe
-from csi_driver.errors import WrongState
-from csi_driver.host import blocks
+from csi_driver.errors import ProgramFailed, WrongState
+from csi_driver.host import blocks, mapper
 from csi_driver.lvm import activation, commands, freezing, redundancy
 from csi_driver.lvm.activation import Incomplete
 from csi_driver.volumes.backends.choosing import backend_under
@@ -34,7 +35,7 @@ def due(inventory: Inventory, activity: Activity) -> Iterator[Task]:
     if deleted and not any(volume.id in activity.running for volume in deleted):
         held_back = activity.being_read | activity.paused
         first = min(
-            deleted, key=lambda each: (each.id in held_back, each.size_bytes - each.record.wiped_bytes)
+            deleted, key=lambda each: (each.id in held_back, each.lv.size_bytes - each.record.wiped_bytes)
         )
         yield Task(first.id, first.id, blocked=first.id in held_back)
 
@@ -85,10 +86,8 @@ def run(store: Store, group: Group, id_: str, stop: threading.Event) -> bool:
             _remove(group, volume)
             return True
         _refuse_missing(volume)
-        if volume.lv.origin:
-            with freezing.suspendable(volume.vg.volumes[volume.lv.origin]):
-                commands.split_snapshot(volume.lv)
-            volume = group.cache.reread(id_)
+        if volume.record.serves:
+            volume = _split_off(group, volume)
         if volume.record.state is not State.WIPING:
             volume = writing.update(
                 group, volume, Event.RELEASE if volume.record.serves else Event.START_WIPE
@@ -100,6 +99,22 @@ def run(store: Store, group: Group, id_: str, stop: threading.Event) -> bool:
         _require_every_leg(volume)
         _remove(group, volume)
     return True
+
+
+def _split_off(group: Group, volume: Volume) -> Volume:
+    """Turn a temporary snapshot into a plain volume, whose device has the chunks that it had saved."""
+    if volume.lv.origin:
+        try:
+            with freezing.suspendable(volume.vg.volumes[volume.lv.origin]):
+                commands.split_snapshot(volume.lv)
+        except ProgramFailed:
+            if group.cache.reread(volume.id).lv.origin:
+                raise
+        volume = group.cache.reread(volume.id)
+    # If LVM finds the origin suspended, it commits the split, leaves this device as it was, and fails.
+    if mapper.target_status(volume.lv.device_name, "snapshot") is not None:
+        commands.deactivate(volume.lv)
+    return volume
 
 
 def _remove(group: Group, volume: Volume) -> None:
@@ -155,16 +170,26 @@ def _erase(group: Group, volume: Volume, how: Wipe, stop: threading.Event) -> bo
     # A caller is waiting for a temporary snapshot to go. Other wipes pause, and use half of the disk's time.
     paced = volume.record.kind is not Kind.TEMPORARY
     started = saved = resumed = time.monotonic()
-    with closing(blocks.erase(device, volume.record.wiped_bytes, discard=how == "discard")) as progress:
-        for offset in progress:
+    with closing(_eraser(volume, device, how)) as progress:
+        for done in progress:
             now = time.monotonic()
             if now - saved > CHECKPOINT_SECONDS:
                 blocks.flush(device)
                 _require_every_leg(volume)
-                volume, saved = writing.update(group, volume, wiped_bytes=offset), now
+                volume, saved = writing.update(group, volume, wiped_bytes=done.stop), now
                 if paced and now - started > TURN_SECONDS:
                     return False
-            if stop.wait(min(now - resumed, 1.0) if paced else 0):
+            # A discard covers far more at once, and writes none of it.
+            group.pace.pay(min(len(done), blocks.ZERO_CHUNK_BYTES), stop)
+            if stop.wait(min(now - resumed, 1.0) if paced and not group.pace.ceiling else 0):
                 return False
             resumed = time.monotonic()
     return True
+
+
+def _eraser(volume: Volume, device: Path, how: Wipe) -> blocks.Progress:
+    """Most of a copy's temporary snapshot has never been written to, and reading it spares the disk."""
+    start = volume.record.wiped_bytes
+    if how == "zero" and volume.record.serves and volume.record.source and not volume.lv.parts[0].is_raid:
+        return blocks.ensure_zeros(device, [range(start, volume.size_bytes)], [device])
+    return blocks.erase(device, start, discard=how == "discard")

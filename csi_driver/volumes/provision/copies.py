@@ -1,13 +1,16 @@
 """Starting a snapshot, a clone or a restore: allocating the copy, and fixing the moment that it holds."""
 
 import time
+from contextlib import suppress
 
 from csi_driver.capacity.hints import Hints
-from csi_driver.errors import Exhausted, HeadroomError, NotFound, Unavailable, WrongState
+from csi_driver.errors import Exhausted, HeadroomError, NotFound, ProgramFailed, Unavailable, WrongState
+from csi_driver.host import mount_table, mounts, throttle
+from csi_driver.host.programs import run
 from csi_driver.volumes.backends import sectors, space
 from csi_driver.volumes.backends.choosing import backend_of, backend_under
 from csi_driver.volumes.jobs import temporary_snapshots
-from csi_driver.volumes.jobs.copying import OVERFLOW_PREFIX
+from csi_driver.volumes.jobs.transfer import OVERFLOW_PREFIX
 from csi_driver.volumes.reconcile.changes import reconcile
 from csi_driver.volumes.state import ids, writing
 from csi_driver.volumes.state.group import Group
@@ -27,6 +30,15 @@ def failure_of(volume: Volume) -> HeadroomError:
         # Kubernetes' snapshotter takes the other two for work in progress, and would never delete it.
         return WrongState(f"{message}. Delete snapshot {volume.id}, and take a new one")
     return (Exhausted if volume.record.failure.startswith(OVERFLOW_PREFIX) else Unavailable)(message)
+
+
+def flush(source: Volume) -> None:
+    """LVM's snapshot writes out the filesystem on its origin, but not one that lies above encryption."""
+    if source.record.is_encrypted and (device := source.data_device()):
+        # One that has stopped cannot be written out, and is copied as it is.
+        with throttle.lifted(device), mounts.kept_mounted(device), suppress(ProgramFailed):
+            mount = next(iter(mount_table.filesystems_on(device.number)), None)
+            run("sync", *(("--file-system", str(mount.point)) if mount else (str(device.path),)))
 
 
 def allocate_copy(

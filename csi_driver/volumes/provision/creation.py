@@ -1,13 +1,18 @@
 """Creating volumes: empty, restored from a snapshot, or cloned."""
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import msgspec
 
+from csi_driver.capacity import headers
 from csi_driver.capacity.figures import SizeRange
 from csi_driver.capacity.hints import NO_HINTS, Hints
 from csi_driver.capacity.layouts import layout_of
+from csi_driver.config import StorageClass
 from csi_driver.errors import Conflict, Exhausted, InvalidRequest, NotFound
+from csi_driver.host import mkfs_options
+from csi_driver.host.filesystems import FILESYSTEMS
 from csi_driver.volumes.attach import access
 from csi_driver.volumes.attach.access import Access
 from csi_driver.volumes.backends import placing, space
@@ -17,12 +22,27 @@ from csi_driver.volumes.provision import copies, removal
 from csi_driver.volumes.provision.building import under_construction
 from csi_driver.volumes.reconcile.changes import reconcile
 from csi_driver.volumes.state import ids, writing
+from csi_driver.volumes.state.group import Group
 from csi_driver.volumes.state.ids import Kind
 from csi_driver.volumes.state.inventory import Volume
-from csi_driver.volumes.state.records import BLANK, Record
+from csi_driver.volumes.state.records import BLANK, FORMATTING, RAW, Record
 from csi_driver.volumes.state.running_jobs import Pending
 from csi_driver.volumes.state.states import Event, State
 from csi_driver.volumes.state.store import Store
+
+
+class Tuning(NamedTuple):
+    """The parameters that are stored as they are, under their names in a `Record`."""
+
+    read_iops: int = 0
+    write_iops: int = 0
+    read_bps: int = 0
+    write_bps: int = 0
+    mkfs_options: str = ""
+    root_mode: str = ""
+
+    def holds_for(self, record: Record) -> bool:
+        return self == tuple(getattr(record, name) for name in self._fields)
 
 
 @dataclass(frozen=True)
@@ -37,6 +57,9 @@ class CreateRequest:
     namespace: str = ""
     hints: Hints = NO_HINTS
     info_file: bool = False
+    # Only an encrypted class will do.
+    encrypted: bool = False
+    tuning: Tuning = field(default_factory=Tuning)
 
     def kinds(self, like: Record | None) -> list[str]:
         return sorted({each.resolved(like) for each in self.accesses})
@@ -58,6 +81,8 @@ def _attempt(store: Store, request: CreateRequest) -> Volume:
         raise Exhausted(
             f"this node has no class {request.class_name!r}, only {', '.join(store.config.classes)}"
         )
+    if request.encrypted and not settings.encrypted:
+        raise Exhausted(f"class {request.class_name} is not encrypted on this node")
     if reason := placing.unmet(store, request.hints):
         raise Exhausted(reason)
     group = store.groups[settings.volume_group]
@@ -77,7 +102,13 @@ def _attempt(store: Store, request: CreateRequest) -> Volume:
         namespace=request.namespace,
         hints=str(request.hints),
         info_file=request.info_file,
+        **request.tuning._asdict(),
     )
+    if source:
+        _refuse_other_encryption(source, request.class_name, settings)
+        copies.flush(source)
+    if record.mkfs_options and (source is None or source.record.content in (BLANK, FORMATTING)):
+        _try_options(group, request, kinds)
     with under_construction(store, group, record.id):
         with group.lock.held():
             inventory = reconcile(store, group)
@@ -88,6 +119,8 @@ def _attempt(store: Store, request: CreateRequest) -> Volume:
                 raise Exhausted(
                     f"class {request.class_name}: {space.figures_in(group, inventory, request.class_name)}"
                 )
+            if settings.encrypted:
+                record = msgspec.structs.replace(record, header_bytes=headers.header_bytes(step))
             if source is None:
                 size = request.sizes.grant(step, access.min_bytes(kinds))
                 capacity = space.for_volume(group, inventory, request.class_name, size, request.hints)
@@ -105,6 +138,25 @@ def _attempt(store: Store, request: CreateRequest) -> Volume:
             volume = copies.allocate_copy(group, inventory, _asked(record, request, size), size, source)
         volume = copies.begin(store, volume)
     return _again(store, volume, request)
+
+
+def _refuse_other_encryption(source: Volume, class_name: str, settings: StorageClass) -> None:
+    """A copy is made without the passphrase, so it can neither encrypt nor decrypt."""
+    if source.record.is_encrypted != settings.encrypted:
+        one, other = ("", "not ") if source.record.is_encrypted else ("not ", "")
+        raise InvalidRequest(
+            f"{source.id} is {one}encrypted, and class {class_name} is {other}encrypted. "
+            "Copy it within a class like its own, or copy the files between two mounted volumes"
+        )
+
+
+def _try_options(group: Group, request: CreateRequest, kinds: list[str]) -> None:
+    """mkfs takes memory by the size, so a size that the class will refuse is not tried."""
+    size = request.sizes.grant(1, access.min_bytes(kinds))
+    for kind in set(kinds) - {RAW}:
+        options = mkfs_options.parse(request.tuning.mkfs_options, kind)
+        if size <= space.figures_in(group, group.cache.read(), request.class_name).total:
+            FILESYSTEMS[kind].try_options(size, options)
 
 
 def _asked(record: Record, request: CreateRequest, size_bytes: int) -> Record:
@@ -147,6 +199,8 @@ def _again(store: Store, volume: Volume, request: CreateRequest) -> Volume:
             f"with the hints {record.hints!r}",
         ),
         (record.info_file == request.info_file, f"with infoFile={str(record.info_file).lower()}"),
+        (record.is_encrypted or not request.encrypted, "without encryption"),
+        (request.tuning.holds_for(record), "with other ceilings, mkfsOptions or rootMode"),
     ):
         if not same:
             raise Conflict(f"a volume named {request.name!r} exists {what}")

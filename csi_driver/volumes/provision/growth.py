@@ -84,6 +84,8 @@ def _grow(store: Store, group: Group, id_: str, sizes: SizeRange) -> Volume:
 
 def _require_legs(volume: Volume) -> None:
     """The new part of an array starts out of sync, which striped RAID bears only with all its legs."""
+    if not all(volume.lv.legs):
+        raise WrongState(f"{volume.id} lacks a leg, and can grow after `headroom replace missing NEW`")
     if volume.lv.segment_type.startswith("raid") and volume.lv.segment_type != "raid1":
         volume.open_device()
         if any(part.lost for part in redundancy.examine(volume.vg, volume.lv).parts):

@@ -25,6 +25,8 @@ def class_for(group: Group, vg: VolumeGroup, lv: LogicalVolume, wanted: str | No
 
 def _mismatch(vg: VolumeGroup, lv: LogicalVolume, settings: StorageClass) -> str | None:
     layout = layout_of(settings.layout)
+    if settings.encrypted:
+        return "that class is encrypted, and an adopted volume is not"
     # raid5 and raid6 come in kinds, such as raid5_ls, which differ only in where the parity lies.
     if lv.segment_type.partition("_")[0] != layout.kind:
         return f"it is {lv.segment_type}, and the class is {layout.kind}"

@@ -2,7 +2,7 @@
 
 from csi_driver.errors import Busy, WrongState
 from csi_driver.host import mapper
-from csi_driver.volumes.attach import attachments, layers
+from csi_driver.volumes.attach import attachments, ceilings, layers
 from csi_driver.volumes.jobs import wiping
 from csi_driver.volumes.state import ids, writing
 from csi_driver.volumes.state.inventory import Volume
@@ -34,6 +34,8 @@ def refuse_in_use(volume: Volume) -> None:
         return
     if held := attachments.mounts_of(volume.id):
         raise WrongState(f"{volume.id} is in use: it is mounted at {str(held[0].point)!r}")
+    if any(volume.record.ceilings):
+        ceilings.remove(volume.id)
     layers.close_unused(volume.id)
     if not poll(lambda: not mapper.open_count(device), UDEV_SECONDS, pause=0.05):
         # A call that had no time to wait cannot tell udev from a user.

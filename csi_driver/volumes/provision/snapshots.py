@@ -37,7 +37,9 @@ def _attempt(store: Store, name: str, source_id: str) -> Volume:
         wipe=settings.wipe,
         name=name,
         source=source.id,
+        header_bytes=source.record.header_bytes,
     )
+    copies.flush(source)
     with under_construction(store, group, record.id):
         with group.lock.held():
             inventory = reconcile(store, group) or group.cache.require()

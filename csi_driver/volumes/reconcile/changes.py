@@ -8,7 +8,7 @@ from csi_driver.lvm import activation, commands
 from csi_driver.lvm.model import VolumeGroup
 from csi_driver.volumes.backends import thin_pools
 from csi_driver.volumes.backends.pool_sites import Step
-from csi_driver.volumes.jobs import unwiped
+from csi_driver.volumes.jobs import shifting, unwiped
 from csi_driver.volumes.reconcile import plan, pools
 from csi_driver.volumes.reconcile.reading import changes_due
 from csi_driver.volumes.state import records, writing
@@ -50,6 +50,9 @@ def _try(store: Store, group: Group, vg: VolumeGroup, change: plan.Change) -> No
 
 def _make(store: Store, group: Group, vg: VolumeGroup, change: plan.Change) -> None:
     match change:
+        case plan.UndoPvmove(pvmove):
+            log.info("undoing a move in group %s that was cut off", vg.name)
+            shifting.undo(vg, pvmove)
         case plan.RemoveHalfBuilt(volume):
             log.info("removing %s, which was left half built", volume.lv.full_name)
             writing.remove(group, volume)

@@ -1,20 +1,21 @@
 """One thread for each group, which carries out what `plan` finds due. Any group may hang."""
 
+import contextlib
 import logging
 import threading
 import time
 from concurrent.futures import Future, wait
 from functools import partial
 
-from csi_driver.errors import HeadroomError
+from csi_driver.errors import Busy, HeadroomError
 from csi_driver.lvm import activation
 from csi_driver.volumes.backends import space
-from csi_driver.volumes.disks import watching
+from csi_driver.volumes.disks import standby, watching
 from csi_driver.volumes.reconcile import changes, plan, reading
 from csi_driver.volumes.state.group import Group
-from csi_driver.volumes.state.group_cache import OtherDriver
 from csi_driver.volumes.state.inventory import Inventory
 from csi_driver.volumes.state.store import Store
+from csi_driver.volumes.state.upkeep import ownership
 from csi_driver.waiting import in_thread
 
 log = logging.getLogger(__name__)
@@ -26,22 +27,35 @@ BUSY_SECONDS = 2.0
 IDLE_SECONDS = 30.0
 
 
-def start(store: Store) -> None:
+def start(store: Store, standing_in: bool = False) -> None:
     """Return once the groups that answer have been read, and have taken their blank disks. No wipe starts
-    before they are read, since any of them may show a copy that reads the volume."""
+    before they are read, since any of them may show a copy that reads the volume. A command that is
+    `standing_in` for a driver takes no disk."""
     first_reads = {group: in_thread(group.cache.read) for group in store.groups.values()}
     for first_read in wait(first_reads.values(), START_SECONDS).done:
-        if isinstance(error := first_read.exception(), OtherDriver):
+        if isinstance(error := first_read.exception(), ownership.OtherDriver):
             raise error
     answered = {group for group, first_read in first_reads.items() if first_read.done()}
-    settled = {group: watching.start(store, group) for group in first_reads if group.patterns}
+    settled = {
+        group: watching.start(store, group) for group in first_reads if group.patterns and not standing_in
+    }
     for group, first_read in first_reads.items():
+        ownership.on_wake(group.name, partial(_look_again, store, group), lambda: store.jobs.stopping)
+        if group.settings.repair_after and not standing_in:
+            standby.start(store, group)
         threading.Thread(
             target=_run, args=(store, group, first_read, settled.get(group)), daemon=True
         ).start()
     deadline = time.monotonic() + DISKS_SECONDS
     for group in answered & settled.keys():
         settled[group].wait(deadline - time.monotonic())
+
+
+def _look_again(store: Store, group: Group) -> None:
+    # While the lock is held, reads give what its holder saw, which may be from before the command.
+    with contextlib.suppress(Busy), group.lock.held():
+        store.jobs.retry_now()
+    store.jobs.announce()
 
 
 def _run(
@@ -63,6 +77,7 @@ def _run(
             for name in group.classes:
                 space.figures_in(group, inventory, name)  # For the log.
             pause = BUSY_SECONDS if inventory and _start_jobs(store, group, inventory) else IDLE_SECONDS
+            pause = min(pause, group.settings.scrub_every or pause)
             complaint = ""
         except Exception as error:
             if str(error) != complaint:

@@ -7,14 +7,14 @@ from typing import NamedTuple
 from csi_driver.capacity.extents import Run
 from csi_driver.capacity.sharing import Sharing
 from csi_driver.config import StorageClass
-from csi_driver.lvm.model import LogicalVolume, VolumeGroup
+from csi_driver.lvm.model import LogicalVolume, Pvmove, VolumeGroup
 from csi_driver.volumes.backends import own_pools, pool_sites, thin_pools
 from csi_driver.volumes.backends.choosing import backend_of
 from csi_driver.volumes.backends.class_capacity import capacity_of
 from csi_driver.volumes.backends.class_disks import free_extents_of
 from csi_driver.volumes.backends.pool_sites import Step
 from csi_driver.volumes.backends.thin_pools import AbsentPool
-from csi_driver.volumes.jobs import unwiped
+from csi_driver.volumes.jobs import shifting, unwiped
 from csi_driver.volumes.jobs.kinds import Activity, JobKind, Task
 from csi_driver.volumes.jobs.table import JOBS
 from csi_driver.volumes.state.inventory import Inventory, Volume
@@ -23,6 +23,7 @@ from csi_driver.volumes.state.timetable import Attempt
 
 # The longest. What keeps a pool inactive is often mended outside the group, where the plan cannot see it.
 ACTIVATION_PAUSE_SECONDS = 10.0
+UNDO_PAUSE_SECONDS = 30.0
 
 
 @dataclass(frozen=True)
@@ -43,30 +44,35 @@ class CreatePool:
 
 
 @dataclass(frozen=True)
-class PoolChange:
+class Retried:
     """Its failure holds up nothing else in the group. It is tried again after a pause."""
 
     attempt: Attempt = field(default=Attempt(""), kw_only=True, compare=False)
 
 
 @dataclass(frozen=True)
-class RemoveLoosePart(PoolChange):
+class UndoPvmove(Retried):
+    pvmove: Pvmove
+
+
+@dataclass(frozen=True)
+class RemoveLoosePart(Retried):
     part: LogicalVolume
 
 
 @dataclass(frozen=True)
-class BuildPool(PoolChange):
+class BuildPool(Retried):
     class_name: str
 
 
 @dataclass(frozen=True)
-class GrowPool(PoolChange):
+class GrowPool(Retried):
     class_name: str
     step: Step
 
 
 @dataclass(frozen=True)
-class ActivatePool(PoolChange):
+class ActivatePool(Retried):
     """Only an active pool tells how full it is."""
 
     pool: LogicalVolume
@@ -79,7 +85,8 @@ class RecordLegs:
 
 
 Change = (
-    RemoveHalfBuilt
+    UndoPvmove
+    | RemoveHalfBuilt
     | RemoveLoosePart
     | ReserveUnwiped
     | CreatePool
@@ -91,6 +98,7 @@ Change = (
 # Each kind can alter what is due of the later ones, so the group is read again between them. For example,
 # a new pool is a foreign volume to the thick classes, and bears on their leg assignment.
 ORDER = (
+    UndoPvmove,
     RemoveHalfBuilt,
     RemoveLoosePart,
     ReserveUnwiped,
@@ -104,7 +112,7 @@ ORDER = (
 
 
 def attempt_at(change: Change) -> Attempt | None:
-    return change.attempt if isinstance(change, PoolChange) else None
+    return change.attempt if isinstance(change, Retried) else None
 
 
 def changes(
@@ -116,6 +124,11 @@ def changes(
     """The short changes that must be made before any figure is given, so that none moves for them later.
     `building` has the IDs that running calls are building."""
     vg = inventory.vg
+    for pvmove in shifting.cut_off(vg) if vg.writable else ():
+        attempt = Attempt(
+            f"undo {vg.name}/{pvmove.name}", (pvmove, tuple(vg.missing_disks)), UNDO_PAUSE_SECONDS
+        )
+        yield UndoPvmove(pvmove, attempt=attempt)
     for volume in inventory.where(State.BUILDING):
         if vg.writable and volume.id not in building:
             yield RemoveHalfBuilt(volume)

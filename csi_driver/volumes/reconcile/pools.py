@@ -34,7 +34,8 @@ def _make(group: Group, vg: VolumeGroup, work: Work) -> None:
     _record(vg, work, new.spare)
     parts = {own_pools.metadata_name(work.pool): new.metadata, work.pool: new.data}
     for name, (layout, placement) in parts.items():
-        commands.create_thick(vg, name, {records.pool_tag(work.pool)}, layout, placement)
+        rate = group.pace.trickle * (name == work.pool)  # That of the metadata could never be raised.
+        commands.create_thick(vg, name, {records.pool_tag(work.pool)}, layout, placement, sync_rate=rate)
     vg = group.cache.require().vg
     made = {lv.name: lv for lv in own_pools.loose_parts(vg, work.pool)}
     for name, (_, placement) in parts.items():

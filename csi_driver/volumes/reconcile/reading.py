@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from csi_driver.errors import HeadroomError
-from csi_driver.volumes.jobs import trimming, wiping
+from csi_driver.volumes.jobs import scrubbing, trimming, wiping
 from csi_driver.volumes.jobs.kinds import Activity
 from csi_driver.volumes.reconcile import plan
 from csi_driver.volumes.state.group import Group
@@ -42,12 +42,15 @@ def activity_around(store: Store, inventory: Inventory) -> Activity:
     Each writes its tags before it ends, so this order cannot miss one."""
     running, building = store.jobs.running(), store.operations.building.now()
     copies = {volume.record.serves for volume in inventory.temporary()} - running
+    group = store.groups[inventory.vg.name]
     return Activity(
         running=running,
         paused=store.jobs.paused(),
         being_read=wiping.being_read(store) if inventory.where(State.DELETED, State.WIPING) else frozenset(),
         unfinished_copies=frozenset(id_ for id_ in copies if id_ in building or _may_be_copying(store, id_)),
-        to_trim=trimming.whose_time_has_come(store, store.groups[inventory.vg.name].classes),
+        to_trim=trimming.whose_time_has_come(store, group.classes),
+        to_scrub=frozenset(holder.lv.name for holder in scrubbing.wanted(group, inventory)),
+        has_background_rate=bool(group.pace.ceiling),
     )
 
 

@@ -3,11 +3,12 @@
 import logging
 
 from csi_driver.capacity.figures import Figures
-from csi_driver.config import StorageClass
+from csi_driver.config import GroupSettings, StorageClass
 from csi_driver.volumes.state.group_cache import GroupCache
 from csi_driver.volumes.state.group_record import GroupRecord
 from csi_driver.volumes.state.locks import GroupLock
 from csi_driver.volumes.state.passes import Passes
+from csi_driver.volumes.state.upkeep.pace import Pace
 
 log = logging.getLogger(__name__)
 
@@ -34,15 +35,17 @@ class FigureLog:
 
 class Group:
     def __init__(
-        self, name: str, classes: dict[str, StorageClass], exclusive: bool, patterns: tuple[str, ...] = ()
+        self, name: str, classes: dict[str, StorageClass], exclusive: bool, settings: GroupSettings
     ) -> None:
-        """`patterns` match the disks that it is made of. With any, it is a listed group."""
-        self.name, self.classes, self.patterns = name, classes, patterns
+        self.name, self.classes, self.settings = name, classes, settings
+        # They match the disks that it is made of. With any, it is a listed group.
+        self.patterns = settings.disks
         self.record = GroupRecord(name)
         # What is known of a listed group that is not on this node.
         self.why_absent = ""
         self.lock = GroupLock(name)
-        self.cache = GroupCache(name, self.lock, exclusive, self.record if exclusive and patterns else None)
+        self.cache = GroupCache(name, self.lock, exclusive, self.record, bool(exclusive and self.patterns))
+        self.pace = Pace(settings.background_rate)
         self.passes = Passes(name)
         self.figure_log = FigureLog()
         # Thin pools that LVM could not fit: how many extents were free then.

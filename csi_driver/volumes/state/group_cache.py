@@ -2,22 +2,20 @@
 
 import logging
 import threading
-from typing import BinaryIO, NamedTuple
+from typing import NamedTuple
 
 from csi_driver.errors import HeadroomError, Unavailable
-from csi_driver.host import devices, locks
+from csi_driver.host import devices
 from csi_driver.lvm.cache.view import View
 from csi_driver.lvm.model import VolumeGroup
 from csi_driver.lvm.runner import epochs
 from csi_driver.volumes.state.group_record import GroupRecord
 from csi_driver.volumes.state.inventory import Inventory, Volume
 from csi_driver.volumes.state.locks import MAX_WAITERS, GroupLock, Holders
+from csi_driver.volumes.state.upkeep import orders
+from csi_driver.volumes.state.upkeep.ownership import Ownership
 
 log = logging.getLogger(__name__)
-
-
-class OtherDriver(Unavailable):
-    """Another process serves this group."""
 
 
 class _Outcome(NamedTuple):
@@ -36,10 +34,13 @@ class _UnderLock(NamedTuple):
 
 
 class GroupCache:
-    def __init__(self, name: str, lock: GroupLock, exclusive: bool, record: GroupRecord | None) -> None:
-        """Unless `exclusive`, another process may be serving the group. With a `record`, the group is noted
-        there before any caller learns of it."""
-        self._name, self._lock, self._exclusive, self._record = name, lock, exclusive, record
+    def __init__(
+        self, name: str, lock: GroupLock, exclusive: bool, record: GroupRecord, noting: bool
+    ) -> None:
+        """Unless `exclusive`, another process may be serving the group. With `noting`, the group is noted
+        in the record before any caller learns of it."""
+        self._name, self._lock, self._record, self._noting = name, lock, record, noting
+        self.ownership = Ownership(name) if exclusive else None
         # The newest inventory, kept when the group goes missing. It tells which group to ask for a name
         # or an ID. No answer comes from it unchecked while the group answers.
         self.last: Inventory | None = None
@@ -48,7 +49,6 @@ class GroupCache:
         self._view = View(name)
         # The UUID of a group of this name that is not ours.
         self._ignored = ""
-        self._ownership: BinaryIO | None = None
         self._waiters = Holders()
         self._reading = threading.Lock()
         # Reads are numbered as they begin. A thread that asked before one began can use its outcome.
@@ -109,19 +109,24 @@ class GroupCache:
         vg, last = self._view.read(report), self.last
         if vg and (last is None or last.vg.uuid != vg.uuid) and self._is_a_tenant_s(vg):
             vg = None
+        if vg and vg.missing_disks and self._is_outdated(vg):
+            vg = None
         self.is_gone = vg is None
         if vg is None:
             return None
-        if self._exclusive and (last is None or last.vg.uuid != vg.uuid):
-            ownership = locks.try_lock(vg.uuid)
-            if ownership is None:
-                raise OtherDriver(f"another Headroom process serves volume group {self._name}")
-            self._ownership = ownership
+        if self.ownership:
+            self.ownership.require(vg.uuid)
         if last is None or last.vg is not vg:
-            if self._record:
+            if self._noting:
                 self._record.note(vg)
             self.last = Inventory(vg, last)
         return self.last
+
+    def _is_outdated(self, vg: VolumeGroup) -> bool:
+        """A disk that was given up still has the group as it was then. One that an administrator has added
+        again has the group as it is, whose tags say that it had left."""
+        here = {disk.uuid for disk in vg.disks.values() if disk.is_here}
+        return here.isdisjoint(orders.read_former(vg.tags)) and self._record.are_former(here)
 
     def _is_a_tenant_s(self, vg: VolumeGroup) -> bool:
         """LVM reads raw block volumes through the kubelet's loop devices, and tenants choose names."""

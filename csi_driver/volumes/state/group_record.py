@@ -3,12 +3,13 @@
 import logging
 import os
 import threading
+from collections.abc import Iterable, Set
 from pathlib import Path
 
 import msgspec
 
 from csi_driver.errors import WrongState
-from csi_driver.host import files, mount_table
+from csi_driver.host import files, mount_table, serials
 from csi_driver.lvm.model import VolumeGroup
 
 log = logging.getLogger(__name__)
@@ -27,6 +28,10 @@ class Known(msgspec.Struct, frozen=True, kw_only=True):
     disks: dict[str, str] = {}
     # The UUIDs that the driver has chosen for disks that are not yet in the group.
     labels: tuple[str, ...] = ()
+    # By the UUID of each disk that has any. The kernel cannot tell them once the disk has failed.
+    serials: dict[str, list[str]] = {}
+    # The UUIDs of the disks that the group has given up.
+    former: tuple[str, ...] = ()
 
 
 class GroupRecord:
@@ -67,15 +72,18 @@ class GroupRecord:
             noted, self._noted = self._noted, (vg.uuid, set(vg.disks))
             if noted == self._noted and not again:
                 return
-            try:
-                old = self.read()
-            except WrongState:
-                old = Known()
+            old = self._read_if_sound()
             paths = {uuid: disk.path if disk.is_here else disk.last_path for uuid, disk in vg.disks.items()}
             new = Known(
                 uuid=vg.uuid,
                 disks={uuid: path or old.disks.get(uuid, "") for uuid, path in paths.items()},
                 labels=tuple(uuid for uuid in old.labels if uuid not in vg.disks),
+                serials={
+                    uuid: found
+                    for uuid, disk in vg.disks.items()
+                    if (found := serials.of_device(disk.path) or old.serials.get(uuid))
+                },
+                former=old.former,
             )
             try:
                 if new != old or self.failure:
@@ -93,6 +101,29 @@ class GroupRecord:
         with self._lock:
             old = self.read()
             self._write(msgspec.structs.replace(old, labels=(*old.labels, uuid)[-MAX_LABELS:]))
+
+    def set_former(self, add: Set[str], members: Set[str]) -> None:
+        """`members` are the group's disks now, which an administrator may have added again."""
+        with self._lock:
+            old = self.read()
+            former = tuple(uuid for uuid in dict.fromkeys((*old.former, *add)) if uuid not in members)
+            if former != old.former:
+                self._write(msgspec.structs.replace(old, former=former[-MAX_LABELS:]))
+
+    def path_of(self, uuid: str) -> str:
+        return self._read_if_sound().disks.get(uuid, "")
+
+    def serials_of(self, uuid: str) -> list[str]:
+        return self._read_if_sound().serials.get(uuid, [])
+
+    def _read_if_sound(self) -> Known:
+        try:
+            return self.read()
+        except WrongState:
+            return Known()
+
+    def are_former(self, uuids: Iterable[str]) -> bool:
+        return set(uuids) <= set(self._read_if_sound().former)
 
     def begin(self, disks: dict[str, str]) -> None:
         """Before the group is made of these. From then on it may exist, unless they all show otherwise."""

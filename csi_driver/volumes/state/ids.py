@@ -61,3 +61,8 @@ def lv_name_of(id_: str) -> str:
 
 def node_of(id_: str) -> str:
     return id_.partition(".")[2]
+
+
+def layer_name(layer: str, id_: str) -> str:
+    """That of a device above the volume. It ends with the volume's name, by which its mounts are known."""
+    return f"headroom.{layer}-{lv_name_of(id_)}"

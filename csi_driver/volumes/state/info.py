@@ -117,6 +117,11 @@ def _lvm(volume: Volume) -> LvmFacts:
     return LvmFacts(volume.vg.name, volume.vg.uuid, volume.lv.name, volume.vg.extent_bytes)
 
 
+@provides("encrypted")
+def _encrypted(volume: Volume) -> bool:
+    return volume.record.is_encrypted
+
+
 @provides("hints")
 def _hints(volume: Volume) -> Annotated[list[str], Meta(description="Those that were understood.")]:
     return [str(hint) for hint in volume.hints]

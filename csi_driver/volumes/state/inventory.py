@@ -13,6 +13,8 @@ from csi_driver.volumes.state import ids
 from csi_driver.volumes.state.records import Record, read_record
 from csi_driver.volumes.state.states import State
 
+CRYPT_LAYER = "crypt"
+
 
 class Volume(NamedTuple):
     """A volume, snapshot or temporary snapshot of ours."""
@@ -27,7 +29,8 @@ class Volume(NamedTuple):
 
     @property
     def size_bytes(self) -> int:
-        return self.lv.size_bytes
+        """As its user sees it."""
+        return self.lv.size_bytes - self.record.header_bytes
 
     @property
     def held(self) -> Held:
@@ -35,6 +38,13 @@ class Volume(NamedTuple):
 
     def open_device(self) -> mapper.Mapping:
         return activation.open_device(self.vg, self.lv)
+
+    def data_device(self) -> mapper.Mapping | None:
+        """The device that has its user's bytes, if that exists now. Nothing is activated or opened."""
+        if self.record.is_encrypted:
+            return mapper.by_name(ids.layer_name(CRYPT_LAYER, self.id))
+        device = mapper.by_name(self.lv.device_name)
+        return device if device and device.uuid == self.lv.device_uuid else None
 
     @property
     def hints(self) -> Hints:

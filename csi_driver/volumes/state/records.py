@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Set
+from typing import Annotated
 from urllib.parse import quote, unquote
 
 import msgspec
@@ -11,15 +12,20 @@ from csi_driver.capacity.extents import Run
 from csi_driver.capacity.sharing import Sharing
 from csi_driver.config import Wipe
 from csi_driver.errors import InvalidRequest, WrongState
+from csi_driver.host import mkfs_options
+from csi_driver.host.throttle import Ceilings
 from csi_driver.volumes.state import ids
 from csi_driver.volumes.state.states import State
 
 FORMAT = "1"
+# Only encrypted volumes have it, so that a version which would take one for blank refuses it.
+ENCRYPTED_FORMAT = "2"
 PREFIX = "headroom."
 # Enough for a name of 128 bytes that all need escaping. Only claim names and messages are ever cut.
 _MAX_VALUE_CHARS = 384
-# Hints have their own limit, and would change their meaning if they were cut.
-MAX_RECORD_BYTES = 2816 + 3 * hints.MAX_BYTES
+# These have their own limits, and would change their meaning if they were cut.
+_UNCUT = ("hints", "mkfs")
+MAX_RECORD_BYTES = 3072 + 3 * (hints.MAX_BYTES + mkfs_options.MAX_BYTES)
 
 # `Record.content`, beside the names of filesystems.
 BLANK = "blank"
@@ -32,6 +38,8 @@ _UNWIPED_TAG = re.compile(re.escape(_UNWIPED) + _RUN)
 _POOL = f"{PREFIX}pool="
 _SPARE = f"{PREFIX}spare:"
 _SPARE_TAG = re.compile(re.escape(_SPARE) + _RUN)
+_REUSE = f"{PREFIX}reuse:"
+_REUSE_TAG = re.compile(re.escape(_REUSE) + _RUN)
 
 _KINDS = {kind.value: kind for kind in ids.Kind}
 
@@ -63,12 +71,38 @@ class Record(msgspec.Struct, frozen=True, omit_defaults=True):
     # As `Hints` spells them.
     hints: str = ""
     info_file: bool = msgspec.field(name="info", default=False)
-    # How far a copy has come. It is only for show: after a restart a copy begins again.
+    # How far an earlier version's copy had come. It had not flushed that, so no copy goes on from here.
     copied_bytes: int = msgspec.field(name="copied", default=0)
+    # How far the copy, or in the state COPIED the zeroing of its gaps, has reached the disks.
+    flushed_bytes: int = msgspec.field(name="flushed", default=0)
+    # The copy has left out blocks that the filesystem does not use, and they are as it found them.
+    has_gaps: bool = msgspec.field(name="gaps", default=False)
     # The name that the logical volume had before it was adopted.
     adopted: str = ""
     # The size that was last asked for, if more than that was granted. A snapshot has its source's.
     requested_bytes: int = msgspec.field(name="requested", default=0)
+    # What the logical volume has beyond the granted size, for a LUKS header. Zero unless it is encrypted.
+    header_bytes: Annotated[int, msgspec.Meta(ge=0)] = msgspec.field(name="header", default=0)
+    read_bps: int = msgspec.field(name="rbps", default=0)
+    write_bps: int = msgspec.field(name="wbps", default=0)
+    read_iops: int = msgspec.field(name="riops", default=0)
+    write_iops: int = msgspec.field(name="wiops", default=0)
+    mkfs_options: str = msgspec.field(name="mkfs", default="")
+    root_mode: Annotated[str, msgspec.Meta(pattern="^[0-7]*$")] = msgspec.field(name="mode", default="")
+    # The filesystem is new, and its root is yet to get that mode.
+    needs_mode: bool = msgspec.field(name="chmod", default=False)
+
+    @property
+    def is_encrypted(self) -> bool:
+        return self.header_bytes > 0
+
+    @property
+    def format(self) -> str:
+        return ENCRYPTED_FORMAT if self.is_encrypted else FORMAT
+
+    @property
+    def ceilings(self) -> Ceilings:
+        return Ceilings(self.read_bps, self.write_bps, self.read_iops, self.write_iops)
 
     @property
     def kind(self) -> ids.Kind | None:
@@ -79,16 +113,20 @@ class Record(msgspec.Struct, frozen=True, omit_defaults=True):
         return self.state in (State.DELETED, State.WIPING)
 
     def tags(self) -> frozenset[str]:
-        fields = {"format": FORMAT, **msgspec.to_builtins(self)}
+        fields = {"format": self.format, **msgspec.to_builtins(self)}
         return frozenset(
-            f"{PREFIX}{key}={_escaped(value)[: None if key == 'hints' else _MAX_VALUE_CHARS]}"
+            f"{PREFIX}{key}={escaped(value)[: None if key in _UNCUT else _MAX_VALUE_CHARS]}"
             for key, value in fields.items()
         )
 
 
-def _escaped(value: object) -> str:
+def escaped(value: object) -> str:
     text = str(value).lower() if isinstance(value, bool) else str(value)
-    return quote(text, safe="+:/").replace("~", "%7E").replace("%", "#")
+    return quote(text, safe="+:/", errors="replace").replace("~", "%7E").replace("%", "#")
+
+
+def unescaped(value: str) -> str:
+    return unquote(value.replace("#", "%"))
 
 
 def read_record(lv_name: str, tags: Set[str]) -> Record | None:
@@ -98,10 +136,11 @@ def read_record(lv_name: str, tags: Set[str]) -> Record | None:
         key == "id" and ids.kind_of(value) and ids.lv_name_of(value) == lv_name for key, value in pairs
     ):
         return None
-    fields = {key: unquote(value.replace("#", "%")) for key, value in pairs}
-    if fields.get("format") != FORMAT:
+    fields = {key: unescaped(value) for key, value in pairs}
+    if fields.get("format") not in (FORMAT, ENCRYPTED_FORMAT):
         raise WrongState(
-            f"{lv_name} has tags of format {fields.get('format')}, and this version reads {FORMAT}"
+            f"{lv_name} has tags of format {fields.get('format')}, and this version reads "
+            f"{FORMAT} and {ENCRYPTED_FORMAT}"
         )
     if len(fields) < len(pairs):
         raise WrongState(f"{lv_name} has two {PREFIX}* tags with the same key")
@@ -110,6 +149,8 @@ def read_record(lv_name: str, tags: Set[str]) -> Record | None:
         hints.Hints.parse(record.hints)
     except (msgspec.ValidationError, InvalidRequest) as error:
         raise WrongState(f"{lv_name} has damaged {PREFIX}* tags: {error}") from error
+    if record.format != fields["format"]:
+        raise WrongState(f"{lv_name} has damaged {PREFIX}* tags: its format and its header disagree")
     return record
 
 
@@ -118,11 +159,11 @@ def own_tags(tags: Set[str]) -> set[str]:
 
 
 def id_tag(id_: str) -> str:
-    return f"{PREFIX}id={_escaped(id_)}"
+    return f"{PREFIX}id={escaped(id_)}"
 
 
 def adopted_tag(former_name: str) -> str:
-    return f"{PREFIX}adopted={_escaped(former_name)}"
+    return f"{PREFIX}adopted={escaped(former_name)}"
 
 
 def unwiped_tag(run: Run, class_name: str) -> str:
@@ -150,6 +191,15 @@ def spare_tag(run: Run, pool: str) -> str:
 def read_spare(group_tags: Set[str]) -> dict[Run, str]:
     """The extents that were set aside for LVM's spare, with the pool that it was made for."""
     return _runs_in(_SPARE_TAG.fullmatch(tag) for tag in group_tags if tag.startswith(_SPARE))
+
+
+def reuse_tag(run: Run, leg: str) -> str:
+    return f"{_REUSE}{run.disk}:{run.start}:{run.length}={leg}"
+
+
+def read_reuse(group_tags: Set[str]) -> dict[Run, str]:
+    """What lost legs had on the other disks, and are to be rebuilt on. Each leg is named `PART/NUMBER`."""
+    return _runs_in(_REUSE_TAG.fullmatch(tag) for tag in group_tags if tag.startswith(_REUSE))
 
 
 def _runs_in(matches: Iterable[re.Match[str] | None]) -> dict[Run, str]:

@@ -35,6 +35,7 @@ class RunningJobs:
         self._running: dict[str, threading.Event] = {}
         # After a failure: the pause that was imposed, and when it ends.
         self._pauses: dict[str, tuple[float, float]] = {}
+        self._failures: dict[str, str] = {}
 
     def running(self) -> frozenset[str]:
         with self._changed:
@@ -43,6 +44,10 @@ class RunningJobs:
     def paused(self) -> frozenset[str]:
         """Those whose last job failed a moment ago."""
         return frozenset(id_ for id_, (_, end) in self._pauses.copy().items() if end > time.monotonic())
+
+    def failure_of(self, id_: str) -> str | None:
+        """Why its last job failed, if it did."""
+        return self._failures.get(id_) if id_ not in self._running else None
 
     def start(self, id_: str, what: str, work: Callable[[threading.Event], bool]) -> None:
         """Nothing happens if the volume has a job already, or is paused."""
@@ -60,10 +65,11 @@ class RunningJobs:
         pause, _ = self._pauses.pop(id_, (0.5, 0))
         try:
             outcome = "ended" if work(stop) else "stopped"
+            self._failures.pop(id_, None)
             log.info("%s of %s %s after %.3f s", what, id_, outcome, time.monotonic() - started)
         except Exception as error:
             pause = min(2 * pause, MAX_RETRY_SECONDS)
-            self._pauses[id_] = (pause, time.monotonic() + pause)
+            self._pauses[id_], self._failures[id_] = (pause, time.monotonic() + pause), str(error)
             expected = isinstance(error, HeadroomError | OSError)
             log.warning(
                 "%s of %s failed, and will be tried again: %s", what, id_, error, exc_info=not expected

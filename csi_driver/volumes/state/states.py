@@ -14,7 +14,7 @@ class State(StrEnum):
     # Never handed out, and holds nothing. It is removed unless a running call is at work on it.
     BUILDING = "building"
     COPYING = "copying"
-    # The copy is whole, and its temporary snapshot is still to be removed.
+    # The copy is whole. Its temporary snapshot is still to be removed, or its gaps to be zeroed.
     COPIED = "copied"
     FAILED = "failed"
     READY = "ready"
@@ -57,8 +57,8 @@ TRANSITIONS: Mapping[Event, Transition] = {
     Event.FINISH_BUILDING: Transition((State.BUILDING,), State.READY, _PERMANENT),
     Event.START_COPY: Transition((State.BUILDING,), State.COPYING, _PERMANENT),
     Event.END_COPY: Transition((State.COPYING,), State.COPIED, _PERMANENT),
-    Event.FAIL_COPY: Transition((State.COPYING,), State.FAILED, _PERMANENT),
-    # A restore has no temporary snapshot, and so skips `copied`.
+    Event.FAIL_COPY: Transition((State.COPYING, State.COPIED), State.FAILED, _PERMANENT),
+    # A restore has no temporary snapshot, and so skips `copied` unless it has gaps.
     Event.FINISH_COPY: Transition((State.COPYING, State.COPIED), State.READY, _PERMANENT),
     Event.DELETE: Transition(_NOT_DELETED, State.DELETED, _PERMANENT),
     Event.START_WIPE: Transition((State.DELETED,), State.WIPING, _PERMANENT),

@@ -1,6 +1,6 @@
 """All that this node serves."""
 
-from csi_driver.config import Config, StorageClass
+from csi_driver.config import Config, GroupSettings, StorageClass
 from csi_driver.volumes.state import ids
 from csi_driver.volumes.state.group import Group
 from csi_driver.volumes.state.inventory import Volume
@@ -17,9 +17,9 @@ class Store:
         by_group: dict[str, dict[str, StorageClass]] = {}
         for name, settings in config.classes.items():
             by_group.setdefault(settings.volume_group, {})[name] = settings
-        patterns = {name: settings.disks for name, settings in config.volume_groups.items()}
         self.groups = {
-            name: Group(name, classes, serving, patterns.get(name, ())) for name, classes in by_group.items()
+            name: Group(name, classes, serving, config.volume_groups.get(name, GroupSettings()))
+            for name, classes in by_group.items()
         }
         self.lookup = Lookup(list(self.groups.values()), self.node_label)
         self.operations = Operations()

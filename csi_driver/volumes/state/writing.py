@@ -7,6 +7,7 @@ import msgspec
 
 from csi_driver.errors import Busy, WrongState
 from csi_driver.lvm import activation, commands
+from csi_driver.lvm.model import LogicalVolume, VolumeGroup
 from csi_driver.volumes.state import records, states
 from csi_driver.volumes.state.group import Group
 from csi_driver.volumes.state.inventory import Volume
@@ -20,9 +21,12 @@ class Changes(TypedDict, total=False):
     content: str
     filled_bytes: int
     needs_new_uuid: bool
+    needs_mode: bool
     taken_ns: int
     requested_bytes: int
     copied_bytes: int
+    flushed_bytes: int
+    has_gaps: bool
     wiped_bytes: int
     failure: str
 
@@ -55,6 +59,14 @@ def remove(group: Group, volume: Volume) -> None:
         if not is_removable(_refuse_stale(group, volume)):
             raise WrongState("its tags list other extents that are yet to be wiped")
         activation.remove(volume.vg, volume.lv)
+
+
+def remove_partial(vg: VolumeGroup, lv: LogicalVolume, has_dependents: bool) -> None:
+    """With the group locked: remove what an order gives up, whoever's it is and whatever its state."""
+    if has_dependents or lv.is_thin_pool:
+        commands.remove_with_dependents(lv)
+    else:
+        activation.remove(vg, lv)
 
 
 def is_removable(volume: Volume) -> bool:

@@ -1,0 +1,1 @@
+"""The commands that replace, drain, forget and take back disks, and `scrub`."""

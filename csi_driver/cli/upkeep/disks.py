@@ -1,0 +1,119 @@
+"""`headroom replace`, `drain`, `forget` and `rejoin`."""
+
+from contextlib import nullcontext
+
+from rich.console import RenderableType
+
+from csi_driver.cli import show
+from csi_driver.cli.upkeep import asking, following, plans
+from csi_driver.cli.upkeep.asking import Request
+from csi_driver.cli.upkeep.plans import LeftRow, Report
+from csi_driver.diagnostics import disk_work
+from csi_driver.errors import InvalidRequest
+from csi_driver.volumes.disks import ordering
+from csi_driver.volumes.disks.naming import Named
+from csi_driver.volumes.health import device_health
+from csi_driver.volumes.jobs import disk_steps
+from csi_driver.volumes.state.inventory import Inventory
+from csi_driver.volumes.state.store import Store
+from csi_driver.volumes.state.upkeep import orders, ownership
+from csi_driver.volumes.state.upkeep.orders import Action, Order
+
+NOT_APPLIED = "Nothing was changed. To do this, add --apply."
+
+
+def run(request: Request) -> bool:
+    """False if something keeps the work from ending."""
+    store = show.open_store(request.config)
+    reads = {group: group.cache.read() for group in store.groups.values()}
+    disk = asking.find_disk({group: each for group, each in reads.items() if each}, request)
+
+    def say(*lines: RenderableType) -> None:
+        if lines and not request.as_json:
+            show.console().print(*lines, sep="\n")
+
+    with ordering.alone(disk.group) if request.apply else nullcontext():
+        inventory = disk.group.cache.require()
+        proposal = None if request.cancel else asking.propose(store, inventory, disk, request)
+        if proposal:
+            report = plans.report_of(disk.group, proposal)
+            say(*plans.drawing(report))
+            if request.apply:
+                ordering.give(proposal)
+            if request.apply and asking.is_taken_as_it_is(inventory, disk, request):
+                disk_steps.restore(inventory.vg, [proposal.order])
+                ownership.wake_driver(disk.group.name)
+        elif request.cancel:
+            report = _cancel(inventory, disk, request.apply)
+        else:
+            report = plans.empty_report(disk.group, Order(disk.uuid, request.action, path=disk.path))
+            report.done = True
+    report.applied = request.apply
+    if proposal and request.apply and not request.no_wait:
+        _follow(store, disk, report)
+    say(*plans.leftovers(report), show.text(_last_words(disk, request, report, proposal is not None)))
+    if request.as_json:
+        show.print_json(report)
+    return not report.left and not report.trouble
+
+
+def _cancel(inventory: Inventory, disk: Named, apply: bool) -> Report:
+    order = orders.leaving(inventory.vg.tags).get(disk.uuid)
+    if order is None:
+        raise InvalidRequest(f"there is no work on {disk} to cancel")
+    if disk.uuid not in inventory.vg.disks:
+        raise InvalidRequest(f"{disk} has left the group. Use `headroom forget` to do without a new one")
+    if apply:
+        ordering.cancel(inventory, disk.uuid)
+    report = plans.empty_report(disk.group, order)
+    report.done = apply
+    return report
+
+
+def _follow(store: Store, disk: Named, report: Report) -> None:
+    group = disk.group
+
+    def remaining() -> int | None:
+        inventory = group.cache.require()
+        status = disk_work.status_of(group, inventory)
+        if status is None or disk.uuid not in orders.read(inventory.vg.tags):
+            report.left = _out_of_step(inventory, disk) if report.action is Action.REJOIN else []
+            if report.action is not Action.REJOIN and disk.uuid in inventory.vg.disks:
+                report.trouble = "the order has ended, and the disk is still in the group"
+            report.done = not report.left and not report.trouble
+            return None
+        report.left, report.trouble = (
+            plans.left_rows(status.plan),
+            orders.read_stuck(inventory.vg.tags) or None,
+        )
+        return status.remaining_bytes if status.working else None
+
+    following.follow(store, [group], remaining)
+
+
+def _out_of_step(inventory: Inventory, disk: Named) -> list[LeftRow]:
+    return [
+        LeftRow(name=volume.id, reason=str(condition))
+        for volume in inventory.volumes.values()
+        if volume.visible and disk.uuid in inventory.vg.disks_under(volume.lv)
+        for condition in device_health.of_disks(inventory.vg, volume.lv)
+        if condition.reason in ("LegDropped", "DiskRenumbered")
+    ]
+
+
+def _last_words(disk: Named, request: Request, report: Report, had_work: bool) -> str:
+    name = disk.path or f"The disk {disk.uuid}"
+    if request.cancel:
+        stays = f"{name} stays in group {disk.group.name}, as does any new disk."
+        return f"The work has been cancelled. {stays}" if request.apply else f"{stays} {NOT_APPLIED}"
+    if report.done:
+        return f"{name} has been {report.action.participle}." + " There is nothing to do." * (not had_work)
+    if not request.apply:
+        return NOT_APPLIED
+    if report.trouble:
+        return f"The work cannot go on: {report.trouble}. A driver tries again by itself."
+    if not request.no_wait:
+        return "All else has been done."
+    if following.is_served(disk.group):
+        return "The driver does the work. To follow it, repeat this without --no-wait."
+    return "No driver runs, so the work begins when one starts."

@@ -1,0 +1,118 @@
+"""`headroom scrub`."""
+
+import time
+from pathlib import Path
+
+from csi_driver.cli import show
+from csi_driver.cli.upkeep import following
+from csi_driver.cli.upkeep.disks import NOT_APPLIED
+from csi_driver.diagnostics import disk_work
+from csi_driver.diagnostics.overview import Row
+from csi_driver.errors import InvalidRequest
+from csi_driver.lvm import redundancy
+from csi_driver.volumes.backends.moves.holders import Holder
+from csi_driver.volumes.jobs import scrubbing
+from csi_driver.volumes.provision import naming
+from csi_driver.volumes.state.group import Group
+from csi_driver.volumes.state.inventory import Inventory
+from csi_driver.volumes.state.store import Store
+from csi_driver.volumes.state.upkeep import ownership, scrubs
+
+SECTOR_BYTES = 512
+WARNING = (
+    "A repair copies one leg of a mirror over the others, and writes parity anew from the data. "
+    "It cannot know which is right."
+)
+
+
+class Result(Row):
+    # A volume's ID, or a thin pool's name.
+    volume: str
+    volume_group: str
+    # `planned`, `asked`, `equal`, `differ` or `unchecked`.
+    state: str
+    mismatched_bytes: int | None = None
+    note: str | None = None
+
+
+def run(config: Path | None, name: str | None, repair: bool, apply: bool, wait: bool, as_json: bool) -> bool:
+    """False if legs differ, or could not be compared."""
+    store, since = show.open_store(config), int(time.time())
+    chosen = _chosen(store, name)
+    results = [
+        Result(volume=holder.name, volume_group=group.name, state="planned") for group, holder in chosen
+    ]
+    for (group, holder), result in zip(chosen, results, strict=True):
+        if any(each.lost for each in redundancy.examine(group.cache.require().vg, holder.lv).parts):
+            result.state, result.note = "unchecked", "it lacks a leg"
+        elif apply:
+            scrubbing.ask(holder.lv, scrubs.REPAIR if repair else scrubs.CHECK)
+            ownership.wake_driver(group.name)
+            result.state = "asked"
+    asked = [(*pair, result) for pair, result in zip(chosen, results, strict=True) if result.state == "asked"]
+    groups = list(dict.fromkeys(group for group, _, _ in asked))
+
+    def remaining() -> int | None:
+        inventories = {group: group.cache.require() for group in groups}
+        sizes = [_look(inventories[group], holder, result, since) for group, holder, result in asked]
+        return sum(sizes) if any(result.state == "asked" for result in results) else None
+
+    if wait and asked:
+        following.follow(store, groups, remaining)
+    if as_json:
+        show.print_json(results)
+    else:
+        _print(results, [WARNING, NOT_APPLIED] * (not apply))
+    return not any(result.state in ("differ", "unchecked") for result in results)
+
+
+def _chosen(store: Store, name: str | None) -> list[tuple[Group, Holder]]:
+    inventories = {group: each for group in store.groups.values() if (each := group.cache.read())}
+    found = [
+        (group, holder) for group, each in inventories.items() for holder in scrubbing.candidates(group, each)
+    ]
+    if name is None:
+        return found
+    pools = [pair for pair in found if naming.tidied(name) in naming.lvm_names(pair[0].name, pair[1].lv.name)]
+    volumes = naming.matches(name, list(inventories.values()))
+    if not pools and not volumes:
+        raise naming.not_found(name, list(inventories.values()), store.config.classes)
+    if volumes:
+        volume = naming.only(name, volumes)
+        pools = [pair for pair in found if volume.id in (each.id for each in pair[1].volumes)]
+    if len(pools) != 1:
+        raise InvalidRequest(
+            f"{name} has no legs to compare" if not pools else f"{name} is in several groups"
+        )
+    return pools
+
+
+def _look(inventory: Inventory, holder: Holder, result: Result, since: int) -> int:
+    """Bring the result up to date, and return the bytes still to be checked."""
+    lv = inventory.vg.volumes.get(holder.lv.name)
+    own = holder.own and inventory.volumes.get(holder.own.id)
+    scrub = scrubs.read(lv.tags) if lv and not (own and own.record.deleted) else scrubs.Scrub()
+    if lv and scrub.asked:
+        return round(lv.size_bytes * (1 - (disk_work.scrub_percent(inventory.vg, lv) or 0) / 100))
+    if scrub.ended >= since:
+        result.state, result.mismatched_bytes = (
+            "differ" if scrub.mismatches else "equal",
+            scrub.mismatches * SECTOR_BYTES,
+        )
+    else:
+        result.state, result.note = "unchecked", "it lost a leg, was deleted, or cannot be activated"
+    return 0
+
+
+def _print(results: list[Result], last_words: list[str]) -> None:
+    table = show.table("VOLUME", "RESULT")
+    for each in results:
+        words, style = {
+            "planned": ("would be repaired", ""),
+            "asked": ("left to the driver", ""),
+            "equal": ("its legs are equal", "green"),
+            "differ": (f"its legs differ, in up to {show.size(each.mismatched_bytes or 0)}", "red"),
+            "unchecked": (f"not checked: {each.note}", "yellow"),
+        }[each.state]
+        table.add_row(show.text(each.volume), show.text(words, style))
+    show.console().print(table if results else "There is no RAID volume here.", *last_words, sep="\n")

@@ -1,0 +1,122 @@
+"""Ceilings on a device's I/O, in `io.max` of one cgroup v2. The kernel drops a rule with its device."""
+
+import os
+import threading
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from csi_driver.errors import WrongState
+from csi_driver.host import mapper
+from csi_driver.host.cgroups import ROOT
+from csi_driver.host.mapper import Mapping
+
+OFF = "off"
+# `--io-cgroup`: a path within the hierarchy or a whole one, OFF, or empty for the pods'.
+cgroup = ""
+
+# The kubelet's parent of all pods: under systemd, without it, and in kind.
+_OF_PODS = ("kubepods.slice", "kubepods", "kubelet.slice/kubelet-kubepods.slice")
+
+
+class Ceilings(NamedTuple):
+    """Bytes and operations a second, under the kernel's names and in its order. Zero for none."""
+
+    rbps: int = 0
+    wbps: int = 0
+    riops: int = 0
+    wiops: int = 0
+
+
+NONE = Ceilings()
+
+_lock = threading.Lock()
+# By a device's UUID: how many callers have lifted its ceilings, and what they are to be afterwards.
+_lifters: Counter[str] = Counter()
+_afterwards: dict[str, Ceilings] = {}
+
+
+def obstacle() -> str | None:
+    """Why no ceiling can be enforced on this node."""
+    try:
+        _file()
+    except WrongState as error:
+        return str(error)
+    return None
+
+
+def of(device: Mapping) -> Ceilings:
+    """Those that it has, or is to have again."""
+    with _lock:
+        return _afterwards.get(device.uuid) or _read(device)
+
+
+def put(device: Mapping, ceilings: Ceilings) -> None:
+    with _lock:
+        if device.uuid in _afterwards:
+            _afterwards[device.uuid] = ceilings
+        else:
+            _write(device, ceilings)
+
+
+@contextmanager
+def lifted(device: Mapping | None) -> Iterator[None]:
+    """While its filesystem is written out. Under a ceiling that can take hours, and others wait for it."""
+    if device is None:
+        yield
+        return
+    with _lock:
+        if not _lifters[device.uuid]:
+            before = _read(device)
+            _write(device, NONE)
+            _afterwards[device.uuid] = before
+        _lifters[device.uuid] += 1
+    try:
+        yield
+    finally:
+        with _lock, suppress(OSError, WrongState):  # The cgroup has gone.
+            _lifters[device.uuid] -= 1
+            if not _lifters[device.uuid]:
+                del _lifters[device.uuid]
+                _write(device, _afterwards.pop(device.uuid))
+
+
+def _key(device: Mapping) -> str:
+    return f"{os.major(device.number)}:{os.minor(device.number)}"
+
+
+def _read(device: Mapping) -> Ceilings:
+    with suppress(OSError, WrongState):
+        for key, *settings in map(str.split, _file().read_text().splitlines()):
+            if key == _key(device):
+                return Ceilings(*(int(each.partition("=")[2].replace("max", "0")) for each in settings))
+    return NONE
+
+
+def _write(device: Mapping, ceilings: Ceilings) -> None:
+    if ceilings == _read(device):
+        return
+    settings = (f"{name}={value or 'max'}" for name, value in ceilings._asdict().items())
+    # While it is open, its number cannot go to another volume.
+    with device.path.open("rb", buffering=0):
+        if (now := mapper.by_number(device.number)) and now.uuid == device.uuid:
+            _file().write_text(" ".join((_key(device), *settings)))
+
+
+def _file() -> Path:
+    if cgroup == OFF:
+        raise WrongState(f"--io-cgroup is {OFF}")
+    if not (ROOT / "cgroup.controllers").exists():
+        raise WrongState(f"{ROOT} is not a cgroup v2 hierarchy")
+    names = [cgroup.removeprefix(str(ROOT)).lstrip("/")] if cgroup else _OF_PODS
+    directory = next((ROOT / name for name in names if (ROOT / name).is_dir()), None)
+    if directory is None:
+        raise WrongState(f"{ROOT} has no cgroup {' or '.join(map(repr, names))}")
+    file = directory / "io.max"
+    if not file.exists():
+        raise WrongState(f"{directory} has no io.max: its parent must have `io` in cgroup.subtree_control")
+    if not os.access(file, os.W_OK):
+        raise WrongState(f"{file} is read-only")
+    return file

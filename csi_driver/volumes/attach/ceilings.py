@@ -1,0 +1,72 @@
+"""Holding a staged volume to its ceilings on I/O, over all the pods that use it.
+
+The rule is on the device that has the volume's data. A read-only view passes its reads on to that.
+"""
+
+import logging
+import time
+from contextlib import suppress
+
+from csi_driver.errors import Busy, WrongState
+from csi_driver.host import mapper, throttle
+from csi_driver.volumes.attach import attachments
+from csi_driver.volumes.state import ids
+from csi_driver.volumes.state.inventory import Volume
+from csi_driver.volumes.state.store import Store
+from csi_driver.waiting import in_thread
+
+log = logging.getLogger(__name__)
+
+LOOK_SECONDS = 30.0
+
+
+def require(volume: Volume) -> None:
+    if any(volume.record.ceilings) and (why := throttle.obstacle()):
+        message = f"{volume.id} has ceilings on its I/O, which cannot be enforced: {why}"
+        if throttle.cgroup != throttle.OFF:
+            raise WrongState(
+                f"{message}. Name the pods' cgroup with --io-cgroup, or set that to {throttle.OFF}"
+            )
+        log.warning("%s", message)
+
+
+def impose(volume: Volume) -> None:
+    """With the volume's operation lock held."""
+    if any(volume.record.ceilings) and throttle.cgroup != throttle.OFF and (device := volume.data_device()):
+        throttle.put(device, volume.record.ceilings)
+
+
+def remove(id_: str) -> None:
+    """If the volume is mounted nowhere. The driver's own pod is in the cgroup too, and may wipe it."""
+    devices = map(mapper.by_number, mapper.numbers_named(f"-{ids.lv_name_of(id_)}"))
+    for device in filter(None, devices):
+        if any(throttle.of(device)) and not attachments.mounts_of(id_):
+            throttle.put(device, throttle.NONE)
+
+
+def keep(store: Store) -> None:
+    """From now on, set the rules again where they are missing, as when the cgroup has been made anew."""
+
+    def watch() -> None:
+        complaint = ""
+        while not store.jobs.stopping:
+            try:
+                _restore(store)
+                complaint = ""
+            except Exception as error:
+                if str(error) != complaint:
+                    log.warning("cannot hold the volumes to their ceilings: %s", error)
+                complaint = str(error)
+            time.sleep(LOOK_SECONDS)
+
+    if throttle.cgroup != throttle.OFF:
+        in_thread(watch)
+
+
+def _restore(store: Store) -> None:
+    for volume in [each for each in store.lookup.known() if any(each.record.ceilings)]:
+        device = volume.data_device()
+        if device and throttle.of(device) != volume.record.ceilings and attachments.mounts_of(volume.id):
+            with suppress(Busy), store.operations.locks.hold(volume.id):
+                if attachments.mounts_of(volume.id):
+                    impose(volume)

@@ -1,0 +1,34 @@
+"""While a disk is on its way out, figures and new volumes go by the group as it will be. So the total stands
+still during the work, and nothing takes the extents that the work needs."""
+
+from collections.abc import Mapping
+
+from csi_driver.config import StorageClass
+from csi_driver.volumes.backends.moves import planning
+from csi_driver.volumes.state.inventory import Inventory
+from csi_driver.volumes.state.upkeep import orders
+
+
+def has_leaving_disk(inventory: Inventory) -> bool:
+    if "leaving" not in inventory.memo:
+        inventory.memo["leaving"] = bool(orders.leaving(inventory.vg.tags))
+    found: bool = inventory.memo["leaving"]
+    return found
+
+
+def projected(inventory: Inventory, classes: Mapping[str, StorageClass]) -> Inventory:
+    return _projection(inventory, classes)[0] if has_leaving_disk(inventory) else inventory
+
+
+def obstacle(inventory: Inventory, classes: Mapping[str, StorageClass]) -> str | None:
+    """Why the extents that are free in the projection cannot be had yet."""
+    return _projection(inventory, classes)[1] if has_leaving_disk(inventory) else None
+
+
+def _projection(inventory: Inventory, classes: Mapping[str, StorageClass]) -> tuple[Inventory, str | None]:
+    key = ("projection", tuple(classes.items()))
+    if key not in inventory.memo:
+        plan = planning.plan(inventory, classes)
+        inventory.memo[key] = (Inventory(plan.after, inventory), plan.obstacle)
+    found: tuple[Inventory, str | None] = inventory.memo[key]
+    return found

@@ -1,0 +1,87 @@
+"""Moving a leg's extents in pieces. The group is locked for each piece, so no call meets a pvmove."""
+
+import threading
+import time
+from collections.abc import Callable
+
+from csi_driver.capacity.extents import Run, within, without
+from csi_driver.errors import HeadroomError, WrongState
+from csi_driver.lvm import commands, moving, repair
+from csi_driver.lvm.model import Pvmove, VolumeGroup
+from csi_driver.volumes.backends.moves import outcome
+from csi_driver.volumes.backends.moves.steps import Move
+from csi_driver.volumes.jobs import unwiped
+from csi_driver.volumes.state import records
+from csi_driver.volumes.state.group import Group
+from csi_driver.volumes.state.upkeep import orders
+
+# Pieces are sized to take about so long.
+PIECE_SECONDS = 2.0
+FIRST_PIECE_BYTES = 64 << 20
+MAX_PIECE_BYTES = 4 << 30
+
+
+def cut_off(vg: VolumeGroup) -> list[Pvmove]:
+    """Our own pvmoves. To whoever has the group's lock, each was left by a crash. One under a thin pool that
+    has lost a disk stays until that is back, or the pool is removed."""
+    return [
+        pvmove
+        for pvmove in vg.pvmoves
+        if moving.can_abort(vg, pvmove)
+        if pvmove.source[0].disk in orders.leaving(vg.tags)
+        or within(pvmove.source, records.read_unwiped(vg.tags))
+    ]
+
+
+def undo(vg: VolumeGroup, pvmove: Pvmove) -> None:
+    """After a reboot nothing tells whether the copy had errors, so it is never finished."""
+    unwiped.note_runs(vg, pvmove.target, unwiped.NO_CLASS)
+    moving.abort(vg, pvmove)
+    for lv in vg.volumes.values():
+        if within(pvmove.source, lv.inner_runs):
+            repair.deactivate_strays(vg, lv)
+    repair.remove_placeholders(vg)
+
+
+class Mover:
+    def __init__(self, group: Group, stop: threading.Event) -> None:
+        self._group, self._stop = group, stop
+        self._piece_bytes = FIRST_PIECE_BYTES
+        # The RAID parts that were scrubbed because they gave errors.
+        self.scrubbed: set[str] = set()
+
+    def move_piece(self, vg: VolumeGroup, step: Move) -> Callable[[], None]:
+        """Returns the pause that is to follow, with the group unlocked."""
+        pace = self._group.pace
+        most = min(self._piece_bytes, int((pace.ceiling or MAX_PIECE_BYTES) * PIECE_SECONDS / 2))
+        length = min(step.source[0].length, step.target[0].length, max(1, most // vg.extent_bytes))
+        source, target = (runs[0]._replace(length=length) for runs in (step.source, step.target))
+        if step.lv is None and (tags := outcome.spare_tags_after(vg.tags, (source,), (target,)) - vg.tags):
+            commands.retag_group(vg, set(), tags)
+        started = time.monotonic()
+        try:
+            self._move(vg, source, target)
+        finally:
+            seconds = time.monotonic() - started
+            if seconds > 2 * PIECE_SECONDS:
+                self._piece_bytes = max(self._piece_bytes // 2, vg.extent_bytes)
+            elif seconds < PIECE_SECONDS and length * vg.extent_bytes > self._piece_bytes // 2:
+                self._piece_bytes = min(2 * self._piece_bytes, MAX_PIECE_BYTES)
+
+        def pause() -> None:
+            pace.pay(2 * length * vg.extent_bytes, self._stop)  # It was copied, and then compared.
+            self._stop.wait(min(seconds, PIECE_SECONDS) / 4)  # For the calls that wait for the lock.
+
+        return pause
+
+    def _move(self, vg: VolumeGroup, source: Run, target: Run) -> None:
+        try:
+            moving.move(vg, source, target)
+        except (HeadroomError, OSError):
+            now = self._group.cache.require().vg
+            for pvmove in cut_off(now):
+                undo(now, pvmove)
+            raise
+        now = self._group.cache.require().vg
+        if now.pvmoves or without([source], now.disks[source.disk].free):
+            raise WrongState("LVM did not move it")

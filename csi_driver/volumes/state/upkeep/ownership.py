@@ -1,0 +1,83 @@
+"""Which process serves a group. With no driver, a command stands in for one, until a driver starts."""
+
+import threading
+from collections.abc import Callable
+from typing import BinaryIO
+
+from csi_driver.errors import Unavailable
+from csi_driver.host import locks
+from csi_driver.waiting import poll
+
+# A command ends the step that it is at before it hands a group over.
+HANDOVER_SECONDS = 120.0
+
+
+class OtherDriver(Unavailable):
+    """Another process serves this group."""
+
+
+class Ownership:
+    def __init__(self, name: str) -> None:
+        self._name, self._uuid = name, ""
+        self._file: BinaryIO | None = None
+        self._standing_in: BinaryIO | None = None
+        self._resigned = False
+
+    def require(self, uuid: str) -> None:
+        """Take the group of this UUID, unless this process has it already."""
+        if self._resigned or (uuid != self._uuid and not self._take(uuid) and not self._take_over(uuid)):
+            raise OtherDriver(f"another Headroom process serves volume group {self._name}")
+
+    def _take(self, uuid: str) -> bool:
+        if file := locks.try_lock(uuid):
+            self._file, self._uuid = file, uuid
+        return file is not None
+
+    def _take_over(self, uuid: str) -> bool:
+        if not self._standing_in and locks.is_held(f"stand-in.{self._name}"):
+            with locks.shared(f"wanted.{self._name}"):
+                poll(
+                    lambda: self._take(uuid) or not locks.is_held(f"stand-in.{self._name}"),
+                    HANDOVER_SECONDS,
+                    0.1,
+                )
+        return self._uuid == uuid or self._take(uuid)
+
+    def stand_in(self) -> bool:
+        """For a command, before it reads the group. False if another command does, or a driver waits."""
+        self._standing_in = None if self.is_wanted else locks.try_lock(f"stand-in.{self._name}")
+        return self._standing_in is not None
+
+    @property
+    def is_wanted(self) -> bool:
+        return locks.is_held(f"wanted.{self._name}")
+
+    def resign(self) -> None:
+        """Every later read of the group fails, so nothing in this process changes it again."""
+        self._resigned = True
+        for file in filter(None, (self._file, self._standing_in)):
+            file.close()
+
+
+def is_served(name: str, uuid: str) -> bool:
+    """By a driver or a command. A driver that starts during the test is not turned away by it."""
+    lock = locks.try_lock(f"stand-in.{name}")
+    if lock is None:
+        return True
+    with lock:
+        return locks.is_held(uuid)
+
+
+def wake_driver(name: str) -> None:
+    """Tell whoever serves the group that its tags call for work."""
+    locks.ring(f"bell.{name}")
+
+
+def on_wake(name: str, react: Callable[[], None], stopped: Callable[[], bool]) -> None:
+    def listen() -> None:
+        for _ in locks.rings(f"bell.{name}"):
+            if stopped():
+                return
+            react()
+
+    threading.Thread(target=listen, daemon=True).start()
