@@ -10,6 +10,7 @@ from pathlib import Path
 from tests.lab import disks, shutdown
 from tests.lab.disks import BlankGroup, VolumeGroup, run
 from tests.lab.driver import Driver
+from tests.lab.setting import UDEV
 from tests.pools import LINEAR
 
 RECORDS = Path(os.environ["HEADROOM_STATE_DIR"], "groups")
@@ -85,9 +86,15 @@ def lv_of(group, id_):
 
 
 def device_of(group, id_):
-    run("lvm", "lvchange", "-ay", "-K", lv_of(group, id_))
+    lv = lv_of(group, id_)
+    run("lvm", "lvchange", "-ay", "-K", lv)
     disks.settle()  # The driver does not wait for udev to make this link.
-    return Path("/dev", lv_of(group, id_))
+    link = Path("/dev", lv)
+    if UDEV and not link.exists():
+        # One of udev's workers can remove the empty directory just as another makes the link in it.
+        run("udevadm", "trigger", "--settle", "/dev/mapper/" + lv.replace("-", "--").replace("/", "-"))
+    assert link.is_block_device()
+    return link
 
 
 def write(path, data, offset=0):

@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import shutil
 import stat
 from pathlib import Path
 
@@ -13,7 +14,7 @@ from csi_driver.host import mapper, udev
 from csi_driver.lvm.runner import lvm
 from tests.lab.commands import as_json
 from tests.lab.disks import Disk, dmsetup, mapped_devices, run, settle
-from tests.lab.rig import checksum, class_on, lv_of, noise, write
+from tests.lab.rig import checksum, class_on, device_of, lv_of, noise, write
 from tests.lab.setting import UDEV
 from tests.pools import EXTENT, MIB, MIRROR, THIN
 
@@ -90,6 +91,16 @@ def test_nothing_waits_for_udev(rig):
     finally:
         run("udevadm", "control", "--start-exec-queue")
     assert not foreign_nodes()
+
+
+def test_a_link_that_udev_has_lost_is_not_needed_and_can_be_made_again(rig):
+    group = rig.group(6, 6)
+    driver = rig.driver({"mirror": class_on(group, MIRROR)})
+    id_ = driver.create("v", EXTENT, "block").volume_id
+    shutil.rmtree(device_of(group, id_).parent)
+    data = write(driver.attach(id_, "block"), noise(EXTENT))
+    assert not Path("/dev", group.name).exists()
+    assert device_of(group, id_).read_bytes() == node_of(group, id_).read_bytes() == data
 
 
 def test_nodes_that_an_earlier_version_made(rig):
