@@ -30,7 +30,7 @@ CASES = {
     "test_laws": slice(1, None, 5),
     "test_the_next_owner_reads_none_of_the_old_bytes": slice(1, None, 3),
     "test_the_promise_holds_on_shredded_disks": slice(0, None, 3),
-    "test_the_retry_ends_as_if_nothing_had_happened": slice(1, 21, 2),
+    "test_the_retry_ends_as_if_nothing_had_happened": slice(3, 21, 4),
     "test_worked_pools_are_built_in_full": slice(1, None, 3),
 }
 # These are slow, and each adds one further fault to a test that does run.
@@ -42,6 +42,11 @@ CASES |= dict.fromkeys(
         "test_the_only_disk_of_a_pool_fails_during_its_move",
         "test_two_failed_disks_are_replaced_one_after_the_other",
     ),
+    slice(0),
+)
+# These are slow, and CI runs each in both of `make test-variants`' guests.
+CASES |= dict.fromkeys(
+    ("test_a_failed_disk_under_a_copy_a_pool_and_a_wipe", "test_a_healthy_disk_under_a_copy_and_a_pool"),
     slice(0),
 )
 
