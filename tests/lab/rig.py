@@ -85,6 +85,10 @@ def lv_of(group, id_):
     return f"{group.name}/{id_.partition('.')[0]}"
 
 
+def node_of(group, id_):
+    return Path("/dev/mapper", lv_of(group, id_).replace("-", "--").replace("/", "-"))
+
+
 def device_of(group, id_):
     lv = lv_of(group, id_)
     run("lvm", "lvchange", "-ay", "-K", lv)
@@ -92,7 +96,7 @@ def device_of(group, id_):
     link = Path("/dev", lv)
     if UDEV and not link.exists():
         # One of udev's workers can remove the empty directory just as another makes the link in it.
-        run("udevadm", "trigger", "--settle", "/dev/mapper/" + lv.replace("-", "--").replace("/", "-"))
+        run("udevadm", "trigger", "--settle", node_of(group, id_))
     assert link.is_block_device()
     return link
 

@@ -14,17 +14,13 @@ from csi_driver.host import mapper, udev
 from csi_driver.lvm.runner import lvm
 from tests.lab.commands import as_json
 from tests.lab.disks import Disk, dmsetup, mapped_devices, run, settle
-from tests.lab.rig import checksum, class_on, device_of, lv_of, noise, write
+from tests.lab.rig import checksum, class_on, device_of, lv_of, node_of, noise, write
 from tests.lab.setting import UDEV
 from tests.pools import EXTENT, MIB, MIRROR, THIN
 
 pytestmark = pytest.mark.skipif(not UDEV, reason="this profile has no udev")
 
 RULES = Path("/etc/udev/rules.d")
-
-
-def node_of(group, id_):
-    return Path("/dev/mapper", lv_of(group, id_).replace("-", "--").replace("/", "-"))
 
 
 def foreign_nodes():
