@@ -26,6 +26,10 @@ class Layout:
         return self.name.partition(":")[0]
 
     @property
+    def has_parity(self) -> bool:
+        return self.kind in ("raid5", "raid6")
+
+    @property
     def min_extent_bytes(self) -> int:
         return MIN_RAID_EXTENT_BYTES if self.metadata_extents else 0
 

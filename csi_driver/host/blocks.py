@@ -8,7 +8,6 @@ import fcntl
 import mmap
 import os
 import struct
-import time
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -18,9 +17,6 @@ ZERO_CHUNK_BYTES = 16 << 20
 DISCARD_CHUNK_BYTES = 1 << 30
 
 _HEAD_BYTES = 68 << 10
-_COMPARE_BYTES = 1 << 20
-_COMPARE_TRIES = 20
-_PAGE_BYTES = 4096
 _BLKDISCARD = 0x1277
 _BLKZEROOUT = 0x127F
 _HOLE = bytes(256 << 10)
@@ -40,10 +36,10 @@ def _opened(device: Path, flags: int) -> Iterator[int]:
         os.close(descriptor)
 
 
-def head(device: Path) -> bytes:
+def head(device: Path, start: int = 0) -> bytes:
     """The first bytes, which hold the superblock of each filesystem."""
     with _opened(device, os.O_RDONLY) as descriptor, mmap.mmap(-1, _HEAD_BYTES) as buffer:
-        os.preadv(descriptor, [buffer], 0)
+        os.preadv(descriptor, [buffer], start)
         return buffer[:]
 
 
@@ -54,6 +50,13 @@ def has_blank_ends(device: Path, span: range) -> bool:
         buffer = memoryview(mmap.mmap(-1, len(_HOLE)))
         starts = [*front[:: len(buffer)], *back[:: len(buffer)]]
         return all(_is_zero(descriptor, start, buffer[: span.stop - start]) for start in starts)
+
+
+def is_zeros(device: Path, span: range) -> bool:
+    """False if these bytes cannot be read."""
+    with _opened(device, os.O_RDONLY) as descriptor:
+        buffer = memoryview(mmap.mmap(-1, COPY_CHUNK_BYTES))
+        return all(_is_zero(descriptor, part.start, buffer[: len(part)]) for part in _chunks([span]))
 
 
 def sector_bytes(device: Path) -> int:
@@ -135,35 +138,13 @@ def _is_zero(descriptor: int, offset: int, buffer: memoryview) -> bool:
     return all(_HOLE.startswith(buffer[at : at + len(_HOLE)]) for at in range(0, len(buffer), len(_HOLE)))
 
 
-def are_equal(one: Path, other: Path) -> bool:
-    """For two sides of a mirror that is in use. A write may have reached only one side so far, so a page that
-    differs is read again, and counts as equal if it ever is. An error names the device that gave it."""
-    with _opened(one, os.O_RDONLY) as first, _opened(other, os.O_RDONLY) as second:
-        size, buffer = os.lseek(first, 0, os.SEEK_END), mmap.mmap(-1, _COMPARE_BYTES)
-
-        def read(descriptor: int, offset: int) -> bytes:
-            chunk = memoryview(buffer)[: size - offset]
-            try:
-                _whole(os.preadv(descriptor, [chunk], offset), chunk)
-            except OSError as error:
-                raise OSError(error.errno, error.strerror, one if descriptor == first else other) from None
-            return bytes(chunk)
-
-        for offset in range(0, size, _COMPARE_BYTES):
-            pages: Sequence[int] = range(0, _COMPARE_BYTES, _PAGE_BYTES)
-            for attempt in range(_COMPARE_TRIES):
-                time.sleep(0.005 * attempt)
-                a, b = read(first, offset), read(second, offset)
-                pages = (
-                    []
-                    if a == b
-                    else [at for at in pages if a[at : at + _PAGE_BYTES] != b[at : at + _PAGE_BYTES]]
-                )
-                if not pages:
-                    break
-            else:
-                return False
-    return True
+def read_through(device: Path, span: range) -> None:
+    """Raise if any of these bytes cannot be read."""
+    with _opened(device, os.O_RDONLY) as descriptor:
+        buffer = memoryview(mmap.mmap(-1, COPY_CHUNK_BYTES))
+        for part in _chunks([span]):
+            chunk = buffer[: len(part)]
+            _whole(os.preadv(descriptor, [chunk], part.start), chunk)
 
 
 def _whole(count: int, buffer: memoryview) -> None:

@@ -6,28 +6,38 @@ import functools
 import os
 import stat
 import struct
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from csi_driver.errors import Unavailable
-from csi_driver.host import files, udev
+from csi_driver.host import files, programs, udev
 from csi_driver.host.programs import run_hot
+from csi_driver.waiting import in_thread
+
+DETOUR_PREFIX = "headroom.move-"
+# A line of a table: its sectors, its kind and its parameters.
+Target = tuple[int, str, str]
 
 # From linux/dm-ioctl.h.
 _REQUEST = struct.Struct("=3I3IiI8xQ128s129s7x")
-_TARGET = struct.Struct("=24x16s")
+_TARGET = struct.Struct("=QQ4xI16s")
 _LIST_DEVICES = 0xC138FD02
 _RESUME = 0xC138FD06
 _DEVICE_STATUS = 0xC138FD07
+_TABLE_LOAD = 0xC138FD09
 _TABLE_CLEAR = 0xC138FD0A
 _TABLE_DEPS = 0xC138FD0B
 _TABLE_STATUS = 0xC138FD0C
 _LIST_VERSIONS = 0xC138FD0D
 _VERSION = struct.Struct("=I12x")
 _LISTED = struct.Struct("=QI")
+_READ_ONLY = 1
 _SUSPENDED = 1 << 1
+_AS_TABLE = 1 << 4
 _HAS_TABLE = 1 << 5
 _REPLY_IS_CUT = 1 << 8
+_NO_FREEZE = 1 << 10
 _NO_FLUSH = 1 << 11
 _REPLY_BYTES = 4096
 
@@ -76,22 +86,26 @@ def number_of(name: str) -> int | None:
 
 def numbers_named(ending: str) -> set[int]:
     """The devices whose names end so."""
-    reply_bytes = 64 * _REPLY_BYTES
-    while (reply := _ask(_LIST_DEVICES, "", 0, reply_bytes)) and _REQUEST.unpack_from(reply)[
-        7
-    ] & _REPLY_IS_CUT:
-        reply_bytes *= 4
-    numbers, wanted = set(), ending.encode()
+    wanted = ending.encode()
+    return {number for number, name in _listed() if name.endswith(wanted)}
+
+
+def names_beginning(start: str) -> list[str]:
+    wanted = start.encode()
+    return [name.decode() for _, name in _listed() if name.startswith(wanted)]
+
+
+def _listed() -> Iterator[tuple[int, bytearray]]:
+    reply = _ask_at_length(_LIST_DEVICES, "")
     at = _REQUEST.unpack_from(reply)[4] if reply else 0
     while reply:
         number, step = _LISTED.unpack_from(reply, at)
         name = at + _LISTED.size
-        if number and reply.endswith(wanted, name, reply.index(0, name)):
-            numbers.add(number)
+        if number:
+            yield number, reply[name : reply.index(0, name)]
         if not number or not step:
             break
         at += step
-    return numbers
 
 
 def block_device_inodes() -> set[int]:
@@ -124,13 +138,14 @@ def _flags(name: str) -> int:
 
 
 def numbers_under(name: str, uuid_prefix: str) -> set[int]:
-    """The devices on which this one rests, looking through those whose UUID begins so."""
+    """The devices on which this one rests, looking through a detour and those whose UUID begins so."""
     found: set[int] = set()
+    prefixes = uuid_prefix.encode(), f"LVM-{DETOUR_PREFIX}".encode()
     replies = [_ask(_TABLE_DEPS, name)]
     while replies:
         for number in set(_dependencies(replies.pop())) - found:
             reply = _ask(_TABLE_DEPS, "", number)
-            if reply and _REQUEST.unpack_from(reply)[10].startswith(uuid_prefix.encode()):
+            if reply and _REQUEST.unpack_from(reply)[10].startswith(prefixes):
                 replies.append(reply)
             else:
                 found.add(number)
@@ -155,9 +170,48 @@ def target_status(name: str, kind: str) -> str | None:
     """What `dmsetup status --noflush` prints after the kind. None unless the device has one such target."""
     reply = _ask(_TABLE_STATUS, name)
     start, targets = _REQUEST.unpack_from(reply)[4:6] if reply else (0, 0)
-    if not reply or targets != 1 or _TARGET.unpack_from(reply, start)[0].rstrip(b"\0") != kind.encode():
+    if not reply or targets != 1 or _TARGET.unpack_from(reply, start)[3].rstrip(b"\0") != kind.encode():
         return None
     return reply[start + _TARGET.size :].partition(b"\0")[0].decode()
+
+
+def table(name: str) -> list[Target]:
+    """The one that is in use. Empty if there is none."""
+    reply = _ask_at_length(_TABLE_STATUS, name, _AS_TABLE)
+    found: list[Target] = []
+    first, count = _REQUEST.unpack_from(reply)[4:6] if reply else (0, 0)
+    at = first
+    while reply and len(found) < count:
+        _, sectors, following, kind = _TARGET.unpack_from(reply, at)
+        parameters = reply[at + _TARGET.size : reply.index(0, at + _TARGET.size)]
+        found.append((sectors, kind.rstrip(b"\0").decode(), parameters.decode()))
+        at = first + following
+    return found
+
+
+def swap_table(name: str, lines: list[Target]) -> None:
+    """I/O waits for a moment, and no filesystem is frozen. One call suspends and resumes, so a kill cannot
+    leave the device suspended. And unlike dmsetup's, its event leaves LVM's flags for udev as they are."""
+    data, start = b"", 0
+    for sectors, kind, parameters in lines:
+        text = parameters.encode().ljust(len(parameters) // 8 * 8 + 8, b"\0")
+        data += _TARGET.pack(start, sectors, _TARGET.size + len(text), kind.encode()) + text
+        start += sectors
+
+    def swap() -> None:
+        for request, flags, more in (
+            (_TABLE_LOAD, _flags(name) & _READ_ONLY, data),
+            (_RESUME, _NO_FREEZE, b""),
+        ):
+            header = (4, 0, 0, _REQUEST.size + len(more), _REQUEST.size, len(lines), 0, flags | _NO_FLUSH, 0)
+            fcntl.ioctl(_control(), request, bytearray(_REQUEST.pack(*header, name.encode(), b"") + more))
+
+    try:
+        in_thread(swap).result(programs.deadline_seconds)
+    except TimeoutError:
+        raise Unavailable(f"a disk under {name} does not answer") from None
+    except OSError as error:
+        raise Unavailable(f"the kernel refused a new table for {name}: {error.strerror}") from error
 
 
 def targets() -> set[str]:
@@ -173,10 +227,21 @@ def targets() -> set[str]:
     return names
 
 
-def _ask(request: int, name: str, number: int = 0, reply_bytes: int = _REPLY_BYTES) -> bytearray | None:
+def _ask_at_length(request: int, name: str, flags: int = 0) -> bytearray | None:
+    reply_bytes = 64 * _REPLY_BYTES
+    while True:
+        reply = _ask(request, name, 0, reply_bytes, flags)
+        if not reply or not _REQUEST.unpack_from(reply)[7] & _REPLY_IS_CUT:
+            return reply
+        reply_bytes *= 4
+
+
+def _ask(
+    request: int, name: str, number: int = 0, reply_bytes: int = _REPLY_BYTES, flags: int = 0
+) -> bytearray | None:
     """Without a program, as GetCapacity asks. The node is missing until LVM has used device-mapper."""
     buffer = bytearray(reply_bytes)
-    header = (4, 0, 0, len(buffer), _REQUEST.size, 0, 0, _NO_FLUSH, number)
+    header = (4, 0, 0, len(buffer), _REQUEST.size, 0, 0, flags | _NO_FLUSH, number)
     _REQUEST.pack_into(buffer, 0, *header, name.encode(), b"")
     try:
         fcntl.ioctl(_control(), request, buffer)
@@ -207,9 +272,9 @@ def ensure_read_only_view(device: Mapping, name: str) -> Mapping:
     return with_node(view)
 
 
-def create_empty(name: str, uuid: str, size_bytes: int) -> None:
-    """A device that gives only errors."""
-    _dmsetup("create", name, "--uuid", uuid, "--table", f"0 {size_bytes // 512} error")
+def create(name: str, uuid: str, line: str) -> None:
+    """A device whose table has this one line."""
+    _dmsetup("create", name, "--uuid", uuid, "--table", line)
 
 
 def sectors_read(name: str) -> int | None:

@@ -35,8 +35,6 @@ _ENVIRONMENT = {
     "DM_DISABLE_UDEV": "1",
     "LVM_SUPPRESS_FD_WARNINGS": "1",
 }
-# Of a program that is verbose, these have the error.
-_LAST_LINES = 4
 _killed: dict[tuple[str, ...], Future[Any]] = {}
 
 
@@ -74,12 +72,13 @@ def _without_fork(
     environment: dict[str, str],
     seconds: float | None,
     descriptors: tuple[int, ...] = (),
+    stdin: int = subprocess.DEVNULL,
 ) -> _Ended:
-    pipe, nothing = subprocess.PIPE, subprocess.DEVNULL
+    pipe = subprocess.PIPE
     process = subprocess.Popen(
         command,
         env=environment,
-        stdin=nothing,
+        stdin=stdin,
         stdout=pipe,
         stderr=pipe,
         start_new_session=True,
@@ -97,31 +96,9 @@ def passing(descriptors: tuple[int, ...]) -> _Spawner:
     return functools.partial(_without_fork, descriptors=descriptors)
 
 
-def ended_at(words: str) -> _Spawner:
-    """For a program that does its work, says so on standard error, and would then go on waiting."""
-
-    def spawn(command: tuple[str, ...], environment: dict[str, str], seconds: float | None) -> _Ended:
-        pipe, nothing = subprocess.PIPE, subprocess.DEVNULL
-        process = subprocess.Popen(
-            command, env=environment, stdin=nothing, stdout=nothing, stderr=pipe, start_new_session=True
-        )
-
-        def listen() -> _Ended:
-            said: list[bytes] = []
-            with process:
-                for line in process.stderr or ():
-                    if words.encode() in line:
-                        os.killpg(process.pid, signal.SIGKILL)
-                        return _Ended(0, b"", b"")
-                    said.append(line)
-            return _Ended(process.returncode, b"", b"".join(said[-_LAST_LINES:]))
-
-        ended = in_thread(listen)
-        if not wait([ended], seconds).done:
-            raise abandon(command, process.pid, ended)
-        return ended.result()
-
-    return spawn
+def reading_from(descriptor: int) -> _Spawner:
+    """For a program that is to have this open as its standard input."""
+    return functools.partial(_without_fork, stdin=descriptor)
 
 
 def run(

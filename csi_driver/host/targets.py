@@ -42,7 +42,7 @@ class Raid:
 
 @dataclass(frozen=True)
 class Mirror:
-    """The copy of a pvmove."""
+    """The copy of a move."""
 
     in_sync: bool
     source_failed: bool

@@ -7,7 +7,7 @@ import threading
 from csi_driver.capacity.extents import within
 from csi_driver.errors import Busy, ProgramFailed, Unavailable, WrongState
 from csi_driver.host import mapper, mount_table
-from csi_driver.lvm import advice, commands, freezing, redundancy
+from csi_driver.lvm import advice, commands, freezing, redundancy, stale_legs
 from csi_driver.lvm.model import LogicalVolume, VolumeGroup
 from csi_driver.lvm.redundancy import Redundancy
 
@@ -74,6 +74,7 @@ def activate(vg: VolumeGroup, lv: LogicalVolume) -> None:
     """Activate the volume if all of its data is here, be it on fewer legs."""
     state = _readable(vg, lv)
     holder = vg.holder_of(lv)
+    _refuse_rivals(vg, holder, state)
     for pvmove in (each for each in vg.pvmoves if each.atomic and each.source[0].disk in state.missing_disks):
         # Without its source, the kernel would read from the unfinished copy.
         if within(pvmove.source, (*holder.runs, *holder.inner_runs)):
@@ -83,7 +84,7 @@ def activate(vg: VolumeGroup, lv: LogicalVolume) -> None:
     try:
         commands.activate(lv, "partial" if in_pool else "degraded")
     except ProgramFailed as error:
-        parity = any(part.part.segment_type.startswith(("raid4", "raid5", "raid6")) for part in state.parts)
+        parity = any(part.part.has_parity for part in state.parts)
         refused = parity and _ARRAY_REFUSED.search(error.stderr)
         if refused and not state.missing_disks:
             raise Incomplete(
@@ -93,9 +94,7 @@ def activate(vg: VolumeGroup, lv: LogicalVolume) -> None:
         if refused:
             raise Incomplete(
                 f"{lv.full_name} was not in sync, as in its first sync or after a power cut, and the kernel "
-                f"will not start it without {vg.describe(state.missing_disks)}. Bring that back, or accept "
-                "that the last writes may be damaged: "
-                "`echo 1 >/sys/module/md_mod/parameters/start_dirty_degraded`"
+                f"will not start it without {vg.describe(state.missing_disks)}. {advice.FOR_HALTED_ARRAY}"
             ) from error
         if state.missing_disks and _ARRAY_INVALID.search(error.stderr):
             raise Incomplete(
@@ -103,6 +102,13 @@ def activate(vg: VolumeGroup, lv: LogicalVolume) -> None:
                 "as when its other legs were still being rebuilt. Bring that back"
             ) from error
         raise
+    redundancy.parts_of(vg, holder)  # Before anything is written, the legs that will miss it are on record.
+
+
+def _refuse_rivals(vg: VolumeGroup, holder: LogicalVolume, state: Redundancy) -> None:
+    for each in (part for part in state.parts if part.stale):
+        if rivals := redundancy.rival_disks(vg, holder, each.part) - state.missing_disks:
+            raise WrongState(f"{holder.full_name} is not started: {advice.for_rival_disks(vg, rivals)}")
 
 
 def refresh(vg: VolumeGroup, lv: LogicalVolume) -> None:
@@ -110,6 +116,7 @@ def refresh(vg: VolumeGroup, lv: LogicalVolume) -> None:
     A pool's legs are refreshed along with any of its thin volumes."""
     # With too few legs left, the kernel would start again from a dropped leg, and so from old data.
     state = _readable(vg, lv)
+    _refuse_rivals(vg, vg.holder_of(lv), state)
     log.info("refreshing %s", lv.full_name)
     if any(part.dropped for part in state.parts):
         guard_raid10(vg.holder_of(lv))
@@ -148,6 +155,8 @@ def remove(vg: VolumeGroup, lv: LogicalVolume) -> None:
     if not lv.is_classic_snapshot:
         _remove_placeholders(lv)
         commands.remove(lv)
+        for part in (part for part in lv.parts if part.is_raid):
+            stale_legs.write(lv, part, stale_legs.Stale())
         return
     origin = vg.volumes[lv.origin]
     if any(part.array for part in redundancy.examine(vg, origin).parts):
@@ -171,6 +180,11 @@ def _remove_placeholders(lv: LogicalVolume) -> None:
 
 def _readable(vg: VolumeGroup, lv: LogicalVolume) -> Redundancy:
     state = redundancy.examine(vg, lv)
+    if state.missing_disks and state.stale_disks:
+        raise Incomplete(
+            f"{lv.full_name} is partial: its leg on {vg.describe(state.stale_disks)} is stale, and "
+            f"{vg.describe(state.missing_disks)} is missing. {advice.for_stale_disks(vg, state.stale_disks)}"
+        )
     if state.missing_disks and not state.readable:
         disks = vg.describe(state.missing_disks)
         way_out = advice.for_missing_disks(vg, state.missing_disks)

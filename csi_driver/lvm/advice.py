@@ -10,12 +10,28 @@ FOR_MISSING_DISK = "Bring the disk back, or run `headroom replace missing NEW`."
 FOR_VACANT_LEG = "Run `headroom replace missing NEW`."
 FOR_DEAD_POOL = "Stop all users of the thin pool's volumes. Staging one of them then starts the pool anew."
 FOR_DEAD_ARRAY = "The kernel's log has the details. LVM cannot mend that: restore from a backup."
+FOR_HALTED_ARRAY = (
+    "Bring the disk back, or accept that the last writes may be damaged: "
+    "`echo 1 >/sys/module/md_mod/parameters/start_dirty_degraded`"
+)
 
 
 def for_missing_disks(vg: VolumeGroup, disks: Iterable[str]) -> str:
     if back := sorted(vg.disks[uuid].path for uuid in disks if vg.disks[uuid].is_here):
         return f"The disk is back: run `headroom rejoin {shlex.quote(back[0])}`."
     return FOR_MISSING_DISK
+
+
+def for_stale_disks(vg: VolumeGroup, disks: Iterable[str]) -> str:
+    disk = shlex.quote(min(vg.disks[uuid].name for uuid in disks))
+    return f"Bring the other disk back, or accept old data with `headroom rejoin {disk} --stale`."
+
+
+def for_rival_disks(vg: VolumeGroup, disks: Iterable[str]) -> str:
+    return (
+        f"{vg.describe(disks)} has a stale leg that was written to on its own, and would spoil the "
+        "newer one. Take that disk out of the node, and run `headroom replace missing NEW`"
+    )
 
 
 def for_refresh(vg: VolumeGroup, disks: Iterable[str]) -> str:

@@ -12,6 +12,8 @@ from csi_driver.capacity.extents import Held, Leg, Run
 Scope = tuple[str, ...]
 # The segment types of a volume with a cache.
 CACHES = ("cache", "writecache")
+# The volume that keeps the other side of a move from being allocated. See `moving`.
+PLACEHOLDER, PLACEHOLDER_TAG = "headroom_move", "headroom.placeholder"
 
 
 @dataclass(frozen=True)
@@ -64,6 +66,10 @@ class Part:
     @property
     def is_raid(self) -> bool:
         return self.segment_type.startswith("raid")
+
+    @property
+    def has_parity(self) -> bool:
+        return self.segment_type.startswith(("raid4", "raid5", "raid6"))
 
     @cached_property
     def disks(self) -> frozenset[str]:
@@ -148,7 +154,7 @@ class Pvmove:
 
     name: str
     device_uuid: str
-    # As the driver's own are.
+    # As those of version 0.2 are.
     atomic: bool
     source: Leg
     target: Leg
@@ -177,6 +183,16 @@ class VolumeGroup:
     @property
     def missing_disks(self) -> list[str]:
         return [disk.uuid for disk in self.disks.values() if disk.missing]
+
+    @property
+    def placeholder(self) -> LogicalVolume | None:
+        lv = self.volumes.get(PLACEHOLDER)
+        return lv if lv and PLACEHOLDER_TAG in lv.tags else None
+
+    def bytes_of(self, run: Run) -> range:
+        """Where it lies on its disk."""
+        first = self.disks[run.disk].first_extent_at
+        return range(first + run.start * self.extent_bytes, first + run.end * self.extent_bytes)
 
     def holder_of(self, lv: LogicalVolume) -> LogicalVolume:
         """A thin volume may be anywhere in its pool. Any other holds its own data."""

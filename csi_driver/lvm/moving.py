@@ -1,93 +1,107 @@
-"""Moving extents with pvmove, and making sure of the copy.
+"""Moving a run of extents to another disk while it is in use, in any layout and with no room to spare.
 
-Left to itself, pvmove switches to the copy even if the kernel could not read some of it. The kernel says so
-only in its log. So pvmove is ended once it has set the copy up, and finished only after the two sides have
-been compared.
+A placeholder volume takes the target. A detour copies the source there, and from then on writes to both. One
+commit then exchanges the two. The side that the metadata names has every acknowledged write at every moment,
+so a power cut needs no recovery, and the host's own LVM finds nothing to finish.
 """
 
 from pathlib import Path
 
-from csi_driver.capacity.extents import Run, per_disk, within
-from csi_driver.errors import HeadroomError, Unavailable
-from csi_driver.host import blocks, mapper, programs, targets
-from csi_driver.lvm import runner
-from csi_driver.lvm.model import Pvmove, VolumeGroup, device_name, escaped
+from csi_driver.capacity.extents import Run
+from csi_driver.errors import HeadroomError, Unavailable, WrongState
+from csi_driver.host import blocks, detours, mapper, programs, targets
+from csi_driver.host.segments import Area
+from csi_driver.lvm import commands, exchanging
+from csi_driver.lvm.model import PLACEHOLDER, PLACEHOLDER_TAG, VolumeGroup, device_name
 from csi_driver.waiting import in_thread, poll
-
-# A pod cannot reach the host's lvmpolld.
-_NO_DAEMON = "global{use_lvmpolld=0}"
-_A_YEAR = 365 * 86400
-# It says so once it has committed the move, and let go of the group.
-_SET_UP = "Checking progress after waiting"
 
 
 class Unreadable(HeadroomError):
     """The source gave errors."""
 
 
-def move(vg: VolumeGroup, source: Run, target: Run) -> None:
-    """The group must have no other pvmove. If this raises, one may be left, which `abort` undoes."""
-    name, old, new = device_name(vg.name, "pvmove0"), vg.disks[source.disk].path, vg.disks[target.disk].path
-    flags = ("--atomic", "--alloc=anywhere", f"--interval=+{_A_YEAR}")
-    ranges = (*vg.ranges([source]), *vg.ranges([target]))
-    runner.change_until(_SET_UP, vg.scope, "pvmove", *flags, *ranges, overrides=_NO_DAEMON)
-
-    def has_ended() -> bool:
-        mirror = targets.mirror(name)
-        if mirror is None:
-            raise Unavailable(f"the copy from {old} is not running")
-        if mirror.source_failed:
-            raise Unreadable(f"{old} gave errors")
-        if mirror.target_failed:
-            raise HeadroomError(f"{new} gave errors")
-        return mirror.in_sync
-
-    if not poll(has_ended, programs.deadline_seconds, pause=0.02):
-        raise Unavailable(f"the copy from {old} did not end in time")
-    blocks.flush(Path(new))
-    _compare(name, old, new)
-    if not has_ended():  # A reload starts it again.
-        raise Unavailable(f"the copy from {old} was started anew")
-    runner.change(vg.scope, "pvmove", "--interval=0", escaped(old), overrides=_NO_DAEMON)
+def _detour_name(vg: VolumeGroup) -> str:
+    return f"{mapper.DETOUR_PREFIX}{vg.uuid.replace('-', '')}"
 
 
-def _compare(name: str, old: str, new: str) -> None:
-    source, target = (mapper.by_name(f"{name}_mimage_{side}") for side in (0, 1))
-    if source is None or target is None:
-        raise Unavailable(f"the copy from {old} is not running")
-    paths = mapper.with_node(source).path, mapper.with_node(target).path
+def move(vg: VolumeGroup, part: str | None, source: Run, target: Run) -> None:
+    """The part that has the source must be active. With none, there is nothing to copy. However this ends,
+    call `remove_detour` afterwards, and then remove the placeholder."""
+    if part:
+        _read_through(vg, source)
+    commands.create_on(vg, PLACEHOLDER, {PLACEHOLDER_TAG}, [target])
+    user = _copy(vg, part, source, target) if part else None
+    with exchanging.lvm_lock(vg) as lock:
+        if user and not (_is_copied(vg, source, target) and detours.carries(_detour_name(vg), user)):
+            raise Unavailable("another command reloaded the volume meanwhile")
+        exchanging.exchange(vg, lock, source, target, PLACEHOLDER)
+    if user:
+        detours.end_copy(_detour_name(vg), on_target=True)
+
+
+def _read_through(vg: VolumeGroup, source: Run) -> None:
+    """After one error the copy refuses all reads of what it has not reached, so it is spared a known one."""
+    path = vg.disks[source.disk].path
     try:
-        equal = in_thread(lambda: blocks.are_equal(*paths)).result(programs.deadline_seconds)
+        reading = in_thread(lambda: blocks.read_through(Path(path), vg.bytes_of(source)))
+        reading.result(programs.deadline_seconds)
     except TimeoutError:
-        raise Unavailable(f"{old} or {new} does not answer") from None
+        raise Unavailable(f"{path} does not answer") from None
     except OSError as error:
-        from_source = error.filename == paths[0]
-        raise (Unreadable if from_source else HeadroomError)(
-            f"{old if from_source else new} gave errors"
-        ) from error
-    if not equal:
-        raise HeadroomError(f"the copy on {new} differs from {old}")
+        raise Unreadable(f"{path} gave errors") from error
 
 
-def can_abort(vg: VolumeGroup, pvmove: Pvmove) -> bool:
-    """LVM reloads no part of a thin pool that has a hole, and would be left halfway."""
-    return not any(
-        not part.is_raid and not part.disks.isdisjoint(vg.missing_disks)
-        for lv in vg.volumes.values()
-        if lv.is_thin_pool and within(pvmove.source, lv.inner_runs)
-        for part in lv.parts
-    )
+def _copy(vg: VolumeGroup, part: str, source: Run, target: Run) -> str:
+    """Returns the device whose I/O now goes to both."""
+    name, sectors = _detour_name(vg), len(vg.bytes_of(source)) // 512
+    with exchanging.lvm_lock(vg):
+        candidates = mapper.names_beginning(device_name(vg.name, part))
+        users = detours.users_of(candidates, _area(vg, source), sectors)
+        if len(users) != 1:
+            raise WrongState(f"the kernel does not map {part} as LVM's metadata says")
+        # By this UUID LVM takes it for a logical volume, and does not scan it.
+        detours.insert(name, f"LVM-{name}-{source.disk}", users[0], _area(vg, source), sectors)
+    try:
+        detours.start_copy(name, _area(vg, target))
+        if not poll(lambda: _is_copied(vg, source, target), programs.deadline_seconds, pause=0.02):
+            raise Unavailable(f"the copy from {vg.disks[source.disk].path} did not end in time")
+        blocks.flush(Path(vg.disks[target.disk].path))
+    except (HeadroomError, OSError):
+        detours.end_copy(name, on_target=False)  # At once, as writes may be held.
+        raise
+    return users[0]
 
 
-def abort(vg: VolumeGroup, pvmove: Pvmove) -> None:
-    """The volumes stay on the source, which has had every write. `pvmove --abort` itself refuses a group that
-    lacks a disk. And LVM passes over a pvmove that is not active, while activating its volume could read from
-    the unfinished copy. So an empty device stands in for that."""
-    name = device_name(vg.name, pvmove.name)
-    if not mapper.is_live(name):
-        if mapper.open_count(name) is not None:
-            mapper.remove(name)
-        mapper.create_empty(name, pvmove.device_uuid, per_disk(pvmove.source).total() * vg.extent_bytes)
-    flags = ("--polloperation=pvmove", "--abort", "--handlemissingpvs", "--interval=0")
-    partial = 'activation{activation_mode="partial"}' * bool(vg.missing_disks)
-    runner.change(vg.scope, "lvpoll", *flags, f"{vg.name}/{pvmove.name}", overrides=f"{_NO_DAEMON} {partial}")
+def _area(vg: VolumeGroup, run: Run) -> Area:
+    return Area(detours.key_of(Path(vg.disks[run.disk].path).stat().st_rdev), vg.bytes_of(run).start // 512)
+
+
+def _is_copied(vg: VolumeGroup, source: Run, target: Run) -> bool:
+    mirror = targets.mirror(_detour_name(vg))
+    if mirror is None:
+        raise Unavailable(f"the copy from {vg.disks[source.disk].path} is not running")
+    if mirror.source_failed:
+        raise Unreadable(f"{vg.disks[source.disk].path} gave errors")
+    if mirror.target_failed:
+        raise HeadroomError(f"{vg.disks[target.disk].path} gave errors")
+    return mirror.in_sync
+
+
+def is_copying(vg: VolumeGroup) -> bool:
+    return targets.mirror(_detour_name(vg)) is not None
+
+
+def remove_detour(vg: VolumeGroup) -> None:
+    """Keep the side that the metadata names. While it `is_copying`, `vg` must be from a report of LVM's own,
+    since that waits for a commit which is still under way."""
+    detour = mapper.by_name(_detour_name(vg))
+    if detour is None:
+        return
+    if is_copying(vg) and mapper.open_count(detour.name):
+        if vg.placeholder is None:
+            raise WrongState(
+                f"{vg.name}/{PLACEHOLDER} was removed during a move. `vgchange --refresh {vg.name}` ends that"
+            )
+        detours.end_copy(detour.name, on_target=detour.uuid.endswith(vg.placeholder.runs[0].disk))
+    with exchanging.lvm_lock(vg):
+        detours.remove(detour.name)

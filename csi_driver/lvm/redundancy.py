@@ -1,15 +1,17 @@
 """Which legs of a volume are lost, and whether enough are left. The kernel is asked anew each time.
 
-A leg is lost if it is vacant or touches a missing disk, if the kernel has dropped it, or while it is rebuilt.
+A leg is lost if it is vacant or touches a missing disk, if the kernel has dropped it, while it is rebuilt,
+or if it is known to be stale.
 LVM's own health field cannot tell these apart, and calls a volume partial however many legs it has left.
 """
 
 import os
 from collections.abc import Set
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from csi_driver.capacity.extents import Leg
 from csi_driver.host import mapper, targets
+from csi_driver.lvm import stale_legs, superblocks
 from csi_driver.lvm.model import LogicalVolume, Part, VolumeGroup, device_name
 
 
@@ -55,6 +57,8 @@ class PartState:
     missing: frozenset[int]
     # None unless it is an active RAID array.
     array: targets.Raid | None
+    # The legs that have fallen behind, and have not been seen to catch up.
+    stale: frozenset[int] = frozenset()
 
     @property
     def dropped(self) -> frozenset[int]:
@@ -67,7 +71,15 @@ class PartState:
 
     @property
     def lost(self) -> frozenset[int]:
-        return self.missing | self.dropped | self.rebuilding
+        return self.missing | self.dropped | self.rebuilding | self.stale
+
+    @property
+    def stale_disks(self) -> frozenset[str]:
+        """Those of the stale legs that are here, if the part could be read only by believing them."""
+        others = self.missing | self.dropped | self.rebuilding
+        if self.readable or not survives(self.part.segment_type, len(self.part.legs), others):
+            return frozenset()
+        return frozenset(run.disk for leg in self.stale - others for run in self.part.legs[leg])
 
     @property
     def readable(self) -> bool:
@@ -96,6 +108,10 @@ class Redundancy:
         return all(part.readable for part in self.parts)
 
     @property
+    def stale_disks(self) -> frozenset[str]:
+        return frozenset().union(*(part.stale_disks for part in self.parts))
+
+    @property
     def dead_disks(self) -> frozenset[str]:
         """The unused disks for which no other leg stands in."""
         plain = (each.part.disks for each in self.parts if not each.array)
@@ -113,20 +129,71 @@ class Redundancy:
 def examine(vg: VolumeGroup, lv: LogicalVolume) -> Redundancy:
     """For a thin volume, that of its pool. For a classic snapshot, that of its own extents."""
     holder, missing = vg.holder_of(lv), frozenset(vg.missing_disks)
-    parts = tuple(
-        PartState(
-            part,
-            frozenset(n for n, leg in enumerate(part.legs) if is_missing(leg, missing)),
-            targets.raid(device_name(vg.name, part.name)) if part.is_raid else None,
-        )
-        for part in holder.parts
-    )
+    parts = parts_of(vg, holder)
     disks = frozenset().union(*(part.disks for part in holder.parts))
     # A pool can be active under its volumes without a device of its own name.
     names = (f"{holder.device_name}-tpool",) * holder.is_thin_pool + (holder.device_name,)
     name = next(filter(mapper.is_live, names), None)
     unused = _not_under(name, vg, disks - missing) if name else frozenset()
     return Redundancy(parts, name is not None, disks & missing, unused)
+
+
+def parts_of(vg: VolumeGroup, holder: LogicalVolume) -> tuple[PartState, ...]:
+    """Whoever looks at an active array also brings the record of its stale legs up to date."""
+    missing_disks, found = frozenset(vg.missing_disks), []
+    for part in holder.parts:
+        missing = frozenset(n for n, leg in enumerate(part.legs) if is_missing(leg, missing_disks))
+        known = stale_legs.read(holder, part) if part.is_raid else stale_legs.Stale()
+        state = PartState(
+            part, missing, targets.raid(device_name(vg.name, part.name)) if part.is_raid else None
+        )
+        stale = frozenset(leg for leg in known.legs if leg < len(part.legs))
+        # An array that rests on a stale leg, as when the host has started it, calls that leg in sync.
+        if state.array and replace(state, stale=stale).readable and state.lost != known.legs:
+            stale = state.lost
+            stale_legs.write(holder, part, stale_legs.Stale(stale, known.overruled))
+        found.append(replace(state, stale=stale))
+    return tuple(found)
+
+
+def accept_stale(vg: VolumeGroup, disk: str) -> None:
+    """On an operator's word: this disk's legs count as the newest, wherever an array has no others."""
+    for lv in vg.volumes.values():
+        for each in parts_of(vg, lv) if disk in vg.disks_under(lv) else ():
+            if disk in each.stale_disks:
+                newer = {run.disk for leg in each.missing - each.stale for run in each.part.legs[leg]}
+                own = {n for n, leg in enumerate(each.part.legs) if any(run.disk == disk for run in leg)}
+                stale_legs.write(lv, each.part, stale_legs.Stale(each.lost - own, frozenset(newer)))
+
+
+def rival_disks(vg: VolumeGroup, holder: LogicalVolume, part: Part) -> set[str]:
+    """The disks here whose stale legs have been written to on their own. The kernel would take such a leg for
+    the newest, or mend only a part of it."""
+    known = stale_legs.read(holder, part)
+    if not known.legs:
+        return set()
+    events = {n: found.events for n, leg in enumerate(part.legs) if (found := superblocks.read(vg, leg))}
+    newest = max((count for leg, count in events.items() if leg not in known.legs), default=None)
+    # An active array goes on counting while its legs are read.
+    ahead = {leg for leg in known.legs & events.keys() if newest is not None and events[leg] > newest}
+    if ahead and (array := targets.raid(device_name(vg.name, part.name))):
+        ahead -= array.rebuilding
+    disks = (known.overruled & part.disks) | {run.disk for leg in ahead for run in part.legs[leg]}
+    return {disk for disk in disks if vg.disks[disk].is_here}
+
+
+def is_rival(vg: VolumeGroup, disk: str) -> bool:
+    parts = ((lv, part) for lv in vg.volumes.values() for part in lv.parts if part.is_raid)
+    return any(disk in part.disks and disk in rival_disks(vg, lv, part) for lv, part in parts)
+
+
+def is_halted(vg: VolumeGroup, state: PartState) -> bool:
+    """Whether this is an inactive parity array that lacks a leg and was not in sync. It will not start."""
+    if state.array or not state.missing or not state.part.has_parity:
+        return False
+    others = (leg for number, leg in enumerate(state.part.legs) if number not in state.lost)
+    newest = max(filter(None, (superblocks.read(vg, leg) for leg in others)), default=None)
+    return newest is not None and not newest.is_array_synced
 
 
 def _not_under(name: str, vg: VolumeGroup, disks: Set[str]) -> frozenset[str]:

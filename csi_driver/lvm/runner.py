@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from csi_driver.errors import NoExtents, ProgramFailed, Stalled, Unavailable
 from csi_driver.host import udev
-from csi_driver.host.programs import ended_at, run, run_hot
+from csi_driver.host.programs import reading_from, run, run_hot
 from csi_driver.lvm import nodes, settings, shell
 from csi_driver.lvm.model import Scope
 
@@ -38,11 +38,12 @@ def change(scope: Scope, command: str, *arguments: str, overrides: str = "") -> 
             _run(scope, command, arguments, overrides)
 
 
-def change_until(said: str, scope: Scope, command: str, *arguments: str, overrides: str = "") -> None:
-    """`change` for a command that makes its change and then waits. It is ended once it has `said` this."""
+def change_holding(lock: int, scope: Scope, command: str, *arguments: str) -> None:
+    """`change` for a command that is to hold a lock until it ends, even if the driver dies first. It gets the
+    lock as its standard input, since LVM closes every other descriptor."""
     with _changing(command):
-        words = _words(scope, command, ("--verbose", *arguments), overrides)
-        run("lvm", *words, environment=_prepared().environment, spawner=ended_at(said))
+        words = _words(scope, command, arguments, "")
+        run("lvm", *words, environment=_prepared().environment, spawner=reading_from(lock))
 
 
 @contextmanager

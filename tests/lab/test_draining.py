@@ -1,28 +1,23 @@
 """`drain` and `replace` for a disk that is still there."""
 
+import os
+import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from tests.lab.commands import as_json, headroom
-from tests.lab.disks import disk_of, lvs, run
+from tests.lab.disks import disk_of, run
 from tests.lab.driver import eventually
 from tests.lab.mishaps import SECRET, disks_of, has_data, with_data, with_secret
 from tests.lab.rig import checksum, class_on, device_of, lv_of, noise, write
-from tests.lab.shims import Gate, shim
+from tests.lab.slow_moves import await_copy, slow_down
 from tests.lab.upkeep import RAID_LAYOUTS, Busy, assert_tidy, await_no_order, group_tags, members, state_of
 from tests.pools import EXTENT, LINEAR, MIB, MIRROR, THIN, striped
 
 LAYOUTS = {"linear": (LINEAR, 1), "striped": (striped("striped", 2), 2), **RAID_LAYOUTS}
 WHOLE = SECRET * (EXTENT // len(SECRET))
-
-
-def finish_gate(rig):
-    """Holds a piece up when it has been copied and compared. The driver needs its `environment`."""
-    gate = Gate(rig)
-    gate.environment = shim(rig, lvm=f'if [ "$1 $2" = "pvmove --interval=0" ]; then {gate.script}; fi')
-    return gate
 
 
 def raw(driver, id_):
@@ -203,22 +198,23 @@ def test_a_mirror_leaves_a_dying_disk_with_no_help(rig, trouble):
 @pytest.mark.long
 @pytest.mark.parametrize("mishap", ["reboot, old disk", "new disk", "reboot", "old disk", "reboot, new disk"])
 def test_a_move_that_is_cut_off(rig, mishap):
-    group, gate = rig.group(8, 8), finish_gate(rig)
-    driver = rig.driver({"main": class_on(group, MIRROR)}, environment=gate.environment)
+    group, driver = rig.serve(8, 8, layout=MIRROR)
     id_, before = with_data(driver, "v", 2 * EXTENT), driver.figures()
     (old, other), new = group.disks, disk_of(8)
-    gate.close()
+    path = driver.stage(id_)
+    slow_down(new)
     headroom(driver, "replace", old.path, new.path, "--apply", "--no-wait")
-    eventually(gate.reached)
-    assert "pvmove0" in str(lvs("--all", group.name))
+    await_copy()
+    os.kill(driver.pid, signal.SIGSTOP)
     assert tuple(as_json(driver, "capacity")[0][key] for key in ("total", "available")) == before
-    write(driver.stage(id_) / "later", noise(MIB // 4))
+    new.recover()
+    write(path / "later", noise(MIB // 4))
     if "disk" in mishap:
         (old if "old" in mishap else new).fail()
     if "reboot" in mishap:
-        rig.reboot(driver, gate.open)
+        rig.reboot(driver)
     else:
-        gate.open()
+        os.kill(driver.pid, signal.SIGCONT)
     if "new" in mishap:
         headroom(driver, "replace", "missing", (new := disk_of(8)).path, "--apply")
     eventually(lambda: members(group) == {other.path, new.path})
@@ -233,16 +229,15 @@ def test_a_move_that_is_cut_off(rig, mishap):
 @pytest.mark.long
 @pytest.mark.parametrize("returns", [False, True], ids=["for good", "for a while"])
 def test_the_only_disk_of_a_pool_fails_during_its_move(rig, returns):
-    group, gate = rig.group(12), finish_gate(rig)
-    driver = rig.driver({"main": class_on(group, THIN, share="100%")}, environment=gate.environment)
+    group, driver = rig.serve(12, layout=THIN, share="100%")
     total = eventually(lambda: driver.figures()[1])
     id_, (old,), new = with_secret(driver, "v", EXTENT), group.disks, disk_of(12)
-    gate.close()
+    slow_down(new)
     command = ("replace", old.path, new.path, "--apply")
     headroom(driver, *command, "--no-wait")
-    eventually(gate.reached)
+    await_copy()
     old.fail()
-    gate.open()
+    new.recover()
     assert f"--lose {id_}" in headroom(driver, *command, status=1).stdout
     if returns:
         rig.reboot(driver, old.recover)

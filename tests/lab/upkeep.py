@@ -52,7 +52,10 @@ def assert_tidy(group):
         for tag in group_tags(group)
         if re.match(r"headroom\.(order|lose|move|reuse|rebuilding|stuck)", tag)
     ]
-    assert not [name for name in mapped_devices() if re.search("missing|pvmove|extracted", name)]
+    assert not [
+        name for name in mapped_devices() if re.search("missing|pvmove|extracted|headroom.move", name)
+    ]
+    assert "headroom_move" not in group.volumes()
 
 
 class Busy:

@@ -62,6 +62,9 @@ def propose(store: Store, inventory: Inventory, disk: Named, request: Request) -
     if is_taken_as_it_is(inventory, disk, request):
         restored = {disk.uuid: replace(vg.disks[disk.uuid], missing=False)}
         inventory = Inventory(replace(vg, disks=vg.disks | restored), inventory)
+        return proposing.draft(
+            group, inventory, proposing.order_for(group, inventory, disk.uuid, Action.REJOIN)
+        )
     if former and not earlier and disk.uuid not in vg.disks:
         if (former.action, former.onto) == (request.action, member.uuid if member else request.new or ""):
             return None
@@ -98,7 +101,7 @@ def propose(store: Store, inventory: Inventory, disk: Named, request: Request) -
 def is_taken_as_it_is(inventory: Inventory, disk: Named, request: Request) -> bool:
     """The command itself then takes the disk back. No order holds that consent, so none outlasts it."""
     there = inventory.vg.disks.get(disk.uuid)
-    return bool(request.stale and there and there.missing and there.is_here)
+    return bool(request.stale and there and there.is_here)
 
 
 def _require_unused(inventory: Inventory, new: Named) -> None:

@@ -10,6 +10,7 @@ from csi_driver.cli.upkeep.asking import Request
 from csi_driver.cli.upkeep.plans import LeftRow, Report
 from csi_driver.diagnostics import disk_work
 from csi_driver.errors import InvalidRequest
+from csi_driver.lvm import redundancy
 from csi_driver.volumes.disks import ordering
 from csi_driver.volumes.disks.naming import Named
 from csi_driver.volumes.health import device_health
@@ -41,7 +42,9 @@ def run(request: Request) -> bool:
             if request.apply:
                 ordering.give(proposal)
             if request.apply and asking.is_taken_as_it_is(inventory, disk, request):
-                disk_steps.restore(inventory.vg, [proposal.order])
+                if inventory.vg.disks[disk.uuid].missing:
+                    disk_steps.restore(inventory.vg, [proposal.order])
+                redundancy.accept_stale(disk.group.cache.require().vg, disk.uuid)
                 ownership.wake_driver(disk.group.name)
         elif request.cancel:
             report = _cancel(inventory, disk, request.apply)

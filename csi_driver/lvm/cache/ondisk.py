@@ -61,14 +61,14 @@ class Labels:
     def commits(self, disks: Iterable[Disk]) -> list[Commit]:
         """Each disk is read, even one without metadata, so that its loss shows."""
         try:
-            commits = [commit for disk in disks for commit in self._commits_on(disk)]
+            commits = [commit for disk in disks for commit in self.commits_on(disk)]
         except (OSError, struct.error) as error:
             raise Unreadable from error
         if len({(commit.length, commit.checksum) for commit in commits}) != 1:
             raise Unreadable
         return commits
 
-    def _commits_on(self, disk: Disk) -> list[Commit]:
+    def commits_on(self, disk: Disk) -> list[Commit]:
         descriptor = os.open(disk.path, os.O_RDONLY | os.O_DIRECT | os.O_CLOEXEC)
         try:
             number = os.fstat(descriptor).st_rdev
@@ -117,6 +117,13 @@ def label_on(node: Path) -> str:
 
 
 def text_of(commit: Commit) -> bytes:
+    text = _from_ring(commit)
+    if zlib.crc32(text, _CRC_START ^ 0xFFFFFFFF) ^ 0xFFFFFFFF != commit.checksum:
+        raise Unreadable
+    return text
+
+
+def _from_ring(commit: Commit) -> bytes:
     """An area is a ring, so the text may go on at its start."""
     first = min(commit.length, commit.area_bytes - commit.offset)
     try:
@@ -129,9 +136,15 @@ def text_of(commit: Commit) -> bytes:
             os.close(descriptor)
     except (OSError, ValueError, OverflowError) as error:
         raise Unreadable from error
-    if zlib.crc32(text, _CRC_START ^ 0xFFFFFFFF) ^ 0xFFFFFFFF != commit.checksum:
-        raise Unreadable
     return text
+
+
+def texts_between(earlier: Commit, later: Commit) -> bytes:
+    """What the ring has after the first, up to the end of the second."""
+    ring = later.area_bytes - _SECTOR
+    start = -(-(earlier.offset + earlier.length) // _SECTOR) * _SECTOR
+    offset = _SECTOR + (start - _SECTOR) % ring
+    return _from_ring(later._replace(offset=offset, length=(later.offset + later.length - start) % ring))
 
 
 def last_paths(commit: Commit) -> dict[str, str]:

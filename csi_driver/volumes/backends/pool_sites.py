@@ -89,7 +89,7 @@ def due(inventory: Inventory, classes: Mapping[str, StorageClass]) -> list[Work]
 
 def _due(inventory: Inventory, classes: Mapping[str, StorageClass], name: str) -> list[Work]:
     vg, settings, thin = inventory.vg, classes[name], classes[name].layout
-    if not isinstance(thin, Thin) or not is_built_from_parts(settings):
+    if not isinstance(thin, Thin) or not is_built_from_parts(settings) or inventory.zeroes_for(thin.pool):
         return []
     key = (Work, name, tuple(classes.items()))
     if key not in inventory.lasting_memo:

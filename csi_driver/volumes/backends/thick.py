@@ -12,7 +12,7 @@ from csi_driver.host import filesystems, luks
 from csi_driver.lvm import commands, freezing
 from csi_driver.lvm import settings as lvm_settings
 from csi_driver.lvm.model import LogicalVolume, VolumeGroup
-from csi_driver.volumes.backends import blank_extents, sectors
+from csi_driver.volumes.backends import sectors, zeroing
 from csi_driver.volumes.backends.class_disks import closed_disks, disks_of, how_to_open
 from csi_driver.volumes.backends.interface import Backend, ClassCapacity, Members
 from csi_driver.volumes.backends.moves.projection import projected
@@ -22,7 +22,9 @@ from csi_driver.volumes.state import ids, records, writing
 from csi_driver.volumes.state.group import Group
 from csi_driver.volumes.state.inventory import Inventory, Volume
 from csi_driver.volumes.state.records import Record
+from csi_driver.volumes.state.running_jobs import Pending
 from csi_driver.volumes.state.states import Event, State
+from csi_driver.volumes.state.upkeep import scrubs
 
 
 class Thick(Backend):
@@ -63,12 +65,16 @@ class Thick(Backend):
         layout = capacity.ledger.layout
         placement = capacity.ledger.place(size_bytes + record.header_bytes, capacity.choice)
         active = record.kind is ids.Kind.VOLUME and lvm_settings.current().activation
+        is_new_and_raw = active and not record.source and zeroing.is_needed(group, record)
+        to_zero = is_new_and_raw and bool(zeroing.not_zeros(group, vg, placement))
         # Stale signatures go now, so that any found before the first format are someone's data.
-        clear = active and not blank_extents.are_blank(vg, placement)
+        clear = to_zero if is_new_and_raw else active and not zeroing.has_blank_ends(vg, placement)
         # LVM commits an array in several steps, and a crash between them leaves one that cannot be used.
         one_command = not clear and not layout.metadata_extents and len(placement.steps()) == 1
         event = Event.CREATE_WHOLE if one_command and record.state is State.READY else Event.CREATE
         tags = writing.first_tags(record, event)
+        if layout.has_parity:
+            tags |= {scrubs.agreed_tag(size_bytes + record.header_bytes)}
         commands.create_thick(
             vg, ids.lv_name_of(record.id), tags, layout, placement, active, group.pace.trickle
         )
@@ -80,6 +86,8 @@ class Thick(Backend):
             if event is Event.CREATE_WHOLE:  # No caller has its ID, and a retry would be given it.
                 writing.remove(group, volume)
             raise
+        if to_zero:  # As a copy of nothing.
+            return writing.update(group, volume, Event.START_COPY)
         if device and clear:
             filesystems.clear_signatures(device.path)
             if record.is_encrypted:
@@ -88,10 +96,25 @@ class Thick(Backend):
 
     def grow(self, group: Group, capacity: ClassCapacity, volume: Volume, size_bytes: int) -> Volume:
         assert capacity.ledger
-        held = projected(group.cache.require(), group.classes).volumes[volume.id].held
+        inventory, layout = group.cache.require(), capacity.ledger.layout
+        waiting = Pending(f"{volume.id} can grow once its new extents have been zeroed")
+        if inventory.zeroes_for(volume.id):
+            raise waiting
+        held = projected(inventory, group.classes).volumes[volume.id].held
         placement = capacity.ledger.extend(held, size_bytes - volume.size_bytes, capacity.choice)
         sectors.refuse_growth_onto(volume, {run.disk for leg in placement.legs for run in leg})
-        commands.extend_thick(volume.vg, volume.lv.name, capacity.ledger.layout, placement.steps())
+        # The parity of zeros is right even if the kernel skips its sync.
+        needs_zeros = layout.has_parity or zeroing.is_needed(group, volume.record)
+        matters = volume.lv.active is not None and (needs_zeros or layout.metadata_extents)
+        unknown = zeroing.not_zeros(group, inventory.vg, placement) if matters else ()
+        if unknown and needs_zeros:
+            zeroing.begin(group, inventory.vg, unknown, volume.record.class_name, volume.id)
+            raise waiting
+        with zeroing.growth(
+            inventory.volumes[volume.id].lv, size_bytes + volume.record.header_bytes, not unknown
+        ):
+            commands.extend_thick(volume.vg, volume.lv.name, layout, placement.steps())
+        group.passes.wake()
         legs = [old + new for old, new in zip(volume.lv.legs, placement.legs, strict=True)]
         return _checked(group.cache.reread(volume.id), size_bytes, legs)
 

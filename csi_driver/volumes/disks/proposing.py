@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 
 from csi_driver.errors import InvalidRequest, WrongState
 from csi_driver.host import kernel
-from csi_driver.lvm import labels, redundancy
+from csi_driver.lvm import advice, labels, redundancy
+from csi_driver.lvm.model import VolumeGroup
 from csi_driver.volumes.backends import shares
 from csi_driver.volumes.backends.moves import opening, planning, steps
 from csi_driver.volumes.backends.moves.observing import observe
@@ -40,7 +41,7 @@ def order_for(group: Group, inventory: Inventory, disk: str, action: Action, ont
     vg, earlier = inventory.vg, orders.leaving(inventory.vg.tags).get(disk)
     if earlier and action is Action.FORGET and earlier.onto in vg.disks.keys() - vg.missing_disks:
         return earlier  # Its legs are rebuilt, or about to be.
-    if earlier:
+    if earlier and (earlier.action, action) != (Action.FORGET, Action.REJOIN):
         return earlier if action is Action.REJOIN else replace(earlier, action=action, onto=onto)
     if member := vg.disks.get(disk):
         path = member.path if member.is_here else member.last_path or group.record.path_of(disk)
@@ -96,6 +97,10 @@ def check(group: Group, proposal: Proposal) -> Proposal:
         absent = {uuid for uuid, each in vg.disks.items() if not each.is_here}
         if disk.missing and (better := redundancy.better_copies(vg, disk.uuid, absent)):
             raise Refused(f"{disk.path} is not taken back: {opening.why_not_back(vg, better)}")
+        if newer := _newer_than(vg, disk.uuid):
+            raise Refused(f"{disk.path} is not taken back: {opening.why_not_back(vg, newer)}")
+        if redundancy.is_rival(vg, disk.uuid):
+            raise Refused(f"{disk.path} is not taken back: {advice.for_rival_disks(vg, [disk.uuid])}")
         return proposal
     if order.action is Action.FORGET and disk and disk.is_here:
         raise InvalidRequest(f"{disk.path} is here. Use `headroom drain` or `headroom replace`")
@@ -106,6 +111,12 @@ def check(group: Group, proposal: Proposal) -> Proposal:
     if any(isinstance(step, steps.Move) for step in plan.steps) and not kernel.has("dm-mirror"):
         raise Refused("moving needs the kernel module dm-mirror")
     return proposal
+
+
+def _newer_than(vg: VolumeGroup, disk: str) -> set[str]:
+    """The missing disks that have writes which this one is known to lack, and no other disk has."""
+    states = (redundancy.examine(vg, lv) for lv in vg.volumes.values() if vg.missing_disks and not lv.is_thin)
+    return {newer for state in states if disk in state.stale_disks for newer in state.missing_disks}
 
 
 def _listed(reasons: Sequence[str], most: int = 5) -> str:

@@ -40,6 +40,10 @@ def of_disks(vg: VolumeGroup, lv: LogicalVolume) -> Iterator[Condition]:
     ):
         way_out = f"Check the data, then run `headroom scrub {lv.full_name} --repair`."
         yield Condition("warning", "degraded: a scrub found that its legs differ", way_out, "LegsDiffer")
+    if scrubs.is_unconfirmed(vg.holder_of(lv)) and state.active:
+        yield Condition(
+            "ok", "syncing: its legs are being checked, since a growth may have left them unequal"
+        )
     if not state.active and any(each.part.is_raid for each in state.parts):
         yield Condition("ok", "inactive: whether its legs are in sync shows once it is staged")
 
@@ -49,7 +53,13 @@ def _of_part(vg: VolumeGroup, lv: LogicalVolume, state: Redundancy, each: PartSt
     legs = f"of {len(part.legs)} legs" + ("" if part.name == lv.name else f" of {part.name}")
     if missing := part.disks & state.missing_disks:
         disks, way_out = vg.describe(missing), advice.for_missing_disks(vg, missing)
-        if each.readable:
+        if stale := each.stale_disks:
+            message = f"partial: its leg on {vg.describe(stale)} is stale, and {disks} is missing"
+            yield Condition("error", message, advice.for_stale_disks(vg, stale), "DiskMissing")
+        elif each.readable and redundancy.is_halted(vg, each):
+            message = f"partial: it was not in sync, and the kernel will not start it without {disks}"
+            yield Condition("error", message, advice.FOR_HALTED_ARRAY, "DiskMissing")
+        elif each.readable:
             message = f"degraded: {len(each.missing)} {legs} are on a missing disk, {disks}"
             yield Condition("warning", message, way_out, "DiskMissing")
         else:

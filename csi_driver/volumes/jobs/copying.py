@@ -1,4 +1,4 @@
-"""The job that takes a snapshot, a clone or a restored volume from `copying` to `ready`."""
+"""The job that takes a snapshot, a clone, a restored volume or a new raw one from `copying` to `ready`."""
 
 import logging
 import threading
@@ -9,7 +9,7 @@ from typing import Unpack
 from csi_driver.errors import HeadroomError
 from csi_driver.lvm import commands, redundancy
 from csi_driver.lvm.activation import Incomplete
-from csi_driver.volumes.jobs import wiping
+from csi_driver.volumes.jobs import syncing, wiping
 from csi_driver.volumes.jobs.kinds import Activity, Task
 from csi_driver.volumes.jobs.transfer import OVERFLOW, Lost, Transfer
 from csi_driver.volumes.state import writing
@@ -37,7 +37,7 @@ def run(store: Store, group: Group, id_: str, stop: threading.Event) -> bool:
     if volume.record.state not in _UNFINISHED:
         return True
     try:
-        source = store.lookup.find(volume.record.source)
+        source = store.lookup.find(volume.record.source) if volume.record.source else None
     except Gone:  # This group must not wait for that one.
         source = None
     candidates = store.group_of(source).cache.require().temporary() if source else []
@@ -65,6 +65,10 @@ def run(store: Store, group: Group, id_: str, stop: threading.Event) -> bool:
         wiping.run(store, store.group_of(temporary), temporary.id, stop)
     if whole and transfer.must_zero and not stop.is_set():
         whole = succeeds(transfer.zero_gaps, None)
+    if whole and volume.record.kind is Kind.SNAPSHOT and volume.lv.parts[0].has_parity:
+        # Until then the kernel would not start it again without one of its disks.
+        volume.open_device()
+        syncing.await_sync(volume.vg, volume.lv.name, stop)
     if stop.is_set():
         return False
     if whole:

@@ -12,11 +12,11 @@ from typing import assert_never
 from csi_driver.capacity.extents import Run, within, without
 from csi_driver.errors import HeadroomError, ProgramFailed, Unavailable, WrongState
 from csi_driver.host import blocks, devices, locks
-from csi_driver.lvm import activation, commands, groups, hidden, moving, redundancy, repair
+from csi_driver.lvm import activation, advice, commands, groups, hidden, moving, redundancy, repair
 from csi_driver.lvm.model import LogicalVolume, VolumeGroup
 from csi_driver.volumes.backends.moves import planning, steps
 from csi_driver.volumes.backends.moves.holders import Holder, holders_in, runs_of
-from csi_driver.volumes.jobs import scrubbing, syncing, unwiped, wiping
+from csi_driver.volumes.jobs import scrubbing, shifting, syncing, unwiped, wiping
 from csi_driver.volumes.jobs.shifting import Mover
 from csi_driver.volumes.state import records, writing
 from csi_driver.volumes.state.group import Group
@@ -131,6 +131,8 @@ def _rejoin(site: Site, order: Order) -> Afterwards:
 
 def restore(vg: VolumeGroup, back: list[Order]) -> None:
     """What `--lose` has named has its data again."""
+    if rivals := [order.disk for order in back if redundancy.is_rival(vg, order.disk)]:
+        raise WrongState(advice.for_rival_disks(vg, rivals))
     if named := {tag for order in back for tag in order.tags() - replace(order, lose=frozenset()).tags()}:
         commands.retag_group(vg, named, set())
     log.info("taking %s back into group %s", vg.describe(order.disk for order in back), vg.name)
@@ -216,12 +218,14 @@ def _vacate(site: Site, step: steps.Vacate) -> None:
 def _move(site: Site, step: steps.Move) -> Afterwards:
     holder = site.holder_of(step.lv) if step.lv else None
     name = holder.name if holder else step.part.name
+    if shifting.is_unfinished(site.vg):
+        shifting.finish_piece(site.group)
+        return None
     try:
         if step.lv:
-            repair.deactivate_strays(site.vg, step.lv)
-        # pvmove reloads the volume, which would take dropped legs back unchecked.
-        if step.lv and redundancy.examine(site.vg, step.lv).needs_refresh:
-            activation.open_device(site.vg, step.lv)
+            syncing.started(site.vg, step.lv, step.part.name, refreshing=True)
+        else:
+            repair.remove_placeholders(site.vg)
         _list_what_is_freed(site, None, ())
         return site.mover.move_piece(site.vg, step)
     except moving.Unreadable as error:

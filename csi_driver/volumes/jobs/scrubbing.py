@@ -57,15 +57,22 @@ def _is_redundant(segment_type: str) -> bool:
 def wanted(group: Group, inventory: Inventory) -> list[Holder]:
     """Those that were asked for, and then those that have waited longest."""
     every, found = group.settings.scrub_every, []
-    if not every and all(scrubs.ASKING.isdisjoint(lv.tags) for lv in inventory.vg.volumes.values()):
+    volumes = inventory.vg.volumes.values()
+    if not every and all(scrubs.ASKING.isdisjoint(lv.tags) and not _needs_mending(lv) for lv in volumes):
         return []  # Each pass of the loop comes here.
     for holder in candidates(group, inventory):
         scrub = scrubs.read(holder.lv.tags)
         last = scrub.ended or holder.lv.created
         # A time that lies ahead was noted by a wrong clock.
-        if scrub.asked or (every and abs(time.time() - last) >= every):
+        if scrub.asked or _needs_mending(holder.lv) or (every and abs(time.time() - last) >= every):
             found.append(((not scrub.asked, last), holder))
     return [holder for _, holder in sorted(found, key=lambda pair: pair[0])]
+
+
+def _needs_mending(lv: LogicalVolume) -> bool:
+    """A mirror whose legs differed before it grew is left to the operator, as either may be the right one."""
+    is_open_to_it = lv.active is not None and scrubs.is_unconfirmed(lv)
+    return is_open_to_it and (scrubs.has_parity(lv) or not scrubs.read(lv.tags).mismatches)
 
 
 def due(inventory: Inventory, activity: Activity) -> Iterator[Task]:
@@ -103,7 +110,12 @@ def _scrub(group: Group, holder: Holder, stop: threading.Event, failed: dict[str
         for part in parts:
             if asked == scrubs.REPAIR:
                 _pass(group, name, part, scrubs.REPAIR, stop)
-            mismatches += _pass(group, name, part, scrubs.CHECK, stop)
+            differing = _pass(group, name, part, scrubs.CHECK, stop)
+            if differing and _needs_mending(holder.lv) and not part.endswith("_tmeta"):
+                log.warning("a growth has left the legs of %s unequal, so they are repaired", holder.name)
+                _pass(group, name, part, scrubs.REPAIR, stop)
+                differing = _pass(group, name, part, scrubs.CHECK, stop)
+            mismatches += differing
     except _CutOff:
         return False
     except HeadroomError as error:
@@ -119,9 +131,11 @@ def _scrub(group: Group, holder: Holder, stop: threading.Event, failed: dict[str
         if lv := group.cache.require().vg.volumes.get(name):
             # A repair that was asked for during a check is still to be done.
             now = scrubs.read(lv.tags).asked
-            _note(
-                lv, scrubs.Scrub(now if now == scrubs.REPAIR != asked else "", int(time.time()), mismatches)
-            )
+            result = scrubs.Scrub(now if now == scrubs.REPAIR != asked else "", int(time.time()), mismatches)
+            old, new = scrubs.tags_in(lv.tags), result.tags()
+            if scrubs.is_unconfirmed(holder.lv) and (_needs_mending(holder.lv) or not mismatches):
+                old, new = old | scrubs.agreed_tags(lv.tags), new | {scrubs.agreed_tag(holder.lv.size_bytes)}
+            commands.retag(lv, old, new)
     level = logging.WARNING if mismatches else logging.INFO
     log.log(level, "the scrub of %s found %d sectors in which its legs differ", holder.name, mismatches)
     return True

@@ -1,12 +1,13 @@
-"""Moving a leg's extents in pieces. The group is locked for each piece, so no call meets a pvmove."""
+"""Moving a leg's extents in pieces. The group is locked for each piece, so no call meets a move."""
 
 import threading
 import time
 from collections.abc import Callable
 
 from csi_driver.capacity.extents import Run, within, without
-from csi_driver.errors import HeadroomError, WrongState
+from csi_driver.errors import WrongState
 from csi_driver.lvm import commands, moving, repair
+from csi_driver.lvm import pvmove as pvmoves
 from csi_driver.lvm.model import Pvmove, VolumeGroup
 from csi_driver.volumes.backends.moves import outcome
 from csi_driver.volumes.backends.moves.steps import Move
@@ -27,7 +28,7 @@ def cut_off(vg: VolumeGroup) -> list[Pvmove]:
     return [
         pvmove
         for pvmove in vg.pvmoves
-        if moving.can_abort(vg, pvmove)
+        if pvmoves.can_abort(vg, pvmove)
         if pvmove.source[0].disk in orders.leaving(vg.tags)
         or within(pvmove.source, records.read_unwiped(vg.tags))
     ]
@@ -36,11 +37,28 @@ def cut_off(vg: VolumeGroup) -> list[Pvmove]:
 def undo(vg: VolumeGroup, pvmove: Pvmove) -> None:
     """After a reboot nothing tells whether the copy had errors, so it is never finished."""
     unwiped.note_runs(vg, pvmove.target, unwiped.NO_CLASS)
-    moving.abort(vg, pvmove)
+    pvmoves.abort(vg, pvmove)
     for lv in vg.volumes.values():
         if within(pvmove.source, lv.inner_runs):
             repair.deactivate_strays(vg, lv)
     repair.remove_placeholders(vg)
+
+
+def is_unfinished(vg: VolumeGroup) -> bool:
+    """To whoever has the group's lock, such a piece was cut off. The placeholder is the last to go."""
+    return vg.placeholder is not None
+
+
+def finish_piece(group: Group) -> None:
+    """With the group locked, however the piece has ended. It counts if and only if it was committed."""
+    vg = group.cache.require().vg
+    if moving.is_copying(vg) and (reported := group.cache.read(report=True)):
+        vg = reported.vg
+    moving.remove_detour(vg)
+    if placeholder := vg.placeholder:
+        leaving = orders.leaving(vg.tags)
+        unwiped.note_runs(vg, (run for run in placeholder.runs if run.disk not in leaving), unwiped.NO_CLASS)
+        commands.remove(placeholder)
 
 
 class Mover:
@@ -60,7 +78,7 @@ class Mover:
             commands.retag_group(vg, set(), tags)
         started = time.monotonic()
         try:
-            self._move(vg, source, target)
+            self._move(vg, step.part.name if step.lv else None, source, target)
         finally:
             seconds = time.monotonic() - started
             if seconds > 2 * PIECE_SECONDS:
@@ -69,19 +87,15 @@ class Mover:
                 self._piece_bytes = min(2 * self._piece_bytes, MAX_PIECE_BYTES)
 
         def pause() -> None:
-            pace.pay(2 * length * vg.extent_bytes, self._stop)  # It was copied, and then compared.
+            pace.pay(2 * length * vg.extent_bytes, self._stop)  # It was read, and then copied.
             self._stop.wait(min(seconds, PIECE_SECONDS) / 4)  # For the calls that wait for the lock.
 
         return pause
 
-    def _move(self, vg: VolumeGroup, source: Run, target: Run) -> None:
+    def _move(self, vg: VolumeGroup, part: str | None, source: Run, target: Run) -> None:
         try:
-            moving.move(vg, source, target)
-        except (HeadroomError, OSError):
-            now = self._group.cache.require().vg
-            for pvmove in cut_off(now):
-                undo(now, pvmove)
-            raise
-        now = self._group.cache.require().vg
-        if now.pvmoves or without([source], now.disks[source.disk].free):
+            moving.move(vg, part, source, target)
+        finally:
+            finish_piece(self._group)
+        if without([source], self._group.cache.require().vg.disks[source.disk].free):
             raise WrongState("LVM did not move it")

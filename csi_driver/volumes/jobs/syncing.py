@@ -56,6 +56,15 @@ def await_idle(vg: VolumeGroup, parts: Iterable[str], stop: threading.Event) -> 
     return True
 
 
+def await_sync(vg: VolumeGroup, part: str, stop: threading.Event) -> None:
+    """Until this active array has ended its first sync, or the job is stopped."""
+    while (array := targets.raid(device_name(vg.name, part))) is None or array.syncing:
+        if array is None or array.dropped:
+            raise WrongState(f"{part} has lost a leg before its first sync has ended")
+        if stop.wait(LOOK_SECONDS):
+            return
+
+
 def follow_rebuild(group: Group, vg: VolumeGroup, part: str, stop: threading.Event) -> Callable[[], None]:
     """After a reboot a rebuild goes on only once its volume is active. Returns the wait for its end."""
     if lv := _owner_of(vg, part):

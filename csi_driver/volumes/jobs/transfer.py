@@ -14,6 +14,7 @@ from csi_driver.host import blocks, free_blocks, mapper
 from csi_driver.host.free_blocks import FreeMap
 from csi_driver.lvm import redundancy
 from csi_driver.lvm.model import device_name
+from csi_driver.volumes.backends import zeroing
 from csi_driver.volumes.backends.choosing import backend_under
 from csi_driver.volumes.jobs import temporary_snapshots, wiping
 from csi_driver.volumes.state import writing
@@ -58,8 +59,24 @@ class Transfer:
         return self.has_gaps and (misleads or wiping.method(self._store, volume) != "none")
 
     def copy_from(self, source: Volume | None) -> None:
-        """Read from a snapshot, which never changes, or from a temporary one."""
-        source, volume = _intact(source), self._volume
+        """Read from a snapshot, which never changes, or from a temporary one. Then zero the rest if that is
+        needed, which is all of a volume that has no source."""
+        volume, size = self._volume, 0
+        if volume.record.source:
+            size = self._copy(_intact(source))
+        if (
+            not volume.lv.is_thin
+            and zeroing.is_needed(self._group, volume.record)
+            and not self._stop.is_set()
+        ):
+            device = volume.open_device()
+            rest = range(max(size, volume.record.flushed_bytes), device.size_bytes)
+            progress = blocks.ensure_zeros(device.path, [rest], _copies_of(volume, device.path))
+            self._follow(progress, device.path, [self._group.pace], lambda: None)
+
+    def _copy(self, source: Volume) -> int:
+        """Returns the source's size."""
+        volume = self._volume
         reader, writer = source.open_device(), volume.open_device()
         watch = _Watch(self._store.group_of(source), source, reader)
         # An encrypted volume is copied as it is on the disks, header and all.
@@ -87,6 +104,7 @@ class Transfer:
         if not self._stop.is_set():
             # Its wipe may have begun while this copy's group was away.
             _intact(self._store.group_of(source).cache.require().get(source.id))
+        return size
 
     def zero_gaps(self) -> None:
         """The extents may have come from a class that does not wipe. After a restart, the copy's own

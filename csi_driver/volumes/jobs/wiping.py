@@ -41,7 +41,7 @@ def due(inventory: Inventory, activity: Activity) -> Iterator[Task]:
 
 
 def method(store: Store, volume: Volume) -> Wipe:
-    settings = store.class_of(volume)
+    settings = None if volume.record.zeroes_for else store.class_of(volume)
     return backend_under(volume.lv).wipe_method(settings.wipe if settings else volume.record.wipe)
 
 
@@ -89,14 +89,18 @@ def run(store: Store, group: Group, id_: str, stop: threading.Event) -> bool:
         if volume.record.serves:
             volume = _split_off(group, volume)
         if volume.record.state is not State.WIPING:
-            volume = writing.update(
-                group, volume, Event.RELEASE if volume.record.serves else Event.START_WIPE
-            )
+            event = Event.RELEASE if volume.record.serves else Event.START_WIPE
+            volume = writing.update(group, volume, event, wipe=how)
+        elif volume.record.wipe != how:  # What was only discarded is not zeros.
+            volume = writing.update(group, volume, wipe=how, wiped_bytes=0)
     if not _erase(group, volume, how, stop):
         return False
     with group.lock.held():
         volume = group.cache.reread(id_)
         _require_every_leg(volume)
+        # Wrong parity stays wrong under a write to part of a stripe.
+        if how == "zero" and not (part := volume.lv.parts[0]).has_parity:
+            group.zeros.add(volume.vg, (run for leg in part.legs for run in leg[part.is_raid :]))
         _remove(group, volume)
     return True
 

@@ -25,7 +25,8 @@ MAX_COPIES_PER_GROUP = 16
 
 
 def failure_of(volume: Volume) -> HeadroomError:
-    message = f"the copy of {volume.record.source} failed: {volume.record.failure}"
+    what = f"the copy of {volume.record.source}" if volume.record.source else "zeroing the volume"
+    message = f"{what} failed: {volume.record.failure}"
     if volume.record.kind is Kind.SNAPSHOT:
         # Kubernetes' snapshotter takes the other two for work in progress, and would never delete it.
         return WrongState(f"{message}. Delete snapshot {volume.id}, and take a new one")
@@ -75,6 +76,8 @@ def begin(store: Store, volume: Volume) -> Volume:
         inventory = reconcile(store, store.group_of(source)) or store.group_of(source).cache.require()
         source = _current(inventory, volume.record, volume.size_bytes)
         if source.record.kind is Kind.VOLUME:
+            if source.record.content == "xfs" and not source.record.source:
+                source = writing.update(store.group_of(source), source, has_copies=True)
             temporary_snapshots.create(store, inventory, source, serves=volume.id)
     try:
         store.group_of(source).cache.catch_up()

@@ -127,8 +127,13 @@ def _attempt(store: Store, request: CreateRequest) -> Volume:
                 volume = backend_of(settings).allocate(
                     group, inventory.vg, capacity, _asked(record, request, size), size
                 )
-                whole = volume.record.state is State.READY
-                return volume if whole else writing.update(group, volume, Event.FINISH_BUILDING)
+                if volume.record.state is State.BUILDING:
+                    volume = writing.update(group, volume, Event.FINISH_BUILDING)
+                elif volume.record.state is State.COPYING:
+                    group.cache.catch_up()
+                    group.passes.wake()
+                    raise Pending(f"the volume named {request.name!r} is being zeroed")
+                return volume
             size = request.sizes.grant(
                 step, max(access.min_bytes(kinds), source.size_bytes), source.size_bytes
             )
@@ -209,5 +214,7 @@ def _again(store: Store, volume: Volume, request: CreateRequest) -> Volume:
         removal.discard(store, volume)
         raise copies.failure_of(volume)
     if record.state is not State.READY:
-        raise Pending(f"the volume named {request.name!r} is still being copied")
+        raise Pending(
+            f"the volume named {request.name!r} is still being {'copied' if record.source else 'zeroed'}"
+        )
     return volume

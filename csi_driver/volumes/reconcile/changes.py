@@ -29,6 +29,8 @@ def reconcile(store: Store, group: Group) -> Inventory | None:
                 _try(store, group, inventory.vg, change)
             inventory = group.cache.read()
             due = list(changes_due(store, group, inventory))
+    if inventory:
+        group.zeros.follow(inventory.vg)
     return inventory
 
 
@@ -53,6 +55,9 @@ def _make(store: Store, group: Group, vg: VolumeGroup, change: plan.Change) -> N
         case plan.UndoPvmove(pvmove):
             log.info("undoing a move in group %s that was cut off", vg.name)
             shifting.undo(vg, pvmove)
+        case plan.FinishPiece():
+            log.info("clearing up after a move in group %s that was cut off", vg.name)
+            shifting.finish_piece(group)
         case plan.RemoveHalfBuilt(volume):
             log.info("removing %s, which was left half built", volume.lv.full_name)
             writing.remove(group, volume)

@@ -10,7 +10,7 @@ from functools import partial
 from csi_driver.errors import Busy, HeadroomError
 from csi_driver.lvm import activation
 from csi_driver.volumes.backends import space
-from csi_driver.volumes.disks import standby, watching
+from csi_driver.volumes.disks import mending, watching
 from csi_driver.volumes.reconcile import changes, plan, reading
 from csi_driver.volumes.state.group import Group
 from csi_driver.volumes.state.inventory import Inventory
@@ -41,8 +41,8 @@ def start(store: Store, standing_in: bool = False) -> None:
     }
     for group, first_read in first_reads.items():
         ownership.on_wake(group.name, partial(_look_again, store, group), lambda: store.jobs.stopping)
-        if group.settings.repair_after and not standing_in:
-            standby.start(store, group)
+        if not standing_in:
+            mending.start(store, group)
         threading.Thread(
             target=_run, args=(store, group, first_read, settled.get(group)), daemon=True
         ).start()
@@ -102,6 +102,8 @@ def _make_changes(store: Store, group: Group) -> Inventory | None:
     """It takes the lock only if there is something to do."""
     with group.passes.making_changes():
         inventory = group.cache.read()
+        if inventory:
+            group.zeros.follow(inventory.vg)
         if not any(reading.changes_due(store, group, inventory)):
             return inventory
         with group.lock.held():

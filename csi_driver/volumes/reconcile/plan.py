@@ -56,6 +56,11 @@ class UndoPvmove(Retried):
 
 
 @dataclass(frozen=True)
+class FinishPiece(Retried):
+    """Of a move."""
+
+
+@dataclass(frozen=True)
 class RemoveLoosePart(Retried):
     part: LogicalVolume
 
@@ -86,6 +91,7 @@ class RecordLegs:
 
 Change = (
     UndoPvmove
+    | FinishPiece
     | RemoveHalfBuilt
     | RemoveLoosePart
     | ReserveUnwiped
@@ -99,6 +105,7 @@ Change = (
 # a new pool is a foreign volume to the thick classes, and bears on their leg assignment.
 ORDER = (
     UndoPvmove,
+    FinishPiece,
     RemoveHalfBuilt,
     RemoveLoosePart,
     ReserveUnwiped,
@@ -129,6 +136,9 @@ def changes(
             f"undo {vg.name}/{pvmove.name}", (pvmove, tuple(vg.missing_disks)), UNDO_PAUSE_SECONDS
         )
         yield UndoPvmove(pvmove, attempt=attempt)
+    if vg.writable and shifting.is_unfinished(vg):
+        what = f"finish a move in group {vg.name}"
+        yield FinishPiece(attempt=Attempt(what, tuple(vg.missing_disks), UNDO_PAUSE_SECONDS))
     for volume in inventory.where(State.BUILDING):
         if vg.writable and volume.id not in building:
             yield RemoveHalfBuilt(volume)

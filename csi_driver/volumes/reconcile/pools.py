@@ -3,15 +3,16 @@
 import logging
 from collections.abc import Iterable
 
-from csi_driver.capacity.extents import Leg, Run, merged
+from csi_driver.capacity.extents import Leg, Run, merged, per_disk
 from csi_driver.errors import WrongState
 from csi_driver.host import targets
 from csi_driver.lvm import activation, commands, redundancy
 from csi_driver.lvm.model import LogicalVolume, VolumeGroup
-from csi_driver.volumes.backends import own_pools, pool_sites
+from csi_driver.volumes.backends import own_pools, pool_sites, zeroing
 from csi_driver.volumes.backends.pool_sites import Step, Work
 from csi_driver.volumes.state import records
 from csi_driver.volumes.state.group import Group
+from csi_driver.volumes.state.upkeep import scrubs
 
 log = logging.getLogger(__name__)
 
@@ -35,7 +36,9 @@ def _make(group: Group, vg: VolumeGroup, work: Work) -> None:
     parts = {own_pools.metadata_name(work.pool): new.metadata, work.pool: new.data}
     for name, (layout, placement) in parts.items():
         rate = group.pace.trickle * (name == work.pool)  # That of the metadata could never be raised.
-        commands.create_thick(vg, name, {records.pool_tag(work.pool)}, layout, placement, sync_rate=rate)
+        size = per_disk(placement.data[0]).total() * layout.data_legs * vg.extent_bytes
+        tags = {records.pool_tag(work.pool), *[scrubs.agreed_tag(size)] * layout.has_parity}
+        commands.create_thick(vg, name, tags, layout, placement, sync_rate=rate)
     vg = group.cache.require().vg
     made = {lv.name: lv for lv in own_pools.loose_parts(vg, work.pool)}
     for name, (_, placement) in parts.items():
@@ -52,10 +55,15 @@ def _grow(group: Group, vg: VolumeGroup, work: Work) -> None:
     _refuse_unsound(vg, pool, part)
     layout, placement = work.site.grow_data() if of_data else work.site.grow_metadata(work.filling)
     _record(vg, work)
-    commands.extend_thick(vg, pool.name if of_data else part, layout, placement.steps())
-    if of_data:
-        activation.guard_raid10(pool)
-    more = sum(run.length for run in placement.data[0]) * layout.data_legs * vg.extent_bytes
+    # LVM suspends the pool just after the growth, and the kernel then skips the sync of the new part.
+    if layout.metadata_extents and (unknown := zeroing.not_zeros(group, vg, placement)):
+        zeroing.begin(group, vg, unknown, work.class_name, pool.name)
+        return
+    more = per_disk(placement.data[0]).total() * layout.data_legs * vg.extent_bytes
+    with zeroing.growth(pool, pool.size_bytes + more * of_data, onto_zeros=True):
+        commands.extend_thick(vg, pool.name if of_data else part, layout, placement.steps())
+        if of_data:
+            activation.guard_raid10(pool)
     log.info(
         "grew the %s of thin pool %s by %d bytes", "data" if of_data else "metadata", pool.full_name, more
     )

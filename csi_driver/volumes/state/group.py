@@ -9,6 +9,7 @@ from csi_driver.volumes.state.group_record import GroupRecord
 from csi_driver.volumes.state.locks import GroupLock
 from csi_driver.volumes.state.passes import Passes
 from csi_driver.volumes.state.upkeep.pace import Pace
+from csi_driver.volumes.state.zeros import Zeros
 
 log = logging.getLogger(__name__)
 
@@ -35,9 +36,15 @@ class FigureLog:
 
 class Group:
     def __init__(
-        self, name: str, classes: dict[str, StorageClass], exclusive: bool, settings: GroupSettings
+        self,
+        name: str,
+        classes: dict[str, StorageClass],
+        exclusive: bool,
+        settings: GroupSettings,
+        node_label: str,
     ) -> None:
         self.name, self.classes, self.settings = name, classes, settings
+        self.node_label = node_label
         # They match the disks that it is made of. With any, it is a listed group.
         self.patterns = settings.disks
         self.record = GroupRecord(name)
@@ -46,6 +53,7 @@ class Group:
         self.lock = GroupLock(name)
         self.cache = GroupCache(name, self.lock, exclusive, self.record, bool(exclusive and self.patterns))
         self.pace = Pace(settings.background_rate)
+        self.zeros = Zeros()
         self.passes = Passes(name)
         self.figure_log = FigureLog()
         # Thin pools that LVM could not fit: how many extents were free then.

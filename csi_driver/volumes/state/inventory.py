@@ -117,6 +117,10 @@ class Inventory:
     def temporary(self) -> list[Volume]:
         return [volume for volume in self.volumes.values() if volume.record.serves]
 
+    def zeroes_for(self, growing: str) -> bool:
+        """Whether extents are being zeroed for the volume of this ID, or the pool of this name."""
+        return any(volume.record.zeroes_for == growing for volume in self.where(State.WIPING))
+
     def classic_snapshots_of(self, volume: Volume) -> list[Volume]:
         """Our own, which copies read from."""
         return [v for v in self.temporary() if v.lv.is_classic_snapshot and v.lv.origin == volume.lv.name]

@@ -91,6 +91,18 @@ class Record(msgspec.Struct, frozen=True, omit_defaults=True):
     root_mode: Annotated[str, msgspec.Meta(pattern="^[0-7]*$")] = msgspec.field(name="mode", default="")
     # The filesystem is new, and its root is yet to get that mode.
     needs_mode: bool = msgspec.field(name="chmod", default=False)
+    # Its xfs has been copied, so other extents may hold metadata with the same UUID.
+    has_copies: bool = msgspec.field(name="copies", default=False)
+
+    @property
+    def is_raw(self) -> bool:
+        """Whether its user may read all of its bytes."""
+        return RAW in (self.content, *self.access.split("+"))
+
+    @property
+    def zeroes_for(self) -> str:
+        """For a temporary volume that only holds extents: what is to grow onto them, if anything."""
+        return self.source if self.serves == self.id else ""
 
     @property
     def is_encrypted(self) -> bool:

@@ -18,7 +18,9 @@ class Store:
         for name, settings in config.classes.items():
             by_group.setdefault(settings.volume_group, {})[name] = settings
         self.groups = {
-            name: Group(name, classes, serving, config.volume_groups.get(name, GroupSettings()))
+            name: Group(
+                name, classes, serving, config.volume_groups.get(name, GroupSettings()), self.node_label
+            )
             for name, classes in by_group.items()
         }
         self.lookup = Lookup(list(self.groups.values()), self.node_label)

@@ -5,6 +5,7 @@ from typing import TypedDict, Unpack
 
 import msgspec
 
+from csi_driver.config import Wipe
 from csi_driver.errors import Busy, WrongState
 from csi_driver.lvm import activation, commands
 from csi_driver.lvm.model import LogicalVolume, VolumeGroup
@@ -29,6 +30,8 @@ class Changes(TypedDict, total=False):
     has_gaps: bool
     wiped_bytes: int
     failure: str
+    has_copies: bool
+    wipe: Wipe
 
 
 class Stale(Busy):

@@ -8,6 +8,7 @@ from csi_driver.volumes.state.upkeep import orders
 
 def observe(vg: VolumeGroup) -> Observed:
     leaving, failing, unreadable = orders.leaving(vg.tags).keys(), set(), set()
+    stale = set()
     refused = orders.read_halted(vg.tags)
     for lv in vg.volumes.values():
         if any(part.is_raid and not leaving.isdisjoint(part.disks) for part in lv.parts):
@@ -19,4 +20,6 @@ def observe(vg: VolumeGroup) -> Observed:
                 vg.disks[disk].is_here for disk in state.missing_disks
             ):
                 unreadable.add(lv.name)
-    return Observed(frozenset(failing), frozenset(unreadable))
+            if state.stale_disks:
+                stale.add(lv.name)
+    return Observed(frozenset(failing), frozenset(unreadable), frozenset(stale))

@@ -22,6 +22,16 @@ def with_inherited_tags(vg: VolumeGroup, given: Iterable[Order]) -> VolumeGroup:
     return replace(vg, disks=disks)
 
 
+def without_placeholder(vg: VolumeGroup) -> VolumeGroup:
+    """As it is once the piece that is being moved has ended, or was undone."""
+    runs = vg.placeholder.runs if vg.placeholder else []
+    disks = {
+        run.disk: replace(vg.disks[run.disk], free=merged([*vg.disks[run.disk].free, run])) for run in runs
+    }
+    volumes = {name: lv for name, lv in vg.volumes.items() if lv is not vg.placeholder}
+    return replace(vg, disks=vg.disks | disks, volumes=volumes)
+
+
 def moved(leg: Leg, disk: str, target: Leg) -> Leg:
     """The leg with the target's extents in place of those on this disk."""
     result: list[Run] = []

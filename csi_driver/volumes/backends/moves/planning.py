@@ -45,6 +45,8 @@ SPARE = "LVM's spare for pool metadata"
 def plan(
     inventory: Inventory, classes: Mapping[str, StorageClass], observed: Observed = _NOTHING_OBSERVED
 ) -> Plan:
+    if inventory.vg.placeholder:
+        inventory = Inventory(outcome.without_placeholder(inventory.vg), inventory)
     first = _Planner(inventory, classes, observed, hopeful=False).plan()
     if not any(each.refuses for each in first.left):
         return first
@@ -78,6 +80,7 @@ class _Planner:
         self.reuse = records.read_reuse(vg.tags)
         self.room = Room(Inventory(self.tagged, inventory), classes, self.holders, self._free())
         self.removals: list[Discard | AwaitRemoval] = []
+        self.held_up = False
         self.spare = Part(SPARE, "linear", (vg.spare,))
 
     def _free(self) -> Leg:
@@ -92,7 +95,11 @@ class _Planner:
 
     def plan(self) -> Plan:
         kept = [holder for holder in self.holders if self._is_kept(holder)]
-        vacate = self._vacating(kept)
+        # A disk that has to stay may yet return, and its legs are then of use again.
+        self.held_up = bool(self._stuck_on() & self.gone) and all(
+            self.orders[disk].action is Action.FORGET for disk in self.gone
+        )
+        vacate = {} if self.held_up else self._vacating(kept)
         rebuilds = list(self._rebuilds(kept, vacate))
         moves = list(self._moves(kept))
         direct = [step for step in rebuilds if f"{step.part.name}/{step.leg}" not in vacate]
@@ -132,6 +139,9 @@ class _Planner:
                 self.left.append(
                     Left(holder.name, "it needs a disk that is back: see `headroom rejoin`", lv.name)
                 )
+            elif on_gone and lv.name in self.observed.stale:
+                reason = "the leg that is left is stale: see `headroom rejoin --stale`"
+                self.left.append(Left(holder.name, reason, lv.name))
             elif on_gone:
                 self._discard(holder, lost=True)
             elif concerned and not disks & self.away:
@@ -220,7 +230,7 @@ class _Planner:
         leg, key = part.legs[number], f"{part.name}/{number}"
         own = [self.orders[disk] for disk in sorted({run.disk for run in leg} & self.gone)]
         if own and all(order.action is Action.FORGET for order in own):
-            if key not in vacate:
+            if key not in vacate and not self.held_up:
                 reason = "its leg can be given up only once the other volumes and disks are dealt with"
                 self.left.append(Left(holder.name, reason, holder.lv.name))
             self.room.legs_of(part)[number] = ()

@@ -153,6 +153,8 @@ class Observed:
     failing: frozenset[tuple[str, int]] = frozenset()
     # The logical volumes that have too few legs left, counting those that are dropped or being rebuilt.
     unreadable: frozenset[str] = frozenset()
+    # Those of them that could be read from a stale leg.
+    stale: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,35 @@
+"""What the kernel has written at the start of each RAID leg. It tells the state of an inactive array."""
+
+import struct
+from pathlib import Path
+from typing import NamedTuple
+
+from csi_driver.capacity.extents import Leg
+from csi_driver.host import blocks
+from csi_driver.lvm.model import VolumeGroup
+
+# From struct dm_raid_superblock, in Linux's dm-raid.c.
+_FIELDS = struct.Struct("<4s12xQ8xqq")
+_MAGIC = b"DmRd"
+_COMPLETE = -1
+
+
+class Superblock(NamedTuple):
+    # The kernel starts an array from the leg that has the most.
+    events: int
+    # False while the leg is rebuilt.
+    is_whole: bool
+    # False during a first sync, and after a power cut amid writes.
+    is_array_synced: bool
+
+
+def read(vg: VolumeGroup, leg: Leg) -> Superblock | None:
+    """None if the leg is away, cannot be read, or has never been active."""
+    if not leg or not vg.disks[leg[0].disk].is_here:
+        return None
+    try:
+        head = blocks.head(Path(vg.disks[leg[0].disk].path), vg.bytes_of(leg[0]).start)
+    except OSError:
+        return None
+    magic, events, rebuilt, synced = _FIELDS.unpack_from(head)
+    return Superblock(events, rebuilt == _COMPLETE, synced == _COMPLETE) if magic == _MAGIC else None

@@ -1,0 +1,139 @@
+"""One thread for each group, which looks at its arrays. It notes the legs that fall behind, takes back the
+disks that have returned, goes on with the syncs that a reboot has cut off, and calls on `standby`."""
+
+import logging
+import threading
+import time
+
+from csi_driver.errors import HeadroomError
+from csi_driver.host import targets
+from csi_driver.host.devices import printable
+from csi_driver.lvm import activation, redundancy, stale_legs, superblocks
+from csi_driver.lvm.model import LogicalVolume, VolumeGroup
+from csi_driver.volumes.backends.moves.holders import Holder, holders_in
+from csi_driver.volumes.disks import ordering, proposing
+from csi_driver.volumes.disks.standby import Standby
+from csi_driver.volumes.state.group import Group
+from csi_driver.volumes.state.states import State
+from csi_driver.volumes.state.store import Store
+from csi_driver.volumes.state.timetable import Attempt
+from csi_driver.volumes.state.upkeep import orders
+from csi_driver.volumes.state.upkeep.orders import Action
+
+log = logging.getLogger(__name__)
+
+LOOK_SECONDS = 5.0
+# A disk that has kept its legs for so long is taken back at once when it next drops them.
+SETTLED_SECONDS = 3600.0
+
+
+def start(store: Store, group: Group) -> None:
+    threading.Thread(target=_Watcher(store, group).run, daemon=True).start()
+
+
+class _Watcher:
+    def __init__(self, store: Store, group: Group) -> None:
+        self._store, self._group, self._timetable = store, group, store.jobs.timetable
+        self._standby = Standby(store, group)
+        self._taken_back: dict[str, float] = {}
+        # The UUIDs of the inactive volumes that have been looked at since a disk last came or went.
+        self._resting: set[str] = set()
+        self._missing: list[str] = []
+        self._said: set[str] = set()
+
+    def run(self) -> None:
+        while not self._store.jobs.stopping:
+            try:
+                if not self._group.cache.is_gone:
+                    self._look()
+            except Exception as error:
+                self._say(f"cannot look after the disks of group {self._group.name}: {error}", error)
+            time.sleep(min(LOOK_SECONDS, self._group.settings.repair_after or LOOK_SECONDS))
+
+    def _say(self, line: str, error: Exception) -> None:
+        if line not in self._said:
+            self._said = {line} | (self._said if len(self._said) < 64 else set())
+            log.warning("%s", printable(line), exc_info=not isinstance(error, HeadroomError | OSError))
+
+    def _look(self) -> None:
+        inventory = self._group.cache.read()
+        if inventory is None or not inventory.vg.writable:
+            return
+        vg = inventory.vg
+        holders = [
+            holder
+            for holder in holders_in(inventory, self._group.classes)
+            if not holder.is_foreign and any(part.is_raid for part in holder.lv.parts)
+        ]
+        ordered = {disk for disk, order in orders.read(vg.tags).items() if order.action is not Action.FORGET}
+        for disk in sorted(_out_of_step(vg, holders) - ordered):
+            try:
+                self._take_back(disk)
+            except proposing.Refused as error:
+                self._say(str(error), error)
+        self._resume_syncs(vg, holders)
+        try:
+            self._standby.attend(inventory)
+        except proposing.Refused as error:
+            self._say(f"no standby disk replaces the missing one of group {vg.name}: {error}", error)
+
+    def _take_back(self, disk: str) -> None:
+        """Ever more seldom for a disk that keeps dropping out."""
+        attempt, group = Attempt(f"take back the disk {disk}"), self._group
+        if time.monotonic() - self._taken_back.get(disk, 0) > SETTLED_SECONDS:
+            self._timetable.note_success(attempt)
+        if not self._timetable.may_try(attempt):
+            return
+        with ordering.alone(group), group.lock.held():
+            inventory = group.cache.require()
+            given = orders.read(inventory.vg.tags).get(disk)
+            if disk not in inventory.vg.disks or (given and given.action is not Action.FORGET):
+                return
+            order = proposing.order_for(group, inventory, disk, Action.REJOIN)
+            proposal = proposing.check(group, proposing.draft(group, inventory, order))
+            self._timetable.note_failure(attempt)
+            self._taken_back[disk] = time.monotonic()
+            ordering.give(proposal)
+        log.info("%s is back, and is brought into step with group %s", order.path, group.name)
+
+    def _resume_syncs(self, vg: VolumeGroup, holders: list[Holder]) -> None:
+        """The kernel syncs only an active array, and nothing else would activate a snapshot."""
+        if vg.missing_disks != self._missing:
+            self._resting, self._missing = set(), vg.missing_disks
+        inactive = [
+            holder.own
+            for holder in holders
+            if holder.own and holder.own.record.state is State.READY and holder.lv.active is not None
+            if holder.lv.parts[0].disks.isdisjoint(vg.missing_disks)
+            if targets.raid(holder.lv.device_name) is None
+        ]
+        unseen = [volume for volume in inactive if volume.lv.device_uuid not in self._resting]
+        self._resting = {volume.lv.device_uuid for volume in inactive}
+        for volume in (each for each in unseen if _owes_a_sync(vg, each.lv)):
+            try:
+                with self._group.lock.held():
+                    now = self._group.cache.reread(volume.id)
+                    log.info("activating %s, whose legs are not in sync", volume.id)
+                    activation.activate(now.vg, now.lv)
+            except HeadroomError as error:
+                self._say(f"the sync of {volume.id} cannot go on: {error}", error)
+                if not isinstance(error, activation.Incomplete):
+                    self._resting.discard(volume.lv.device_uuid)
+
+
+def _out_of_step(vg: VolumeGroup, holders: list[Holder]) -> set[str]:
+    """The disks that are here, and that LVM or the kernel does not use."""
+    found = set(vg.missing_disks)
+    for holder in holders:
+        # This also notes the legs that are behind.
+        for each in redundancy.parts_of(vg, holder.lv):
+            found |= {run.disk for leg in each.dropped for run in each.part.legs[leg]}
+    return {disk for disk in found if vg.disks[disk].is_here}
+
+
+def _owes_a_sync(vg: VolumeGroup, lv: LogicalVolume) -> bool:
+    part = lv.parts[0]
+    if any(leg for number, leg in enumerate(part.legs) if number in stale_legs.read(lv, part).legs):
+        return True
+    found = (superblocks.read(vg, leg) for leg in part.legs if leg)
+    return not all(each and each.is_whole and each.is_array_synced for each in found)

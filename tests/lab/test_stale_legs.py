@@ -1,0 +1,165 @@
+"""A leg that has missed writes is never served unasked, and is brought into step when its disk returns."""
+
+import contextlib
+import time
+
+import pytest
+
+from tests.lab.commands import as_json, headroom
+from tests.lab.disks import disk_of, run
+from tests.lab.driver import Code, eventually, refused
+from tests.lab.mishaps import await_healthy, has_data, raid_legs, with_data
+from tests.lab.rig import class_on, lv_of, noise, write
+from tests.lab.upkeep import await_no_order, members
+from tests.pools import EXTENT, MIB, MIRROR, THIN, striped
+
+LATER = noise(MIB // 4)
+
+
+def boot_with_the_stale_leg(rig, **settings):
+    """The first disk drops out under a write. The node then boots with that disk alone."""
+    group, driver = rig.serve(12, 12, **{"layout": MIRROR} | settings)
+    eventually(lambda: driver.figures()[1])
+    id_, (stale, newer) = with_data(driver, "v", EXTENT), group.disks
+    path = driver.stage(id_)
+    stale.fail()
+    write(path / "later", LATER)
+    assert driver.condition(id_).message.startswith("degraded")
+    rig.reboot(driver, lambda: (stale.recover(), newer.fail()))
+    return group, driver, id_
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    "settings",
+    [pytest.param({}, marks=pytest.mark.everywhere), {"layout": THIN | {"backing": MIRROR}, "share": "100%"}],
+    ids=["raid1", "pool"],
+)
+def test_a_stale_leg_is_not_served_and_never_wins(rig, settings):
+    group, driver, id_ = boot_with_the_stale_leg(rig, **settings)
+    stale, newer = group.disks
+    with refused(Code.FAILED_PRECONDITION, "is stale", "--stale"):
+        driver.stage(id_)
+    assert driver.condition(id_).message.startswith("partial: its leg on the disk")
+    assert "may have missed writes" in headroom(driver, "rejoin", stale.path, "--apply", status=1).output
+    assert "--lose" not in headroom(driver, "forget", "missing", status=1).stdout
+    newer.recover()
+    headroom(driver, "rejoin", newer.path, "--apply")
+    assert (driver.stage(id_) / "later").read_bytes() == LATER
+    await_healthy(driver, id_)
+    rig.reboot(driver, newer.fail)
+    assert (driver.stage(id_) / "later").read_bytes() == LATER
+
+
+@pytest.mark.long
+def test_once_a_stale_leg_is_accepted_the_other_does_not_come_back_over_it(rig):
+    group, driver, id_ = boot_with_the_stale_leg(rig)
+    stale, newer = group.disks
+    headroom(driver, "rejoin", stale.path, "--stale", "--apply")
+    assert has_data(driver, id_)
+    write(driver.staging(id_) / "since", LATER)
+    newer.recover()
+    assert "Take that disk out" in headroom(driver, "rejoin", newer.path, "--apply", status=1).output
+    rig.reboot(driver)
+    assert (driver.stage(id_) / "since").read_bytes() == LATER
+    newer.fail()
+    headroom(driver, "replace", "missing", disk_of(12).path, "--apply")
+    await_healthy(driver, id_)
+    rig.reboot(driver, stale.fail)
+    assert (driver.stage(id_) / "since").read_bytes() == LATER
+
+
+@pytest.mark.long
+def test_a_stale_leg_that_the_host_has_started_does_not_win(rig):
+    group, driver, id_ = boot_with_the_stale_leg(rig)
+    stale, newer = group.disks
+    for _ in range(8):  # Each start counts, until the kernel takes that leg for the newer one.
+        run("lvm", "lvchange", "-an", lv_of(group, id_))
+        run("lvm", "lvchange", "-ay", lv_of(group, id_))
+    with refused(Code.FAILED_PRECONDITION, "is stale"):
+        driver.stage(id_)
+    rig.reboot(driver, newer.recover)
+    with refused(Code.FAILED_PRECONDITION, stale.path, "Take that disk out"):
+        driver.stage(id_)
+    stale.fail()
+    assert (driver.stage(id_) / "later").read_bytes() == LATER
+
+
+@pytest.mark.long
+def test_a_disk_that_returns_is_taken_back_by_default_even_after_a_forget(rig):
+    group = rig.group(8, 8)
+    driver = rig.driver({"mirror": class_on(group, MIRROR), "plain": class_on(group)})
+    mirror, (disk, other) = with_data(driver, "m", EXTENT), group.disks
+    path = driver.stage(mirror)
+    disk.fail()
+    write(path / "later", LATER)
+    disk.recover()
+    await_healthy(driver, mirror)
+    await_no_order(group)
+    rig.reboot(driver, other.fail)
+    assert (driver.stage(mirror) / "later").read_bytes() == LATER
+    other.recover()
+    await_healthy(driver, mirror)
+
+    plain = with_data(driver, "p", 8 * EXTENT, of="plain")
+    disk.fail()
+    assert [each["name"] for each in as_json(driver, "forget", "missing", "--apply", status=1)["left"]] == [
+        plain
+    ]
+    disk.recover()
+    assert "has been taken back" in headroom(driver, "rejoin", disk.path, "--apply").stdout
+    assert has_data(driver, plain)
+    await_healthy(driver, mirror)
+    assert driver.figures("plain")[1]
+    rig.reboot(driver, other.fail)
+    assert (driver.stage(mirror) / "later").read_bytes() == LATER
+
+
+@pytest.mark.long
+def test_the_time_until_a_repair_outlasts_restarts(rig):
+    group, spare = rig.group(4, 4), disk_of(4)
+    listed = {group.name: {"standby": [spare.path], "repairAfter": "12s"}}
+    driver = rig.driver({"main": class_on(group, MIRROR)}, groups=listed)
+    id_ = with_data(driver, "v", EXTENT)
+    group.disks[0].fail()
+    for _ in range(12):
+        with contextlib.suppress(AssertionError):
+            eventually(lambda: "is replaced with" in driver.log, 8)
+            break
+        driver.restart()
+    assert "is replaced with" in driver.log
+    eventually(lambda: members(group) == {group.disks[1].path, spare.path})
+    assert has_data(driver, id_)
+
+
+@pytest.mark.long
+def test_a_first_sync_of_parity_goes_on_after_a_boot_and_a_snapshot_waits_for_it(rig):
+    group = rig.group(12, 12, 12)
+    classes = {"main": class_on(group, striped("raid5", 2))}
+    driver = rig.driver(classes)
+    source = with_data(driver, "source", 4 * EXTENT)
+    driver.groups = {group.name: {"backgroundRate": "1Mi"}}
+    driver.restart(classes)
+    volume = driver.create("v", 8 * EXTENT).volume_id
+    snapshot = driver.snapshot("s", source, wait=False).snapshot_id
+    time.sleep(2)
+    driver.groups = None
+    driver.configure(classes)
+    rig.reboot(driver, group.disks[0].fail)
+    assert "the kernel will not start it" in driver.condition(volume).message
+    assert not driver.snapshots()[snapshot].ready_to_use
+    driver.delete(snapshot)
+
+    rig.reboot(driver, group.disks[0].recover)
+    await_healthy(driver, volume)
+    for disk in group.disks:
+        disk.crawl(20)
+    snapshot = driver.snapshot("again", source).snapshot_id
+    assert set(raid_legs().values()) == {"AAA"}
+    for disk in group.disks:
+        disk.recover()
+    rig.reboot(driver, group.disks[1].fail)
+    run("lvm", "lvchange", "-ay", lv_of(group, snapshot), lv_of(group, volume))
+    device = "/dev/mapper/" + lv_of(group, snapshot).replace("-", "--").replace("/", "-")
+    run("debugfs", "-R", f"dump /file {rig.directory}/file", device)
+    assert (rig.directory / "file").read_bytes() == noise(MIB)
