@@ -1,5 +1,6 @@
 """Runs of extents, and a class's view of its disks."""
 
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -110,12 +111,36 @@ def merged(runs: Iterable[Run]) -> tuple[Run, ...]:
     return tuple(result)
 
 
+class Index:
+    """Runs, which may overlap, sorted so that many others can be looked up in them."""
+
+    def __init__(self, runs: Iterable[Run]) -> None:
+        self._runs: list[Run] = []
+        for run in sorted(runs):
+            last = self._runs[-1] if self._runs else None
+            if last and last.disk == run.disk and last.end >= run.start:
+                self._runs[-1] = last._replace(length=max(last.end, run.end) - last.start)
+            elif run.length:
+                self._runs.append(run)
+
+    def outside(self, runs: Iterable[Run]) -> tuple[Run, ...]:
+        """Their extents that are in none of these."""
+        result: list[Run] = []
+        for disk, start, length in runs:
+            end, at = start + length, bisect_left(self._runs, (disk, start + 1)) - 1
+            for hole in map(self._runs.__getitem__, range(max(at, 0), len(self._runs))):
+                if (hole.disk, hole.start) >= (disk, end):
+                    break
+                if hole.disk == disk and hole.end > start:
+                    result += [Run(disk, start, hole.start - start)] * (hole.start > start)
+                    start = hole.end
+            result += [Run(disk, start, end - start)] * (end > start)
+        return tuple(result)
+
+
 def without(runs: Iterable[Run], holes: Iterable[Run]) -> tuple[Run, ...]:
     """The extents of `runs` that are in no hole."""
-    result = list(runs)
-    for hole in holes:
-        result = [piece for run in result for piece in _around(run, hole)]
-    return tuple(result)
+    return Index(holes).outside(runs)
 
 
 def within(runs: Iterable[Run], others: Iterable[Run]) -> tuple[Run, ...]:
@@ -133,10 +158,3 @@ def section(runs: Iterable[Run], start: int, end: int) -> tuple[Run, ...]:
             result.append(Run(run.disk, run.start + first, last - first))
         start, end = start - run.length, end - run.length
     return tuple(result)
-
-
-def _around(run: Run, hole: Run) -> list[Run]:
-    if run.disk != hole.disk or hole.end <= run.start or run.end <= hole.start:
-        return [run]
-    pieces = (Run(run.disk, run.start, hole.start - run.start), Run(run.disk, hole.end, run.end - hole.end))
-    return [piece for piece in pieces if piece.length > 0]

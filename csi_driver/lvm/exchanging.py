@@ -9,7 +9,7 @@ import functools
 import os
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -64,21 +64,29 @@ def _is_locked(descriptor: int, path: Path) -> bool:
 
 def exchange(vg: VolumeGroup, lock: int, source: Run, target: Run, placeholder: str) -> None:
     """The volume that has `source` gets `target`, and the placeholder the reverse. No device is reloaded."""
+    commit(vg, lock, lambda text: exchanged(text, source, target, placeholder))
+
+
+def commit(vg: VolumeGroup, lock: int, edit: Callable[[str], str]) -> None:
     try:
         commits = ondisk.Labels(on_new_device=lambda: None).commits(vg.disks.values())
         text = ondisk.text_of(commits[0]).rstrip(b"\0").decode("latin-1")
     except ondisk.Unreadable:
         raise Unavailable(f"the disks of group {vg.name} do not all show the same metadata") from None
     with os.fdopen(os.memfd_create("metadata"), "wb") as file:
-        file.write(exchanged(text, source, target, placeholder).encode("latin-1"))
+        file.write(edit(text).encode("latin-1"))
         file.flush()
         flags = ("--yes", "--force", "--nolocking", f"--file=/proc/{os.getpid()}/fd/{file.fileno()}")
         runner.change_holding(lock, vg.scope, "vgcfgrestore", *flags, vg.name)
 
 
+def area_in(text: str, run: Run) -> Area:
+    """The text has names of its own for the disks, such as `pv0`."""
+    return Area(next((name for name, uuid in _DISK.findall(text) if uuid == run.disk), ""), run.start)
+
+
 def exchanged(text: str, source: Run, target: Run, placeholder: str) -> str:
-    names = {uuid: name for name, uuid in _DISK.findall(text)}
-    old, new = (Area(names.get(run.disk, ""), run.start) for run in (source, target))
+    old, new = area_in(text, source), area_in(text, target)
     changed = []
 
     def change(volume: re.Match[str]) -> str:

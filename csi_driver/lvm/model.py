@@ -157,6 +157,7 @@ class Pvmove:
     # As those of version 0.2 are.
     atomic: bool
     source: Leg
+    # Empty once it has chosen a side. That is then given as its source.
     target: Leg
 
 

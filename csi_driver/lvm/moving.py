@@ -56,13 +56,13 @@ def _copy(vg: VolumeGroup, part: str, source: Run, target: Run) -> str:
     name, sectors = _detour_name(vg), len(vg.bytes_of(source)) // 512
     with exchanging.lvm_lock(vg):
         candidates = mapper.names_beginning(device_name(vg.name, part))
-        users = detours.users_of(candidates, _area(vg, source), sectors)
+        users = detours.users_of(candidates, area_of(vg, source), sectors)
         if len(users) != 1:
             raise WrongState(f"the kernel does not map {part} as LVM's metadata says")
         # By this UUID LVM takes it for a logical volume, and does not scan it.
-        detours.insert(name, f"LVM-{name}-{source.disk}", users[0], _area(vg, source), sectors)
+        detours.insert(name, f"LVM-{name}-{source.disk}", users[0], area_of(vg, source), sectors)
     try:
-        detours.start_copy(name, _area(vg, target))
+        detours.start_copy(name, area_of(vg, target))
         if not poll(lambda: _is_copied(vg, source, target), programs.deadline_seconds, pause=0.02):
             raise Unavailable(f"the copy from {vg.disks[source.disk].path} did not end in time")
         blocks.flush(Path(vg.disks[target.disk].path))
@@ -72,7 +72,8 @@ def _copy(vg: VolumeGroup, part: str, source: Run, target: Run) -> str:
     return users[0]
 
 
-def _area(vg: VolumeGroup, run: Run) -> Area:
+def area_of(vg: VolumeGroup, run: Run) -> Area:
+    """As a table has it."""
     return Area(detours.key_of(Path(vg.disks[run.disk].path).stat().st_rdev), vg.bytes_of(run).start // 512)
 
 

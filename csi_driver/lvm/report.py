@@ -79,7 +79,8 @@ class _Report:
                 self.raid_parts[part[1]].append((int(part[3]), part[2] == "image", row["lv_uuid"]))
         self.pvmoves: dict[str, Pvmove] = {}
         for row in sections["lv"]:
-            if _PVMOVE.fullmatch(name := row["lv_name"]):
+            # Cut off at its very end, a pvmove leaves a plain volume of that name, which has no extents.
+            if _PVMOVE.fullmatch(name := row["lv_name"]) and "pvmove" in row["lv_role"]:
                 # With --atomic, each side is a volume of its own.
                 images = sorted(self.children[name], key=lambda image: image["lv_name"])
                 sides = [self._runs(image["lv_uuid"]) for image in images] or self._stripes(row["lv_uuid"])
@@ -156,7 +157,7 @@ class _Report:
             origin="" if cached else row["origin"],
             active={"1": True, "0": False}.get(row["lv_active_locally"]),
             is_open=row["lv_device_open"] == "1",
-            is_suspended=row["lv_suspended"] == "1",
+            is_suspended=self._is_suspended(row),
             health=row["lv_health_status"],
             sync_percent=_percent(row["sync_percent"]),
             data_percent=_percent(row["data_percent"]),
@@ -168,6 +169,11 @@ class _Report:
             chunk_bytes=int(segment["chunk_size"]) if segment["segtype"] == "thin-pool" else 0,
             sync_rate=_sync_rate(row),
             created=int(row["lv_time"] or 0),
+        )
+
+    def _is_suspended(self, row: Row) -> bool:
+        return row["lv_suspended"] == "1" or any(
+            map(self._is_suspended, self.children.get(row["lv_name"], ()))
         )
 
     def _hidden_parts(self, name: str) -> tuple[Part, ...]:

@@ -13,6 +13,7 @@ from csi_driver.lvm import labels
 from csi_driver.lvm.model import Part
 from csi_driver.volumes.backends.class_capacity import capacity_of
 from csi_driver.volumes.backends.moves import outcome, planning, steps
+from csi_driver.volumes.backends.moves.backlog import Backlog
 from csi_driver.volumes.jobs import pacing
 from csi_driver.volumes.state import records
 from csi_driver.volumes.state.inventory import Inventory
@@ -80,9 +81,9 @@ class Node:
     def plan(self):
         return planning.plan(self.inventory, self.classes)
 
-    def move_one_extent(self):
+    def move_one_extent(self, move=None):
         """False if no move is ready."""
-        move = next((step for step in self.plan().ready if isinstance(step, steps.Move)), None)
+        move = move or next((step for step in self.plan().ready if isinstance(step, steps.Move)), None)
         if move:
             legs, disk = list(move.lv.legs), move.source[0].disk
             rest = section(move.source, 1, per_disk(move.source).total())
@@ -135,6 +136,40 @@ def test_an_accepted_order_ends_as_planned_whatever_is_created_meanwhile(sizes, 
         assert "d0" not in disks
         assert len(set(disks)) == len(disks)
     assert [node.figures(name).total for name in classes] == planned
+
+
+def test_one_plan_serves_a_whole_drain_until_something_else_changes():
+    node = Node({"a": 40, "b": 40}, main=storage_class(MIRROR, maxVolumes=16))
+    for size in range(1, 6):
+        node.create("main", size)
+    node.change_disk("c", 40)
+    plan = node.order("a", Action.DRAIN)
+    backlog, pieces = Backlog(node.vg, plan.ready), 0
+    while step := backlog.next(node.vg):
+        node.move_one_extent(step)
+        pieces += 1
+    assert pieces == sum(size + 1 for size in range(1, 6))
+    assert [merged(lv.runs) for lv in node.vg.volumes.values()] == [
+        merged(lv.runs) for lv in plan.after.volumes.values()
+    ]
+    assert "Move" not in kinds(node.plan())
+
+    node.change_disk("d", 40)
+    node.vg = replace(node.vg, tags=frozenset(), disks={n: d for n, d in node.vg.disks.items() if n != "a"})
+    backlog = Backlog(node.vg, node.order("b", Action.DRAIN).ready)
+    assert backlog.next(node.vg)
+    node.create("main", 1)
+    assert backlog.next(node.vg) is None
+
+
+@given(
+    *[st.lists(st.builds(Run, st.sampled_from("ab"), st.integers(0, 30), st.integers(1, 9)), max_size=6)] * 2
+)
+def test_runs_less_others_are_the_extents_that_remain(runs, holes):
+    def extents(runs):
+        return [(run.disk, at) for run in runs for at in range(run.start, run.end)]
+
+    assert extents(without(runs, holes)) == [each for each in extents(runs) if each not in extents(holes)]
 
 
 def test_a_drain_keeps_to_the_leg_assignment():

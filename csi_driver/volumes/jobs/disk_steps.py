@@ -218,6 +218,8 @@ def _vacate(site: Site, step: steps.Vacate) -> None:
 def _move(site: Site, step: steps.Move) -> Afterwards:
     holder = site.holder_of(step.lv) if step.lv else None
     name = holder.name if holder else step.part.name
+    if shifting.has_remnants(site.vg):
+        raise Pending("a pvmove is being cleared up")
     if shifting.is_unfinished(site.vg):
         shifting.finish_piece(site.group)
         return None
@@ -239,6 +241,9 @@ def _move(site: Site, step: steps.Move) -> Afterwards:
 
 
 def _wipe(site: Site, step: steps.WipeDisk) -> None:
+    if shifting.is_unfinished(site.vg):  # Its detour may still write there.
+        shifting.finish_piece(site.group)
+        return
     if not site.vg.disks[step.disk].allocatable:
         repair.change_disk(site.vg, step.disk)
     for bearer, listed in unwiped.lists(site.inventory):

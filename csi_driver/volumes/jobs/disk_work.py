@@ -1,4 +1,4 @@
-"""Carrying out a group's orders: plan, take one step, and plan again."""
+"""Carrying out a group's orders: plan, take the steps that are ready, and plan again."""
 
 import logging
 import threading
@@ -9,6 +9,7 @@ from contextlib import suppress
 from csi_driver.errors import HeadroomError, WrongState
 from csi_driver.lvm import commands
 from csi_driver.volumes.backends.moves import planning, steps
+from csi_driver.volumes.backends.moves.backlog import Backlog
 from csi_driver.volumes.backends.moves.observing import observe
 from csi_driver.volumes.jobs import disk_steps
 from csi_driver.volumes.jobs.kinds import Activity, Task
@@ -67,12 +68,13 @@ class _Work:
         self._mover = Mover(group, stop)
         self.announced = store.jobs.watch()
         self.plan: steps.Plan | None = None
+        self._backlog: Backlog | None = None
         # Of the last round, by what the step was about.
         self.failures: dict[Hashable, str] = {}
 
     def do_what_is_ready(self) -> bool:
         """One round. A step that fails holds up no other volume's. False once there is no order."""
-        self.failures, last = {}, None
+        self.failures, self._backlog, last = {}, None, None
         skipped: set[Hashable] = set()
         while not self._stop.is_set():
             self.announced, step = self._store.jobs.watch(), None
@@ -91,22 +93,26 @@ class _Work:
                     last = None if afterwards else (step, inventory.vg.sequence)
                 if afterwards:
                     afterwards()
-                if not isinstance(step, steps.Move):
+                if not isinstance(step, steps.Move | steps.Rebuild | steps.AwaitSync):
                     self._store.jobs.announce()
             except (HeadroomError, OSError) as error:
                 if step is None:
                     raise
                 skipped.add(_subject(step))
+                self._backlog = None
                 if not isinstance(error, Pending) and not self._stop.is_set():
                     self.failures[_subject(step)] = str(error)
         return True
 
     def _next(self, inventory: Inventory, skipped: set[Hashable]) -> steps.Step | None:
+        if self._backlog and (step := self._backlog.next(inventory.vg)) and _subject(step) not in skipped:
+            return step
         observed = observe(inventory.vg)
         before, self.plan = self.plan, planning.plan(inventory, self._group.classes, observed)
         for each in set(self.plan.left) - set(before.left if before else ()):
             log.warning("the work on the disks of group %s waits for %s", self._group.name, each)
-        step = next((step for step in self.plan.ready if _subject(step) not in skipped), None)
+        ready = [step for step in self.plan.ready if _subject(step) not in skipped]
+        self._backlog, step = Backlog(inventory.vg, ready), next(iter(ready), None)
         if step is None:
             self._note_failing_wipes(inventory, self.plan)
         return step

@@ -30,18 +30,27 @@ def cut_off(vg: VolumeGroup) -> list[Pvmove]:
         for pvmove in vg.pvmoves
         if pvmoves.can_abort(vg, pvmove)
         if pvmove.source[0].disk in orders.leaving(vg.tags)
+        or (pvmoves.has_chosen(pvmove) and len(vg.pvmoves) == 1 and orders.leaving(vg.tags))
         or within(pvmove.source, records.read_unwiped(vg.tags))
     ]
 
 
 def undo(vg: VolumeGroup, pvmove: Pvmove) -> None:
-    """After a reboot nothing tells whether the copy had errors, so it is never finished."""
+    """After a reboot nothing tells whether the copy had errors, so it is finished only if that was
+    decided before."""
+    if pvmoves.has_chosen(pvmove):
+        pvmoves.finish(vg, pvmove)
+        return
     unwiped.note_runs(vg, pvmove.target, unwiped.NO_CLASS)
     pvmoves.abort(vg, pvmove)
     for lv in vg.volumes.values():
         if within(pvmove.source, lv.inner_runs):
             repair.deactivate_strays(vg, lv)
     repair.remove_placeholders(vg)
+
+
+def has_remnants(vg: VolumeGroup) -> bool:
+    return bool(orders.leaving(vg.tags) and not vg.pvmoves and pvmoves.remnants(vg))
 
 
 def is_unfinished(vg: VolumeGroup) -> bool:

@@ -5,6 +5,7 @@ from typing import assert_never
 
 from csi_driver.errors import HeadroomError, Unavailable
 from csi_driver.lvm import activation, commands
+from csi_driver.lvm import pvmove as pvmoves
 from csi_driver.lvm.model import VolumeGroup
 from csi_driver.volumes.backends import thin_pools
 from csi_driver.volumes.backends.pool_sites import Step
@@ -55,6 +56,8 @@ def _make(store: Store, group: Group, vg: VolumeGroup, change: plan.Change) -> N
         case plan.UndoPvmove(pvmove):
             log.info("undoing a move in group %s that was cut off", vg.name)
             shifting.undo(vg, pvmove)
+        case plan.RemoveRemnants():
+            pvmoves.remove_remnants(vg)
         case plan.FinishPiece():
             log.info("clearing up after a move in group %s that was cut off", vg.name)
             shifting.finish_piece(group)

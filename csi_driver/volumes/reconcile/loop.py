@@ -8,9 +8,10 @@ from concurrent.futures import Future, wait
 from functools import partial
 
 from csi_driver.errors import Busy, HeadroomError
-from csi_driver.lvm import activation
+from csi_driver.lvm import activation, pvmove
 from csi_driver.volumes.backends import space
 from csi_driver.volumes.disks import mending, watching
+from csi_driver.volumes.jobs import shifting
 from csi_driver.volumes.reconcile import changes, plan, reading
 from csi_driver.volumes.state.group import Group
 from csi_driver.volumes.state.inventory import Inventory
@@ -90,7 +91,12 @@ def _run(
 
 def _resume(group: Group) -> None:
     """Without the lock, whose holder may be waiting for this."""
-    for volume in plan.to_resume(group.cache.last) if group.cache.last else ():
+    if (inventory := group.cache.last) is None:
+        return
+    if shifting.cut_off(inventory.vg) or shifting.has_remnants(inventory.vg):
+        with contextlib.suppress(OSError):
+            pvmove.resume_devices(inventory.vg)
+    for volume in plan.to_resume(inventory):
         log.warning("resuming %s, which was left suspended", volume.id)
         try:
             activation.refresh(volume.vg, volume.lv)

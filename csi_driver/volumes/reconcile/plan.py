@@ -56,6 +56,11 @@ class UndoPvmove(Retried):
 
 
 @dataclass(frozen=True)
+class RemoveRemnants(Retried):
+    """Of a pvmove."""
+
+
+@dataclass(frozen=True)
 class FinishPiece(Retried):
     """Of a move."""
 
@@ -91,6 +96,7 @@ class RecordLegs:
 
 Change = (
     UndoPvmove
+    | RemoveRemnants
     | FinishPiece
     | RemoveHalfBuilt
     | RemoveLoosePart
@@ -105,6 +111,7 @@ Change = (
 # a new pool is a foreign volume to the thick classes, and bears on their leg assignment.
 ORDER = (
     UndoPvmove,
+    RemoveRemnants,
     FinishPiece,
     RemoveHalfBuilt,
     RemoveLoosePart,
@@ -136,6 +143,8 @@ def changes(
             f"undo {vg.name}/{pvmove.name}", (pvmove, tuple(vg.missing_disks)), UNDO_PAUSE_SECONDS
         )
         yield UndoPvmove(pvmove, attempt=attempt)
+    if vg.writable and shifting.has_remnants(vg):
+        yield RemoveRemnants(attempt=Attempt(f"clear up after a pvmove in group {vg.name}", vg.sequence))
     if vg.writable and shifting.is_unfinished(vg):
         what = f"finish a move in group {vg.name}"
         yield FinishPiece(attempt=Attempt(what, tuple(vg.missing_disks), UNDO_PAUSE_SECONDS))

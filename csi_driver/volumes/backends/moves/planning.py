@@ -1,4 +1,4 @@
-"""From a group and its orders to the steps that remain. It is pure, and made anew after each step.
+"""From a group and its orders to the steps that remain. It is pure, and can be made anew after any step.
 
 Legs on missing disks are rebuilt first, and those disks are given up last, so that one that returns meanwhile
 can still help. LVM moves nothing before that. Then the disks that are here are emptied, wiped and taken out.
@@ -103,10 +103,11 @@ class _Planner:
         rebuilds = list(self._rebuilds(kept, vacate))
         moves = list(self._moves(kept))
         direct = [step for step in rebuilds if f"{step.part.name}/{step.leg}" not in vacate]
+        later = [step for step in rebuilds if f"{step.part.name}/{step.leg}" in vacate]
         syncs = [AwaitSync(part) for part in orders.read_rebuilding(self.vg.tags)]
         steps: list[Step] = [*self.opening, *syncs, *self.removals, *direct]
         if vacate:
-            steps += [Vacate(vacate), *(step for step in rebuilds if step not in direct)]
+            steps += [Vacate(vacate), *later]
         steps += self._giving_up()
         whole = not self.away or any(isinstance(step, GiveUp) for step in steps)
         if whole:
@@ -258,8 +259,8 @@ class _Planner:
         if to_be_freed:
             return tuple(run for run in to_be_freed if run.disk in self.staying)
         others = {run.disk for n, leg in enumerate(self.room.legs_of(part)) if n != number for run in leg}
-        free = [run for disk in self.staying - others for run in self.vg.disks[disk].free]
         for key in sorted({key for key in self.reuse.values() if key.partition("/")[0] == part.name}):
+            free = (run for disk in self.staying - others for run in self.vg.disks[disk].free)
             if runs := within((run for run, each in self.reuse.items() if each == key), free):
                 return runs
         return ()

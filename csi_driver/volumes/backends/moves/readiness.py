@@ -1,8 +1,9 @@
 """Which steps of a plan wait for no other."""
 
 from collections.abc import Iterator
+from itertools import islice
 
-from csi_driver.capacity.extents import within, without
+from csi_driver.capacity.extents import Index, within
 from csi_driver.volumes.backends.moves.holders import runs_of
 from csi_driver.volumes.backends.moves.steps import (
     AwaitRemoval,
@@ -31,11 +32,12 @@ def ready(
     if any(isinstance(step, Rejoin) for step in steps):
         yield from opening
         return
-    free = [run for disk in vg.disks.values() for run in disk.free]
+    free = Index(run for disk in vg.disks.values() for run in disk.free)
     copied = {v.lv.origin for v in inventory.temporary() if v.lv.is_classic_snapshot}
     moving = [run for pvmove in vg.pvmoves for run in pvmove.source]
+    vacating = next((index for index, step in enumerate(steps) if isinstance(step, Vacate)), len(steps))
     for index, step in enumerate(steps):
-        before = steps[len(opening) : index]
+        before = islice(steps, len(opening), index)
         match step:
             case AwaitRemoval():
                 is_ready = False
@@ -46,8 +48,8 @@ def ready(
                 is_ready = not (
                     (lv and (lv.name in copied or within(moving, runs_of(lv))))
                     or (needs_whole and (away or vg.pvmoves))
-                    or without(step.target, free)
-                    or any(isinstance(each, Vacate) for each in before)
+                    or free.outside(step.target)
+                    or index > vacating
                 )
             case Vacate() | GiveUp():
                 is_ready = not copied and not moving and not any(_concerns(each, gone) for each in before)

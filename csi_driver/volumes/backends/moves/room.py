@@ -1,8 +1,9 @@
 """Where the legs that leave a disk can go: apart from their other legs, within shares, and true to hints."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import replace
+from itertools import groupby
 
 from csi_driver.capacity import placement
 from csi_driver.capacity.extents import Held, Leg, Pool, Run, per_disk, without
@@ -34,7 +35,9 @@ class Room:
     ) -> None:
         """`free` is on the disks that stay."""
         self._vg, self._classes, self._holders = inventory.vg, classes, holders
-        self.free = tuple(free)
+        self._free: defaultdict[str, Leg] = defaultdict(tuple)
+        for disk, runs in groupby(sorted(free), key=lambda run: run.disk):
+            self._free[disk] = tuple(runs)
         self._division = shares.division_of(inventory, classes)
         self._spent: dict[str | None, Counter[str]] = {}
         self._assignments: dict[str, Shares] = {}
@@ -43,6 +46,10 @@ class Room:
         self.is_tight = False
         # By the part's name.
         self.legs: dict[str, list[Leg]] = {}
+
+    @property
+    def free(self) -> Leg:
+        return tuple(run for runs in self._free.values() for run in runs)
 
     def legs_of(self, part: Part) -> list[Leg]:
         return self.legs.setdefault(part.name, list(part.legs))
@@ -67,7 +74,7 @@ class Room:
                 raise NoPlace(reason)
         wishes = list(self._wishes(holder, part, leg, staying)) if holder and not order.onto else []
         budget = self._left(holder) if holder and not order.onto else None
-        free = per_disk(run for run in self.free if run.disk in disks)
+        free = per_disk(run for disk in sorted(disks) for run in self._free[disk])
         offered = free if budget is None else free & budget
         if offered.total() < extents:
             what = "are free" if free.total() < extents else "are within its class's share"
@@ -82,12 +89,9 @@ class Room:
 
     def _allot(self, holder: Holder | None, offered: Counter[str], extents: int) -> Leg:
         counts = placement.best_fit([Run(disk, 0, count) for disk, count in offered.items()], extents)
-        taken = tuple(
-            run
-            for disk, _, count in counts
-            for run in placement.best_fit([run for run in self.free if run.disk == disk], count)
-        )
-        self.free = without(self.free, taken)
+        taken = tuple(run for disk, _, count in counts for run in placement.best_fit(self._free[disk], count))
+        for disk in {run.disk for run in taken}:
+            self._free[disk] = without(self._free[disk], taken)
         if holder and self._left(holder) is not None:
             self._spent[self._owner(holder)] += per_disk(taken)
         return taken
