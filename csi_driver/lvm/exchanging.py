@@ -24,7 +24,7 @@ from csi_driver.lvm.model import VolumeGroup
 _DISK = re.compile(r'^(pv\d+) \{\nid = "([\w-]+)"', re.MULTILINE)
 _AREA = re.compile(r'"(pv\d+)", (\d+)')
 _SEGMENT = re.compile(
-    r'\n\nsegment\d+ \{\nstart_extent = \d+\nextent_count = (\d+)\n\ntype = "striped"\nstripe_count = \d+\n'
+    r'\n+segment\d+ \{\nstart_extent = \d+\nextent_count = (\d+)\n\ntype = "striped"\nstripe_count = \d+\n'
     r'(?:stripe_size = (\d+)\n)?\nstripes = \[\n((?:"pv\d+", \d+,?\n)+)\]\n\}'
 )
 # A whole volume that is linear or striped: its name, its other fields, and its segments.

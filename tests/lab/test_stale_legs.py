@@ -117,7 +117,7 @@ def test_a_disk_that_returns_is_taken_back_by_default_even_after_a_forget(rig):
 
 @pytest.mark.long
 def test_the_time_until_a_repair_outlasts_restarts(rig):
-    group, spare = rig.group(4, 4), disk_of(4)
+    group, spare = rig.group(6, 6), disk_of(6)
     listed = {group.name: {"standby": [spare.path], "repairAfter": "12s"}}
     driver = rig.driver({"main": class_on(group, MIRROR)}, groups=listed)
     id_ = with_data(driver, "v", EXTENT)
@@ -134,7 +134,7 @@ def test_the_time_until_a_repair_outlasts_restarts(rig):
 
 @pytest.mark.long
 def test_a_first_sync_of_parity_goes_on_after_a_boot_and_a_snapshot_waits_for_it(rig):
-    group = rig.group(12, 12, 12)
+    group = rig.group(16, 16, 16)
     classes = {"main": class_on(group, striped("raid5", 2))}
     driver = rig.driver(classes)
     source = with_data(driver, "source", 4 * EXTENT)

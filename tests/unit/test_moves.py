@@ -156,7 +156,8 @@ def test_one_plan_serves_a_whole_drain_until_something_else_changes():
 
     node.change_disk("d", 40)
     node.vg = replace(node.vg, tags=frozenset(), disks={n: d for n, d in node.vg.disks.items() if n != "a"})
-    backlog = Backlog(node.vg, node.order("b", Action.DRAIN).ready)
+    plan = node.order("b", Action.DRAIN)
+    backlog = Backlog(node.vg, plan.ready)
     assert backlog.next(node.vg)
     node.create("main", 1)
     assert backlog.next(node.vg) is None
