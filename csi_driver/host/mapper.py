@@ -4,9 +4,11 @@ import errno
 import fcntl
 import functools
 import os
+import select
 import stat
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -30,6 +32,7 @@ _TABLE_CLEAR = 0xC138FD0A
 _TABLE_DEPS = 0xC138FD0B
 _TABLE_STATUS = 0xC138FD0C
 _LIST_VERSIONS = 0xC138FD0D
+_ARM_POLL = 0xC138FD10
 _VERSION = struct.Struct("=I12x")
 _LISTED = struct.Struct("=QI")
 _READ_ONLY = 1
@@ -255,6 +258,19 @@ def _ask(
 @functools.cache
 def _control() -> int:
     return os.open("/dev/mapper/control", os.O_RDONLY)
+
+
+@contextmanager
+def events() -> Iterator[Callable[[float], bool]]:
+    """A function that waits, for so many seconds at most, until any device has had an event since now."""
+    with ExitStack() as stack:
+        watched = select.poll()
+        with suppress(OSError):  # There is no device-mapper yet.
+            control = stack.enter_context(Path("/dev/mapper/control").open("rb", buffering=0))
+            header = (4, 0, 0, _REQUEST.size, _REQUEST.size, 0, 0, 0, 0)
+            fcntl.ioctl(control, _ARM_POLL, bytearray(_REQUEST.pack(*header, b"", b"")))
+            watched.register(control, select.POLLIN)
+        yield lambda seconds: bool(watched.poll(max(0, seconds) * 1000))
 
 
 def ensure_read_only_view(device: Mapping, name: str) -> Mapping:

@@ -15,7 +15,7 @@ from pathlib import Path
 
 from csi_driver.capacity.extents import Run
 from csi_driver.errors import Busy, Unavailable, WrongState
-from csi_driver.host import programs, segments
+from csi_driver.host import blocks, programs, segments
 from csi_driver.host.segments import Area, Segment
 from csi_driver.lvm import runner, settings
 from csi_driver.lvm.cache import ondisk
@@ -78,6 +78,9 @@ def commit(vg: VolumeGroup, lock: int, edit: Callable[[str], str]) -> None:
         file.flush()
         flags = ("--yes", "--force", "--nolocking", f"--file=/proc/{os.getpid()}/fd/{file.fileno()}")
         runner.change_holding(lock, vg.scope, "vgcfgrestore", *flags, vg.name)
+    # Writes are about to rely on it, so it must outlive a power cut.
+    for each in commits:
+        blocks.flush(Path(each.path))
 
 
 def area_in(text: str, run: Run) -> Area:

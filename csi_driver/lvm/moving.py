@@ -5,6 +5,7 @@ commit then exchanges the two. The side that the metadata names has every acknow
 so a power cut needs no recovery, and the host's own LVM finds nothing to finish.
 """
 
+from contextlib import ExitStack
 from pathlib import Path
 
 from csi_driver.capacity.extents import Run
@@ -25,18 +26,23 @@ def _detour_name(vg: VolumeGroup) -> str:
 
 
 def move(vg: VolumeGroup, part: str | None, source: Run, target: Run) -> None:
-    """The part that has the source must be active. With none, there is nothing to copy. However this ends,
-    call `remove_detour` afterwards, and then remove the placeholder."""
+    """The part that has the source must be active, and the group have no detour. With no part, there is
+    nothing to copy. However this ends, call `remove_detour` afterwards, and then remove the placeholder."""
+    name = _detour_name(vg)
     if part:
         _read_through(vg, source)
     commands.create_on(vg, PLACEHOLDER, {PLACEHOLDER_TAG}, [target])
-    user = _copy(vg, part, source, target) if part else None
-    with exchanging.lvm_lock(vg) as lock:
-        if user and not (_is_copied(vg, source, target) and detours.carries(_detour_name(vg), user)):
-            raise Unavailable("another command reloaded the volume meanwhile")
+    with ExitStack() as stack:
+        try:
+            user = _copy(vg, part, source, target) if part else None
+            lock = stack.enter_context(exchanging.lvm_lock(vg))
+            if user and not (_is_copied(vg, source, target) and detours.carries(name, user)):
+                raise Unavailable("another command reloaded the volume meanwhile")
+        except (HeadroomError, OSError):
+            detours.end_copy(name, on_target=False)  # At once, as writes may be held.
+            raise
         exchanging.exchange(vg, lock, source, target, PLACEHOLDER)
-    if user:
-        detours.end_copy(_detour_name(vg), on_target=True)
+    detours.end_copy(name, on_target=True)
 
 
 def _read_through(vg: VolumeGroup, source: Run) -> None:
@@ -61,14 +67,10 @@ def _copy(vg: VolumeGroup, part: str, source: Run, target: Run) -> str:
             raise WrongState(f"the kernel does not map {part} as LVM's metadata says")
         # By this UUID LVM takes it for a logical volume, and does not scan it.
         detours.insert(name, f"LVM-{name}-{source.disk}", users[0], area_of(vg, source), sectors)
-    try:
-        detours.start_copy(name, area_of(vg, target))
-        if not poll(lambda: _is_copied(vg, source, target), programs.deadline_seconds, pause=0.02):
-            raise Unavailable(f"the copy from {vg.disks[source.disk].path} did not end in time")
-        blocks.flush(Path(vg.disks[target.disk].path))
-    except (HeadroomError, OSError):
-        detours.end_copy(name, on_target=False)  # At once, as writes may be held.
-        raise
+    detours.start_copy(name, area_of(vg, target))
+    if not poll(lambda: _is_copied(vg, source, target), programs.deadline_seconds, pause=0.02):
+        raise Unavailable(f"the copy from {vg.disks[source.disk].path} did not end in time")
+    blocks.flush(Path(vg.disks[target.disk].path))
     return users[0]
 
 

@@ -6,7 +6,7 @@ import threading
 import time
 
 from csi_driver.errors import HeadroomError
-from csi_driver.host import targets
+from csi_driver.host import mapper, targets
 from csi_driver.host.devices import printable
 from csi_driver.lvm import activation, redundancy, stale_legs, superblocks
 from csi_driver.lvm.model import LogicalVolume, VolumeGroup
@@ -14,6 +14,7 @@ from csi_driver.volumes.backends.moves.holders import Holder, holders_in
 from csi_driver.volumes.disks import ordering, proposing
 from csi_driver.volumes.disks.standby import Standby
 from csi_driver.volumes.state.group import Group
+from csi_driver.volumes.state.inventory import Inventory
 from csi_driver.volumes.state.states import State
 from csi_driver.volumes.state.store import Store
 from csi_driver.volumes.state.timetable import Attempt
@@ -23,6 +24,8 @@ from csi_driver.volumes.state.upkeep.orders import Action
 log = logging.getLogger(__name__)
 
 LOOK_SECONDS = 5.0
+# After a look it rests so many times as long as it has computed, since events come in bursts.
+PAUSE_FACTOR = 20
 # A disk that has kept its legs for so long is taken back at once when it next drops them.
 SETTLED_SECONDS = 3600.0
 
@@ -42,13 +45,27 @@ class _Watcher:
         self._said: set[str] = set()
 
     def run(self) -> None:
+        pause, due = min(LOOK_SECONDS, self._group.settings.repair_after or LOOK_SECONDS), 0.0
         while not self._store.jobs.stopping:
-            try:
-                if not self._group.cache.is_gone:
-                    self._look()
-            except Exception as error:
-                self._say(f"cannot look after the disks of group {self._group.name}: {error}", error)
-            time.sleep(min(LOOK_SECONDS, self._group.settings.repair_after or LOOK_SECONDS))
+            # A leg that drops out is an event, and is noted at once.
+            with mapper.events() as await_event:
+                started, spent = time.monotonic(), time.thread_time()
+                try:
+                    if started >= due:
+                        due = started + pause
+                        self._look()
+                    elif inventory := self._group.cache.last:
+                        _out_of_step(inventory.vg, self._arrays(inventory))
+                except Exception as error:
+                    self._say(f"cannot look after the disks of group {self._group.name}: {error}", error)
+                time.sleep(min(PAUSE_FACTOR * (time.thread_time() - spent), pause))
+                await_event(due - time.monotonic())
+
+    def _arrays(self, inventory: Inventory) -> list[Holder]:
+        holders = holders_in(inventory, self._group.classes)
+        return [
+            each for each in holders if not each.is_foreign and any(part.is_raid for part in each.lv.parts)
+        ]
 
     def _say(self, line: str, error: Exception) -> None:
         if line not in self._said:
@@ -56,15 +73,10 @@ class _Watcher:
             log.warning("%s", printable(line), exc_info=not isinstance(error, HeadroomError | OSError))
 
     def _look(self) -> None:
-        inventory = self._group.cache.read()
+        inventory = None if self._group.cache.is_gone else self._group.cache.read()
         if inventory is None or not inventory.vg.writable:
             return
-        vg = inventory.vg
-        holders = [
-            holder
-            for holder in holders_in(inventory, self._group.classes)
-            if not holder.is_foreign and any(part.is_raid for part in holder.lv.parts)
-        ]
+        vg, holders = inventory.vg, self._arrays(inventory)
         ordered = {disk for disk, order in orders.read(vg.tags).items() if order.action is not Action.FORGET}
         for disk in sorted(_out_of_step(vg, holders) - ordered):
             try:

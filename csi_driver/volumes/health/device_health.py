@@ -40,10 +40,14 @@ def of_disks(vg: VolumeGroup, lv: LogicalVolume) -> Iterator[Condition]:
     ):
         way_out = f"Check the data, then run `headroom scrub {lv.full_name} --repair`."
         yield Condition("warning", "degraded: a scrub found that its legs differ", way_out, "LegsDiffer")
-    if scrubs.is_unconfirmed(vg.holder_of(lv)) and state.active:
-        yield Condition(
-            "ok", "syncing: its legs are being checked, since a growth may have left them unequal"
-        )
+    if scrubs.is_unconfirmed(vg.holder_of(lv)):
+        if any(each.lost and each.part.has_parity for each in state.parts):
+            message = "degraded: it lost a leg before its parity was checked, so reads may be wrong"
+            yield Condition("warning", message, "Bring the disk back, or check the data.", "LegsDiffer")
+        elif state.active:
+            yield Condition(
+                "ok", "syncing: its legs are being checked, as a growth may have left them unequal"
+            )
     if not state.active and any(each.part.is_raid for each in state.parts):
         yield Condition("ok", "inactive: whether its legs are in sync shows once it is staged")
 

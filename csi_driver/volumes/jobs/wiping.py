@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import closing
 from pathlib import Path
 
+from csi_driver.capacity.extents import Run, per_disk
 from csi_driver.config import Wipe
 from csi_driver.errors import ProgramFailed, WrongState
 from csi_driver.host import blocks, mapper
@@ -98,11 +99,19 @@ def run(store: Store, group: Group, id_: str, stop: threading.Event) -> bool:
     with group.lock.held():
         volume = group.cache.reread(id_)
         _require_every_leg(volume)
-        # Wrong parity stays wrong under a write to part of a stripe.
-        if how == "zero" and not (part := volume.lv.parts[0]).has_parity:
-            group.zeros.add(volume.vg, (run for leg in part.legs for run in leg[part.is_raid :]))
+        if how == "zero" and (zeros := _zeroed_runs(volume)):
+            group.zeros.add(volume.vg, zeros)
         _remove(group, volume)
     return True
+
+
+def _zeroed_runs(volume: Volume) -> list[Run]:
+    """The extents that zeroing the device has reached in full. None with parity, which can stay wrong."""
+    lv, device = volume.lv, mapper.by_name(volume.lv.device_name)
+    copies = {"linear": 1, "striped": 1, "raid1": len(lv.legs), "raid10": 2}.get(lv.segment_type, 0)
+    runs = [run for leg in lv.legs for run in leg[lv.parts[0].is_raid :]]
+    reached = copies * device.size_bytes if device else 0
+    return runs if per_disk(runs).total() * volume.vg.extent_bytes == reached else []
 
 
 def _split_off(group: Group, volume: Volume) -> Volume:
