@@ -6,6 +6,7 @@ import subprocess
 import time
 from pathlib import Path
 
+from csi_driver.host import locks
 from tests.lab.disks import dmsetup, run
 from tests.lab.driver import eventually
 from tests.lab.rig import lv_of, noise, write
@@ -18,6 +19,11 @@ SECRET = b"a tenant's data."
 
 def await_healthy(driver, *ids):
     eventually(lambda: all(driver.condition(id_).message == "healthy" for id_ in ids))
+
+
+def no_disk_taken_back():
+    """A context in which the driver gives no order, as while an operator's command does."""
+    return locks.lock_within("orders", 120)
 
 
 def with_data(driver, name, size, of=None, kind="ext4"):

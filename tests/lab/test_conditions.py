@@ -10,7 +10,7 @@ from csi_proto import csi_pb2 as csi
 from tests import manual
 from tests.lab.commands import as_json
 from tests.lab.disks import run
-from tests.lab.driver import Code, eventually, refused
+from tests.lab.driver import Code, refused
 from tests.lab.mishaps import await_healthy, disks_of, ext4_error, has_data, with_data
 from tests.lab.rig import class_on, device_of, lv_of, noise, write
 from tests.pools import EXTENT, LINEAR, MIB, MIRROR, THIN, striped
@@ -173,12 +173,14 @@ def test_a_mirror_that_was_converted_to_one_leg(rig):
     assert "converted to fewer legs" in agreed(driver, id_, "warning")["message"]
 
 
-def test_a_mirror_that_is_not_active_is_not_called_healthy(rig):
+def test_a_mirror_that_is_behind_is_synced_after_a_boot_and_an_inactive_one_is_not_called_healthy(rig):
     group, driver = rig.serve(8, 8, layout=MIRROR)
     id_ = with_data(driver, "v", EXTENT)
     group.disks[0].fail()
     write(driver.stage(id_) / "later", b"on one leg")
     rig.reboot(driver, group.disks[0].recover)
+    await_healthy(driver, id_)
+    rig.reboot(driver)
     assert driver.condition(id_).message.startswith("inactive")
     driver.stage(id_)
-    eventually(lambda: driver.condition(id_).message == "healthy")
+    await_healthy(driver, id_)

@@ -182,6 +182,7 @@ def test_a_mirror_leaves_a_dying_disk_with_no_help(rig, trouble):
     group, driver = rig.serve(8, 8, layout=MIRROR)
     id_, old, new = with_secret(driver, "v", 2 * EXTENT), group.disks[0], disk_of(8)
     if "leg" in trouble:
+        driver.stop()
         old.fail()
         write(device_of(group, id_), WHOLE)
         old.recover()

@@ -17,9 +17,9 @@ def drop_legs(group, id_, *disks):
     for disk in disks:
         disk.fail()
     run("sh", "-c", f"dd if=/dev/zero of=/dev/{lv_of(group, id_)} bs=512k count=1 oflag=direct || true")
+    assert [legs.count("D") for legs in raid_legs().values()] == [len(disks)]
     for disk in disks:
         disk.recover()
-    assert [legs.count("D") for legs in raid_legs().values()] == [len(disks)]
 
 
 def assert_wiped(group, driver, total):

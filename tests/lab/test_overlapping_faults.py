@@ -14,6 +14,7 @@ from tests.lab.mishaps import (
     disks_of,
     has_data,
     make_mirrored_pool,
+    no_disk_taken_back,
     raid_legs,
     temporary_snapshot,
     with_data,
@@ -109,11 +110,12 @@ def test_a_raid5_loses_a_disk_in_its_first_sync_and_the_node_reboots(rig):
 def test_a_disk_returns_under_another_number(rig, layout):
     group, driver = rig.serve(*[8] * (2 if layout is MIRROR else 1), layout=layout)
     id_ = with_data(driver, "v", 2 * EXTENT)
-    group.disks[0].replug()
-    condition = driver.condition(id_)
-    assert condition.abnormal
-    assert "anew" in condition.message
-    assert has_data(driver, id_)
+    with no_disk_taken_back():
+        group.disks[0].replug()
+        condition = driver.condition(id_)
+        assert condition.abnormal
+        assert "anew" in condition.message
+        assert has_data(driver, id_)
     await_healthy(driver, id_)
 
 
@@ -136,8 +138,10 @@ def test_a_mirror_is_not_restarted_from_a_leg_that_it_had_dropped(rig):
     group.disks[0].fail()
     write(path / "later", b"only on the second disk")
     driver.unstage(id_)
+    driver.stop()
     group.disks[0].recover()
     group.disks[1].fail()
+    driver.start()
     # After an error on its last leg, the kernel takes the other back only if the array is started anew.
     subprocess.run(
         ["dd", "if=/dev/zero", f"of=/dev/{lv_of(group, id_)}", "bs=512", "count=1", "oflag=direct"]

@@ -5,7 +5,16 @@ import pytest
 from tests.lab.commands import as_json, headroom
 from tests.lab.disks import disk_of, lvs, run
 from tests.lab.driver import Code, eventually, refused
-from tests.lab.mishaps import SECRET, await_healthy, disks_of, has_data, raid_legs, with_data, with_secret
+from tests.lab.mishaps import (
+    SECRET,
+    await_healthy,
+    disks_of,
+    has_data,
+    no_disk_taken_back,
+    raid_legs,
+    with_data,
+    with_secret,
+)
 from tests.lab.rig import class_on, lv_of, noise, write
 from tests.lab.upkeep import RAID_LAYOUTS, Busy, assert_tidy, await_no_order, members, state_of
 from tests.pools import EXTENT, LINEAR, MIB, MIRROR, THIN, striped
@@ -61,9 +70,10 @@ def test_a_disk_that_came_back(rig):
     node.disk.fail()
     node.write_later()
     run("lvm", "lvchange", "--addtag=meanwhile", lv_of(node.group, node.mirror))
-    node.disk.replug()
-    assert f"headroom rejoin {node.disk.path}" in node.driver.condition(node.thin).message
-    assert state_of(node.driver, node.disk)["state"] == "returned"
+    with no_disk_taken_back():
+        node.disk.replug()
+        assert f"headroom rejoin {node.disk.path}" in node.driver.condition(node.thin).message
+        assert state_of(node.driver, node.disk)["state"] == "returned"
     headroom(node.driver, "rejoin", node.disk.path, "--apply")
     node.survives_the_loss_of(node.other)
 

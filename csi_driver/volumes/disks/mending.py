@@ -6,8 +6,7 @@ import threading
 import time
 
 from csi_driver.errors import HeadroomError
-from csi_driver.host import mapper, targets
-from csi_driver.host.devices import printable
+from csi_driver.host import devices, mapper, targets
 from csi_driver.lvm import activation, redundancy, stale_legs, superblocks
 from csi_driver.lvm.model import LogicalVolume, VolumeGroup
 from csi_driver.volumes.backends.moves.holders import Holder, holders_in
@@ -42,6 +41,7 @@ class _Watcher:
         # The UUIDs of the inactive volumes that have been looked at since a disk last came or went.
         self._resting: set[str] = set()
         self._missing: list[str] = []
+        self._numbers: list[int | None] = []
         self._said: set[str] = set()
 
     def run(self) -> None:
@@ -70,7 +70,9 @@ class _Watcher:
     def _say(self, line: str, error: Exception) -> None:
         if line not in self._said:
             self._said = {line} | (self._said if len(self._said) < 64 else set())
-            log.warning("%s", printable(line), exc_info=not isinstance(error, HeadroomError | OSError))
+            log.warning(
+                "%s", devices.printable(line), exc_info=not isinstance(error, HeadroomError | OSError)
+            )
 
     def _look(self) -> None:
         inventory = None if self._group.cache.is_gone else self._group.cache.read()
@@ -78,7 +80,7 @@ class _Watcher:
             return
         vg, holders = inventory.vg, self._arrays(inventory)
         ordered = {disk for disk, order in orders.read(vg.tags).items() if order.action is not Action.FORGET}
-        for disk in sorted(_out_of_step(vg, holders) - ordered):
+        for disk in sorted((_out_of_step(vg, holders) | self._renumbered(vg, holders)) - ordered):
             try:
                 self._take_back(disk)
             except proposing.Refused as error:
@@ -88,6 +90,17 @@ class _Watcher:
             self._standby.attend(inventory)
         except proposing.Refused as error:
             self._say(f"no standby disk replaces the missing one of group {vg.name}: {error}", error)
+
+    def _renumbered(self, vg: VolumeGroup, holders: list[Holder]) -> set[str]:
+        """The disks that have come back as another device. An idle array has yet to drop its leg."""
+        numbers = [devices.number_of(disk.path) for disk in vg.disks.values()]
+        if numbers == self._numbers:
+            return set()
+        states = (redundancy.examine(vg, holder.lv) for holder in holders)
+        found = {disk for each in states if each.readable for disk in each.unused_disks - each.dead_disks}
+        if not found:
+            self._numbers = numbers
+        return found
 
     def _take_back(self, disk: str) -> None:
         """Ever more seldom for a disk that keeps dropping out."""
@@ -138,7 +151,7 @@ def _out_of_step(vg: VolumeGroup, holders: list[Holder]) -> set[str]:
     found = set(vg.missing_disks)
     for holder in holders:
         # This also notes the legs that are behind.
-        for each in redundancy.parts_of(vg, holder.lv):
+        for each in filter(lambda state: state.readable, redundancy.parts_of(vg, holder.lv)):
             found |= {run.disk for leg in each.dropped for run in each.part.legs[leg]}
     return {disk for disk in found if vg.disks[disk].is_here}
 
