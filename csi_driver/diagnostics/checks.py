@@ -1,7 +1,6 @@
 """Whether a node is fit to serve its classes, and what to do where it is not."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 from itertools import starmap
 
 from csi_driver.capacity.layouts import layout_of
@@ -71,6 +70,8 @@ def check(store: Store) -> Iterator[Finding]:
                 )
             continue
         present = True
+        yield from starmap(finding, host_checks.of_namesakes(group.name))
+        yield from starmap(finding, host_checks.of_unwritable(inventory.vg))
         absent = not all(disk.is_here for disk in inventory.vg.disks.values())
         if (absent or not inventory.vg.writable) and (causes := _hidden(group, "error")):
             # The disks are here, so advice on replacing them would mislead.
@@ -85,9 +86,6 @@ def check(store: Store) -> Iterator[Finding]:
         for name in group.classes:
             yield from _class(group, inventory, name, node)
     yield _ceilings(store)
-    if any(each.record.is_encrypted for each in store.lookup.known()):
-        with suppress(HeadroomError):  # The group's finding says why LVM does not answer.
-            yield from starmap(finding, host_checks.of_decrypted_devices())
     if not present:
         listed = any(group.patterns for group in store.groups.values())
         advice = "See `headroom disks`." if listed else "Create a group, or correct `volumeGroup`."
@@ -146,9 +144,6 @@ def _tools(store: Store, node: Abilities) -> Iterator[Finding]:
             yield finding(level, "tools", f"{feature} cannot be used", _provide(lacks))
     if not lacking:
         yield finding("ok", "tools", f"the programs and kernel modules for {', '.join(FILESYSTEMS)} are here")
-    if settings.current().scans_volumes:
-        advice = "Set devices/scan_lvs=0 in lvm.conf, or filter Headroom's volumes out there."
-        yield finding("warning", "LVM", "it reads what tenants write into raw block volumes", advice)
 
 
 def _provide(lacks: list[str]) -> str:

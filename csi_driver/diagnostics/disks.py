@@ -8,6 +8,7 @@ from csi_driver.diagnostics import disk_work
 from csi_driver.diagnostics.overview import Row
 from csi_driver.errors import HeadroomError
 from csi_driver.host import devices, serials
+from csi_driver.lvm import unwritable
 from csi_driver.lvm.model import VolumeGroup
 from csi_driver.volumes.backends.class_disks import disks_of
 from csi_driver.volumes.disks import former, naming
@@ -160,6 +161,8 @@ def _member(inventory: Inventory, named: naming.Named) -> DiskEntry:
     elif not any(disk.uuid in disks_of(vg, settings) for settings in group.classes.values()):
         tags = sorted({settings.disk_tag or "" for settings in group.classes.values()})
         state, reason = "unused", f"no class uses it, as it lacks the tag {' or '.join(tags)}"
+    if any(mark.uuid == disk.uuid for mark in unwritable.marks(vg.name)):
+        reason = "; ".join(filter(None, ("it can be read, but refuses writes", reason)))
     return DiskEntry(
         volume_group=group.name,
         path=devices.printable(disk.name),

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Literal
 
 from csi_driver.errors import HeadroomError
-from csi_driver.host import mapper, udev
-from csi_driver.lvm import hidden, settings
+from csi_driver.host import udev
+from csi_driver.lvm import hidden, namesakes, settings, unwritable
 from csi_driver.lvm.hidden import Sighting
 from csi_driver.lvm.model import VolumeGroup
 
@@ -23,13 +23,38 @@ def of_node() -> Iterator[Remark]:
         message = f"{now.devices_file} exists, but the driver's LVM does not use it, and so reads every disk"
         advice = "If the host's LVM uses it by default, write devices/use_devicesfile=1 into lvm.conf."
         yield "warning", "LVM", message, advice
+    if now.raid_fault_policy == "allocate":
+        message = (
+            'lvm.conf has activation/raid_fault_policy="allocate", so the host\'s dmeventd rebuilds a failed '
+            "leg on any disk of the group, even another class's"
+        )
+        yield (
+            "warning",
+            "LVM",
+            message,
+            'Set it to "warn". For repairs without an operator, use `repairAfter`.',
+        )
 
 
-def of_decrypted_devices() -> Iterator[Remark]:
-    devices = (mapper.by_path(Path(each.path)) for each in hidden.accepted())
-    if any(device and device.name.startswith("headroom.crypt-") for device in devices):
-        advice = "Leave out the pattern of devices/filter in lvm.conf that accepts /dev/dm-N."
-        yield "warning", "LVM", "it reads what tenants write into encrypted volumes", advice
+def of_unwritable(vg: VolumeGroup) -> Iterator[Remark]:
+    for mark in unwritable.marks(vg.name):
+        if mark.uuid not in vg.disks:
+            continue
+        message = f"{mark.path} can be read, but refuses writes"
+        advice = "Copy the data of its volumes elsewhere: no disk of the group takes a change."
+        if mark.hidden:
+            message += ", so it counts as missing"
+            advice = (
+                f"Run `headroom replace {mark.path} NEW`. A volume that has no other copy can still be read "
+                "on the host, after `lvchange --activate y --activationmode partial GROUP/VOLUME`."
+            )
+        yield "error", f"group {vg.name}", message, advice
+
+
+def of_namesakes(name: str) -> Iterator[Remark]:
+    for other in namesakes.others(name):
+        message = f"the driver ignores another group of this name, {other}, but the host's LVM cannot"
+        yield "warning", f"group {name}", message, "Take its disks out, or run `vgrename UUID NAME` on it."
 
 
 def _udev_rule() -> Remark:

@@ -57,7 +57,7 @@ class Device:
     writes: int = 0
 
 
-class _Backing(NamedTuple):
+class Backing(NamedTuple):
     """The file behind a loop device."""
 
     filesystem: int
@@ -65,6 +65,42 @@ class _Backing(NamedTuple):
     # Zero unless the file is a device's node.
     device: int
     offset: int
+
+
+class Identity(NamedTuple):
+    """One device, and no other that gets its name later."""
+
+    # The kernel's.
+    name: str
+    # Of its directory in sysfs.
+    inode: int
+
+    @property
+    def node(self) -> Path:
+        return _node(self._entry)
+
+    @property
+    def is_here(self) -> bool:
+        try:
+            return self._entry.stat().st_ino == self.inode
+        except OSError:
+            return False
+
+    def writes(self) -> int:
+        return _writes(self._entry)
+
+    @property
+    def _entry(self) -> Path:
+        return Path("/sys/class/block", self.name)
+
+
+def identity_of(path: str) -> Identity | None:
+    """None unless the path leads to a block device."""
+    try:
+        entry = _entry(Path(path).stat().st_rdev).resolve(strict=True)
+        return Identity(entry.name, entry.stat().st_ino)
+    except OSError:
+        return None
 
 
 def printable(text: str) -> str:
@@ -101,10 +137,14 @@ def _is_stale(path: Path, number: int) -> bool:
 def our_volume_under(path: str) -> str | None:
     """The name of the volume of Headroom's that this device is, or rests on."""
     with contextlib.suppress(OSError):  # It has gone.
-        for volume in _volumes_under(_entry(Path(path).stat().st_rdev)):
-            if udev.OUR_DEVICE.fullmatch(name := _text(volume / "dm/name")):
-                return name
+        return our_volume_under_entry(_entry(Path(path).stat().st_rdev))
     return None
+
+
+def our_volume_under_entry(entry: Path) -> str | None:
+    """The same for a device's directory in sysfs. It raises if a loop device cannot be asked."""
+    names = (_text(volume / "dm/name") for volume in _volumes_under(entry))
+    return next(filter(udev.OUR_DEVICE.fullmatch, names), None)
 
 
 def active_volumes(prefix: str) -> list[str]:
@@ -130,7 +170,6 @@ class Scan:
             return Device(*basics, volume=printable(_text(volume / "dm/name")) or volume.name)
         disk = _whole(entry)
         properties = udev.properties_of(entry) if udev.is_running() else {}
-        counts = _text(entry / "stat").split()
         loops = (Holder("other", name) for name, backing in self._loops.items() if backing.device == number)
         return Device(
             *basics,
@@ -151,7 +190,7 @@ class Scan:
             ),
             claimed_by_multipath=(properties or {}).get("DM_MULTIPATH_DEVICE_PATH", "0") != "0",
             awaits_udev=properties is None,
-            writes=sum(int(counts[field]) for field in _CHANGE_FIELDS if field < len(counts)),
+            writes=_writes(entry),
         )
 
     @cached_property
@@ -160,11 +199,11 @@ class Scan:
         return {entry.name for pattern in patterns for entry in Path("/sys/fs").glob(pattern)}
 
     @cached_property
-    def _loops(self) -> dict[str, _Backing]:
+    def _loops(self) -> dict[str, Backing]:
         found = {}
         for bound in sorted(_BLOCK.glob("loop*/loop")):
             with contextlib.suppress(OSError):
-                found[bound.parent.name] = _backing(bound.parent)
+                found[bound.parent.name] = backing_of(bound.parent)
         return found
 
     @cached_property
@@ -199,6 +238,11 @@ def _text(path: Path) -> str:
         return ""
 
 
+def _writes(entry: Path) -> int:
+    counts = _text(entry / "stat").split()
+    return sum(int(counts[field]) for field in _CHANGE_FIELDS if field < len(counts))
+
+
 def _is_volume(entry: Path) -> bool:
     return _text(entry / "dm/uuid").startswith("LVM-")
 
@@ -211,7 +255,7 @@ def _volumes_under(entry: Path) -> Iterator[Path]:
     for lower in disk.glob("slaves/*"):
         yield from _volumes_under(lower)
     if (disk / "loop").exists():
-        backing = _backing(disk)
+        backing = backing_of(disk)
         if backing.device:
             yield from _volumes_under(_entry(backing.device))
         else:  # A file in the host's own filesystems is the administrator's, even if those are on LVM.
@@ -219,9 +263,9 @@ def _volumes_under(entry: Path) -> Iterator[Path]:
             yield from (each for each in under if udev.OUR_DEVICE.fullmatch(_text(each / "dm/name")))
 
 
-def _backing(loop: Path) -> _Backing:
+def backing_of(loop: Path) -> Backing:
     with _node(loop).open("rb", buffering=0) as file:
-        return _Backing(*_LOOP_STATUS.unpack(fcntl.ioctl(file, _LOOP_GET_STATUS, bytes(_LOOP_STATUS.size))))
+        return Backing(*_LOOP_STATUS.unpack(fcntl.ioctl(file, _LOOP_GET_STATUS, bytes(_LOOP_STATUS.size))))
 
 
 def _holder(entry: Path) -> Holder:

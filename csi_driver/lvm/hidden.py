@@ -6,8 +6,7 @@ from typing import NamedTuple
 
 from csi_driver.lvm import settings
 from csi_driver.lvm.runner import lvm
-
-_NO_FILTERS = 'devices{filter=["a|.*|"] global_filter=["a|.*|"] hints="none"}'
+from csi_driver.lvm.screen import Screen
 
 
 class Sighting(NamedTuple):
@@ -27,6 +26,7 @@ class Accepted(NamedTuple):
     in_use: bool = False
     group: str = ""
     area_bytes: int = 0
+    first_extent_at: int = 0
     # The rest is the group's.
     exported: bool = False
     resizable: bool = True
@@ -35,7 +35,7 @@ class Accepted(NamedTuple):
 
 def accepted() -> list[Accepted]:
     """The devices that pass the filters and the devices file, blank ones too."""
-    fields = "pv_name,pv_uuid,pv_in_use,vg_name,pv_mda_size,vg_exported,vg_extendable,max_pv"
+    fields = "pv_name,pv_uuid,pv_in_use,vg_name,pv_mda_size,pe_start,vg_exported,vg_extendable,max_pv"
     shape = ("--reportformat=json", "--units=b", "--nosuffix", "--binary", "-o", fields)
     output = lvm((), "pvs", "--all", "--foreign", "--readonly", *shape)
     return [
@@ -45,6 +45,7 @@ def accepted() -> list[Accepted]:
             in_use=row["pv_in_use"] == "1",
             group=row["vg_name"].removeprefix("[unknown]"),
             area_bytes=int(row["pv_mda_size"] or 0),
+            first_extent_at=int(row["pe_start"] or 0),
             exported=row["vg_exported"] == "1",
             resizable=row["vg_extendable"] == "1",
             max_disks=int(row["max_pv"] or 0),
@@ -55,11 +56,13 @@ def accepted() -> list[Accepted]:
 
 def disks_seen(group: str, unfiltered: bool = False) -> list[Sighting]:
     """The group's disks that LVM finds, whichever host owns it. `unfiltered` sets the devices file and the
-    filters aside."""
+    host's filters aside, but not the driver's own screen."""
     fields = "pv_uuid,pv_name,vg_name,vg_systemid,pv_attr"
     options = ("--foreign", "--readonly", "--reportformat=json", "-o", fields)
     if unfiltered:
-        output = lvm((), "pvs", *options, "--devicesfile", "", overrides=_NO_FILTERS)
+        ours = Screen.now(settings.current().scans_volumes).patterns()
+        filters = f'devices{{filter=[{ours}] global_filter=["a|.*|"] hints="none"}}'
+        output = lvm((), "pvs", *options, "--devicesfile", "", overrides=filters)
     else:
         output = lvm((), "pvs", *options)
     return [

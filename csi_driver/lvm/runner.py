@@ -3,19 +3,25 @@
 import math
 import re
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import TypeVar
 
 from csi_driver.errors import NoExtents, ProgramFailed, Stalled, Unavailable
 from csi_driver.host import udev
 from csi_driver.host.programs import ended_at, run, run_hot
-from csi_driver.lvm import nodes, settings, shell
+from csi_driver.lvm import namesakes, nodes, settings, shell, write_watch
 from csi_driver.lvm.model import Scope
+from csi_driver.lvm.screen import Screen
+
+_T = TypeVar("_T")
 
 _NO_EXTENTS = re.compile("[Ii]nsufficient .*(space|extents)|Not enough PVs with free space")
 # LVM says this of each of the host's settings that one of ours replaces.
 _OVERRIDDEN = re.compile(r".*WARNING: Ignoring duplicate config value.*\n?")
+# A report would read the metadata's backup, and write it if it is old.
+_NO_BACKUP = "backup{backup=0}"
 
 
 @dataclass
@@ -33,9 +39,21 @@ epochs = Epochs()
 
 def change(scope: Scope, command: str, *arguments: str, overrides: str = "") -> None:
     """Run a command for its effect: in a shell, unless a disk hangs or the shell cannot take it."""
-    with _changing(command):
+
+    def attempt() -> None:
         if scope or overrides or not shell.try_run(_prepared(), [command, *arguments]):
             _run(scope, command, arguments, overrides)
+
+    try:
+        with _changing(command):
+            _without_namesakes(scope, attempt)
+    except NoExtents:
+        raise
+    except ProgramFailed as error:
+        if marks := write_watch.after_failure(arguments):
+            paths = " and ".join(sorted(mark.path for mark in marks))
+            raise Unavailable(f"{command} failed, as writes are refused by {paths}") from error
+        raise
 
 
 def change_until(said: str, scope: Scope, command: str, *arguments: str, overrides: str = "") -> None:
@@ -59,8 +77,27 @@ def _changing(command: str) -> Iterator[None]:
 def lvm(scope: Scope, command: str, *arguments: str, overrides: str = "") -> str:
     """Run a command for its output, in a process that remembers nothing."""
     with _explained(command):
-        # A report would read the metadata's backup, and write it if it is old.
-        return _run(scope, command, arguments, f"backup{{backup=0}} {overrides}")
+        return _without_namesakes(scope, lambda: _run(scope, command, arguments, f"{_NO_BACKUP} {overrides}"))
+
+
+def _without_namesakes(scope: Scope, attempt: Callable[[], _T]) -> _T:
+    if not scope and namesakes.may_have_changed():
+        hide_namesakes()
+    try:
+        return attempt()
+    except ProgramFailed as error:
+        if not (name := namesakes.refused_name(error.stderr)):
+            raise
+    hide_namesakes(name)
+    return attempt()
+
+
+def hide_namesakes(needed: str = "") -> None:
+    """It reads every disk, whatever LVM's hints say. See `namesakes.sort_out`."""
+    now = _prepared()
+    environment = now.environment_behind(Screen.now(now.scans_volumes, with_namesakes=True))
+    words = _words((), "pvs", namesakes.LISTING, f'{_NO_BACKUP} devices{{hints="none"}}')
+    namesakes.sort_out(run_hot("lvm", *words, environment=environment), needed)
 
 
 def _run(scope: Scope, command: str, arguments: Sequence[str], overrides: str = "") -> str:

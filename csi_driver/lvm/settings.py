@@ -3,9 +3,11 @@
 Some are read before the command line is, and a shell reloads everything for a `--config`. So LVM gets a
 directory of its own, with copies of the host's files. Ours are at the end of every configuration file, since
 LVM sets its logging up from the first alone, and lets the last win in all else. The devices file is a copy
-too, since LVM rewrites it, and renames it if it is not in use.
+too, since LVM rewrites it, and renames it if it is not in use. What the `screen` hides is written into these
+copies, so there is another directory whenever that changes.
 """
 
+import contextlib
 import functools
 import hashlib
 import os
@@ -13,12 +15,14 @@ import re
 import shutil
 import tempfile
 import threading
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 from csi_driver.host import locks, udev
 from csi_driver.host.programs import Environment, run_hot
-from csi_driver.lvm import nodes
+from csi_driver.lvm import nodes, unwritable
+from csi_driver.lvm.screen import Screen
 
 # The host's lvm.conf applies, filters and locking above all. These are the settings with which it could
 # change the shape of a report, or regroup the extents that a command names.
@@ -37,16 +41,25 @@ log{report_command_log=1 command_log_selection="all" command_log_sort="log_seq_n
 global{use_aio=0}
 backup{archive=0}
 """
+# With `allocate`, a dmeventd that inherits these would rebuild a leg on any disk, even another class's.
+_NO_REPAIRS = 'activation{raid_fault_policy="warn"}'
 _PLAIN = f'{SHAPE} log{{report_command_log=0}} report{{output_format="basic"}}'
-_DECRYPTED, _ACCEPT_ALL = '"r|/headroom.crypt-|"', '"a|.*|"'
+_ACCEPTS_ALL = re.compile(r'("a.\.\*/?.")?')
+_ACCEPTS_SOME = re.compile('(^|,) *"a')
+# Others of the directories are removed, the longest unused first.
+_KEPT_DIRECTORIES = 32
+_DMEVENTD_PID = Path("/run/dmeventd.pid")
 # These would shape or redirect the output too.
 _UNSET = dict.fromkeys(("LVM_COMMAND_PROFILE", "LVM_OUT_FD", "LVM_ERR_FD", "LVM_REPORT_FD"))
 _ASKED = (
     "global/activation",
     "global/thin_check_options",
     "global/system_id_source",
+    "global/locking_dir",
+    "activation/raid_fault_policy",
     "devices/filter",
     "devices/global_filter",
+    "devices/scan",
     "devices/scan_lvs",
     "devices/use_devicesfile",
     "devices/devicesfile",
@@ -61,7 +74,6 @@ _Stamp = tuple[int, int, int] | None
 
 @dataclass(frozen=True, eq=False)
 class Settings:
-    environment: Environment
     # False where LVM is set to work without device-mapper.
     activation: bool
     scans_volumes: bool
@@ -75,7 +87,35 @@ class Settings:
     system_id_source: str
     # Those of other hosts whose groups LVM may use.
     extra_system_ids: frozenset[str]
+    locking_directory: Path
+    # The host's.
+    raid_fault_policy: str
     stamps: tuple[tuple[str, _Stamp], ...]
+    # For the directory, by their names there, and as yet without the screen.
+    files: Mapping[str, bytes]
+    profiles: Path
+    # The filter that gets the screen's patterns, and the host's own patterns there.
+    filter: tuple[str, str]
+    # If not, LVM may know a device only by its links.
+    scans_all_of_dev: bool
+
+    @property
+    def environment(self) -> Environment:
+        """For a command that starts now. It takes a look at the host's devices."""
+        return self.environment_behind(Screen.now(self.scans_volumes))
+
+    def environment_behind(self, screen: Screen) -> Environment:
+        files, listed = dict(self.files), f"devices/{self.devices_file.name}"
+        if self.uses_devices_file and listed in files:
+            files[listed] = screen.devices_file(files[listed])
+        else:
+            key, own = self.filter
+            every_path = bool(_ACCEPTS_SOME.search(own)) or not self.scans_all_of_dev
+            patterns = ",".join(filter(None, (screen.patterns(every_path), own)))
+            ours = f"devices{{{key}=[{patterns}]}}\n".encode()
+            files |= {name: contents + ours for name, contents in files.items() if "/" not in name}
+        environment = {**_UNSET, "LVM_SYSTEM_DIR": str(_directory_of(files, self.profiles))}
+        return environment | ({"DM_DISABLE_UDEV": None} if self.under_udev else {})
 
     @property
     def stand(self) -> bool:
@@ -87,7 +127,7 @@ _current: Settings | None = None
 
 
 def current() -> Settings:
-    """The same object for as long as the host's files are unchanged."""
+    """The same object for as long as the host's files are unchanged, and the same disks refuse writes."""
     global _current
     with _lock:
         host = os.environ.get("LVM_SYSTEM_DIR", "/etc/lvm") or os.devnull
@@ -111,7 +151,7 @@ def _stamp(path: str) -> _Stamp:
 
 
 def _read(directory: str) -> Settings:
-    stamps = [(path, _stamp(path)) for path in (directory, str(udev.CONTROL))]
+    stamps = [(path, _stamp(path)) for path in (directory, str(udev.CONTROL), str(unwritable.DIRECTORY))]
     host = Path(directory).absolute()
     stamps += [(str(path), _stamp(str(path))) for path in host.glob("devices")]
     configurations, devices = (
@@ -124,30 +164,31 @@ def _read(directory: str) -> Settings:
     activation = values["activation"] != "0"
     under_udev = activation and udev.is_running()
     # The default is beside the configuration, and so would move with it.
-    ours = f"\n{SHAPE}{_TUNING}backup{{backup_dir={values['backup_dir']}}}\n"
+    ours = f"\n{SHAPE}{_TUNING}{_NO_REPAIRS} backup{{backup_dir={values['backup_dir']}}}\n"
     if re.findall('"(.+?)"', values["thin_check_options"]) == ["-q"]:
         # As on Debian. A pool that is marked for a check would stay read-only even after it has passed one.
         ours += 'global{thin_check_options=["-q","--clear-needs-check-flag"]}\n'
     if under_udev:
         ours += _for_udev(written.get("preferred_names", ""))
-    devices_file = host / "devices" / values["devicesfile"].strip('"')
-    if activation and (values["use_devicesfile"] == "0" or not devices_file.is_file()):
-        ours += _hiding_decrypted_devices(values)
     files = {"lvm.conf": ours.encode()}
     files |= {path.name: _COMMENT.sub(b"", path.read_bytes()) + ours.encode() for path in configurations}
     files |= {f"devices/{path.name}": path.read_bytes() for path in devices}
-    environment = {**_UNSET, "LVM_SYSTEM_DIR": str(_directory_of(files, host / "profile"))}
     return Settings(
-        environment=environment | ({"DM_DISABLE_UDEV": None} if under_udev else {}),
         activation=activation,
         scans_volumes=values["scan_lvs"] != "0",
         under_udev=under_udev,
         backup_directory=Path(values["backup_dir"].strip('"')) if values["backup"] != "0" else None,
-        devices_file=devices_file,
+        devices_file=host / "devices" / values["devicesfile"].strip('"'),
         uses_devices_file=values["use_devicesfile"] != "0",
         system_id_source=values["system_id_source"].strip('"'),
         extra_system_ids=frozenset(re.findall('"(.*?)"', written.get("extra_system_ids", ""))),
+        locking_directory=Path(values["locking_dir"].strip('"')),
+        raid_fault_policy=values["raid_fault_policy"].strip('"'),
         stamps=tuple(stamps),
+        files=files,
+        profiles=host / "profile",
+        filter=_filter_to_extend(values),
+        scans_all_of_dev=bool(re.search('"/dev/?"', values["scan"])),
     )
 
 
@@ -156,13 +197,11 @@ def _ask(*arguments: str) -> dict[str, str]:
     return dict(line.strip().partition("=")[::2] for line in answer.splitlines())
 
 
-def _hiding_decrypted_devices(values: dict[str, str]) -> str:
-    """LVM would read tenants' data there, and hang on one whose volume a crash has left suspended. A device
-    must pass both filters, and passes one if any of its names does. So an unset filter is preferred."""
-    own = {key: values[key].strip("[]") for key in ("filter", "global_filter")}
-    unset = [key for key, patterns in own.items() if patterns in ("", _ACCEPT_ALL)]
-    key, patterns = (unset[0], _DECRYPTED) if unset else ("filter", f"{_DECRYPTED},{own['filter']}")
-    return f"devices{{{key}=[{patterns}]}}\n"
+def _filter_to_extend(values: dict[str, str]) -> tuple[str, str]:
+    """A device must pass both. One that accepts nothing by name is preferred: see `Screen.patterns`."""
+    written = ((key, values[key].removeprefix("[").removesuffix("]")) for key in ("filter", "global_filter"))
+    own = ((key, "" if _ACCEPTS_ALL.fullmatch(patterns) else patterns) for key, patterns in written)
+    return min(own, key=lambda each: bool(_ACCEPTS_SOME.search(each[1])))
 
 
 def _for_udev(preferred_names: str) -> str:
@@ -179,7 +218,9 @@ def _directory_of(files: dict[str, bytes], profiles: Path) -> Path:
     """Named after what it is made from, so that processes can share it. dmeventd may inherit it."""
     digest = hashlib.sha256(repr((files, profiles)).encode()).hexdigest()[:16]
     directory = locks.DIRECTORY / f"lvm.{digest}"
-    if not directory.exists():
+    try:
+        os.utime(directory)
+    except FileNotFoundError:
         locks.DIRECTORY.mkdir(mode=0o700, parents=True, exist_ok=True)
         draft = Path(tempfile.mkdtemp(dir=locks.DIRECTORY))
         (draft / "devices").mkdir()
@@ -190,4 +231,16 @@ def _directory_of(files: dict[str, bytes], profiles: Path) -> Path:
             draft.rename(directory)
         except OSError:  # Another process was first.
             shutil.rmtree(draft)
+        _remove_unused_directories()
     return directory
+
+
+def _remove_unused_directories() -> None:
+    inherited = b""
+    with contextlib.suppress(OSError, ValueError):
+        inherited = Path(f"/proc/{int(_DMEVENTD_PID.read_text())}/environ").read_bytes()
+    with contextlib.suppress(FileNotFoundError):  # Another process is doing the same.
+        by_use = sorted(locks.DIRECTORY.glob("lvm.*"), key=lambda each: each.stat().st_mtime_ns)
+        for directory in by_use[:-_KEPT_DIRECTORIES]:
+            if bytes(directory) not in inherited:
+                shutil.rmtree(directory)

@@ -15,6 +15,7 @@ from pathlib import Path
 from csi_driver.errors import ProgramFailed
 from csi_driver.host import mapper
 from csi_driver.host.coprocess import MAX_LINE_BYTES, Coprocess, Ended
+from csi_driver.host.programs import Environment
 from csi_driver.lvm.settings import Settings
 from csi_driver.waiting import in_thread
 
@@ -50,9 +51,10 @@ def _hangs_in_its_scan(pid: int) -> bool:
 
 
 class _Shell:
-    def __init__(self, settings: Settings) -> None:
-        self.settings, self.generation, self.commands = settings, _generation, 0
-        self.coprocess = Coprocess("lvm", settings.environment)
+    def __init__(self, settings: Settings, environment: Environment) -> None:
+        self.settings, self.commands = settings, 0
+        self._made_for = settings, environment, _generation
+        self.coprocess = Coprocess("lvm", environment)
         # The block devices from just before its last command.
         self._devices: set[int] = set()
 
@@ -78,8 +80,8 @@ class _Shell:
                 for draft in directory.glob(f".lvm_{socket.gethostname()}_{self.coprocess.pid}_*"):
                     draft.unlink()
 
-    def serves(self, settings: Settings) -> bool:
-        return (self.settings, self.generation) == (settings, _generation) and self.commands < MAX_COMMANDS
+    def serves(self, settings: Settings, environment: Environment) -> bool:
+        return self._made_for == (settings, environment, _generation) and self.commands < MAX_COMMANDS
 
 
 _lock = threading.Lock()
@@ -122,13 +124,14 @@ def forget() -> None:
 
 
 def _take(settings: Settings) -> _Shell | None:
+    environment = settings.environment
     with _lock:
         while _idle:
             shell = _idle.pop()
-            if shell.serves(settings) and shell.coprocess.running:
+            if shell.serves(settings, environment) and shell.coprocess.running:
                 return shell
             shell.coprocess.close()
-    shell = _Shell(settings)
+    shell = _Shell(settings, environment)
     try:
         shell.run(["formats"])
     except (Ended, ProgramFailed):  # LVM can be built without a shell.

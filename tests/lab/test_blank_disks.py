@@ -336,7 +336,7 @@ def test_without_a_record_nothing_is_made(rig):
     assert not ours.disks[0].holds(b"LABELONE")
 
 
-def test_a_tenant_s_group_of_the_same_name_is_not_served_or_extended(rig):
+def test_a_tenant_s_group_does_not_keep_ours_from_being_made(rig):
     group, listed = rig.group(4), rig.blank_group()
     classes = {"main": class_on(group), "listed": class_on(listed)}
     driver = rig.driver(classes, groups=listed.listed)
@@ -347,7 +347,6 @@ def test_a_tenant_s_group_of_the_same_name_is_not_served_or_extended(rig):
     run("lvm", "vgcreate", "--autobackup=n", listed.name, "/dev/mapper/stacked")
     blank, before = listed.plug(3), fingerprint(tenant)
     settle()
-    assert driver.start().figures("listed") == (0, 0)
-    assert "which lies inside the volume" in driver.log
-    assert f"volume group {listed.name} takes no disk" in driver.log
-    assert (fingerprint(tenant), blank.holds(b"LABELONE")) == (before, False)
+    assert driver.start().figures("listed") == (3 * EXTENT, 3 * EXTENT)
+    assert blank.holds(b"LABELONE")
+    assert fingerprint(tenant) == before

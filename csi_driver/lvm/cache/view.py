@@ -11,13 +11,14 @@ from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 from csi_driver.host import targets
-from csi_driver.lvm import settings, shell
+from csi_driver.lvm import settings, shell, unwritable
 from csi_driver.lvm.cache import text
 from csi_driver.lvm.cache.ondisk import Commit, Labels, Unreadable, last_paths, text_of
 from csi_driver.lvm.cache.reader import Reader
 from csi_driver.lvm.cache.text import Text
 from csi_driver.lvm.model import LogicalVolume, VolumeGroup
 from csi_driver.lvm.runner import epochs
+from csi_driver.lvm.write_watch import WriteWatch
 from csi_driver.waiting import Worker
 
 log = logging.getLogger(__name__)
@@ -44,6 +45,7 @@ class View:
         self._reader = Reader(name)
         self._labels = Labels(on_new_device=shell.forget)
         self._worker = Worker()
+        self._writes = WriteWatch(name)
         self._latest: Future[Any] | None = None
         self._known: VolumeGroup | None = None
         self._entry: _Entry | None = None
@@ -51,6 +53,7 @@ class View:
     def read(self, report: bool = False) -> VolumeGroup | None:
         """The same object while nothing has changed. What only the kernel knows of a volume that is not a
         thin pool, such as its health, is fresh only with `report`."""
+        self._writes.glance(self._known)
         entry, now, hang = self._entry, settings.current(), epochs.hang
         self._entry = None
         if entry and not report and (entry.settings, entry.hang) == (now, hang):
@@ -61,9 +64,13 @@ class View:
                 return None
             if vg.missing_disks or self._known is None or _paths(vg) != _paths(self._known):
                 shell.forget()
+            if any(not mark.hidden and mark.uuid in vg.disks for mark in unwritable.marks(vg.name)):
+                vg = replace(vg, writable=False)
             self._known = vg = self._with_last_paths(vg)
             if not vg.missing_disks and not vg.scope:
                 self._entry = self._from_disks(lambda: self._first_entry(vg, now, hang))
+            if self._writes.after_report(vg, disks_agree=bool(self._entry or vg.scope) or self._agree(vg)):
+                return self.read(report=True)
         if self._entry:
             self._known = self._entry.vg
         return self._known
@@ -81,6 +88,11 @@ class View:
                     return None
         epochs.hang = object()
         return None
+
+    def _agree(self, vg: VolumeGroup) -> bool:
+        """LVM makes some commits on the disks that take them, and only warns of the others."""
+        present = [disk for disk in vg.disks.values() if not disk.missing]
+        return bool(self._from_disks(lambda: self._labels.commits(present)))
 
     def _with_last_paths(self, vg: VolumeGroup) -> VolumeGroup:
         absent = [disk for disk in vg.disks.values() if not disk.is_here]

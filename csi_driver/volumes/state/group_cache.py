@@ -4,11 +4,12 @@ import logging
 import threading
 from typing import NamedTuple
 
-from csi_driver.errors import HeadroomError, Unavailable
+from csi_driver.errors import HeadroomError, Unavailable, WrongState
 from csi_driver.host import devices
+from csi_driver.lvm import namesakes
 from csi_driver.lvm.cache.view import View
 from csi_driver.lvm.model import VolumeGroup
-from csi_driver.lvm.runner import epochs
+from csi_driver.lvm.runner import epochs, hide_namesakes
 from csi_driver.volumes.state.group_record import GroupRecord
 from csi_driver.volumes.state.inventory import Inventory, Volume
 from csi_driver.volumes.state.locks import MAX_WAITERS, GroupLock, Holders
@@ -47,6 +48,7 @@ class GroupCache:
         # Whether the last read found none of its disks.
         self.is_gone = False
         self._view = View(name)
+        namesakes.claim(name, record.served)
         # The UUID of a group of this name that is not ours.
         self._ignored = ""
         self._waiters = Holders()
@@ -114,13 +116,35 @@ class GroupCache:
         self.is_gone = vg is None
         if vg is None:
             return None
+        inventory = last if last and last.vg is vg else Inventory(vg, last)
+        if (last is None or last.vg.uuid != vg.uuid) and (refusal := self._as_a_stranger(inventory)):
+            # LVM's hints leave out a disk that could not be read when they were made.
+            hidden = namesakes.disks()
+            hide_namesakes()
+            if namesakes.disks() != hidden:
+                return self._read_disks(report=True)
+            self.is_gone = True
+            raise WrongState(refusal)
         if self.ownership:
             self.ownership.require(vg.uuid)
-        if last is None or last.vg is not vg:
+        if inventory is not last:
+            if self.ownership:
+                self._record.note_served(vg.uuid, bool(inventory.volumes))
             if self._noting:
                 self._record.note(vg)
-            self.last = Inventory(vg, last)
-        return self.last
+            self.last = inventory
+        return inventory
+
+    def _as_a_stranger(self, inventory: Inventory) -> str | None:
+        """A group that an administrator has made anew has no volumes of ours yet. Another node's has."""
+        vg, served = inventory.vg, self._record.served()
+        if not served or vg.uuid in served or not inventory.volumes:
+            return None
+        return (
+            f"the volume group named {vg.name} on {vg.describe(vg.disks)} has the UUID {vg.uuid}, and the "
+            f"one that this node served, {served[0]}, is not here. Bring its disks back. To serve the other "
+            f"in its place, remove {self._record.path} and restart the driver"
+        )
 
     def _is_outdated(self, vg: VolumeGroup) -> bool:
         """A disk that was given up still has the group as it was then. One that an administrator has added
@@ -129,7 +153,7 @@ class GroupCache:
         return here.isdisjoint(orders.read_former(vg.tags)) and self._record.are_former(here)
 
     def _is_a_tenant_s(self, vg: VolumeGroup) -> bool:
-        """LVM reads raw block volumes through the kubelet's loop devices, and tenants choose names."""
+        """The screen keeps LVM from tenants' devices, but for a moment a host's filter can outvote it."""
         holders = (devices.our_volume_under(disk.path) for disk in vg.disks.values() if disk.is_here)
         holder = next(filter(None, holders), None)
         if holder and self._ignored != vg.uuid:

@@ -1,4 +1,5 @@
-"""What is kept of a listed group off its disks. It tells a group that is away from one that never was."""
+"""What is kept of a group off its disks. It tells the group from another of its name, and a listed group that
+is away from one that never was."""
 
 import logging
 import os
@@ -22,7 +23,7 @@ MAX_LABELS = 2048
 class Known(msgspec.Struct, frozen=True, kw_only=True):
     """The file's contents. Keys are only ever added."""
 
-    # Empty until the driver has seen the group.
+    # Empty until the driver has seen the group listed.
     uuid: str = ""
     # A path for the UUID of each disk that the group has, or that it was about to be made of.
     disks: dict[str, str] = {}
@@ -32,6 +33,8 @@ class Known(msgspec.Struct, frozen=True, kw_only=True):
     serials: dict[str, list[str]] = {}
     # The UUIDs of the disks that the group has given up.
     former: tuple[str, ...] = ()
+    # The UUID of the last group of this name that was served with volumes, and of any empty ones since.
+    served: tuple[str, ...] = ()
 
 
 class GroupRecord:
@@ -42,6 +45,9 @@ class GroupRecord:
         self.failure: str | None = None
         self._lock = threading.Lock()
         self._noted: object = None
+        self._noted_served: object = None
+        # What `served` would be, where the file cannot be written.
+        self._unwritten: tuple[str, ...] = ()
 
     def read(self) -> Known:
         try:
@@ -84,6 +90,7 @@ class GroupRecord:
                     if (found := serials.of_device(disk.path) or old.serials.get(uuid))
                 },
                 former=old.former,
+                served=old.served,
             )
             try:
                 if new != old or self.failure:
@@ -95,6 +102,26 @@ class GroupRecord:
                     log.warning("volume group %s: %s", vg.name, error)
                 else:
                     self.failure = str(error)
+
+    def served(self) -> tuple[str, ...]:
+        """The UUIDs by which the group is known, the likeliest first."""
+        known = self._read_if_sound()
+        return self._unwritten or known.served or (known.uuid,) * bool(known.uuid)
+
+    def note_served(self, uuid: str, has_volumes: bool) -> None:
+        """An empty group displaces none, as it may be a stranger's that came up before ours did."""
+        with self._lock:
+            noted, self._noted_served = self._noted_served, (uuid, has_volumes)
+            if noted == self._noted_served:
+                return
+            old = self._read_if_sound()
+            served = (uuid,) if has_volumes else tuple(dict.fromkeys((*self.served(), uuid)))
+            try:
+                if served != old.served:
+                    self._write(msgspec.structs.replace(old, served=served))
+                self._unwritten = ()
+            except WrongState:  # A node need not have a place for records.
+                self._unwritten = served
 
     def add_label(self, uuid: str) -> None:
         """Before it is written to a disk."""
