@@ -4,6 +4,7 @@ None has `--yes` or `--force`, and each runs with no input. So LVM, which opens 
 for signatures before it writes, has no one to ask, and gives up at any that has appeared.
 """
 
+import mmap
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -15,10 +16,16 @@ from csi_driver.lvm.runner import change
 # Without blkid, LVM knows only three kinds of signature. An override also keeps a command out of the
 # shells, where a question would wait for its answer.
 _ALL_SIGNATURES = "allocation{use_blkid_wiping=1}"
+# No flag can ask for an offset of zero.
+_NO_OFFSET = "devices{data_alignment_offset_detection=0}"
 
 
-def label(node: Path, uuid: str, area_bytes: int) -> None:
-    area = (f"--metadatasize={area_bytes >> 10}k", "--pvmetadatacopies=1", "--metadataignore=n")
+def label(node: Path, uuid: str, head_bytes: int) -> None:
+    """The first extent begins exactly at `head_bytes`. Left to itself, LVM would go by the I/O sizes that the
+    disk reports, and could leave it fewer extents than were planned."""
+    # The area begins at the second page.
+    sizes = (f"--metadatasize={(head_bytes - mmap.PAGESIZE) >> 10}k", f"--dataalignment={head_bytes >> 10}k")
+    area = (*sizes, "--pvmetadatacopies=1", "--metadataignore=n")
     _change("pvcreate", f"--uuid={uuid}", "--norestorefile", *area, nodes=[node])
 
 
@@ -35,4 +42,4 @@ def _change(command: str, *arguments: str, nodes: Iterable[Path]) -> None:
     # Where there is no devices file, LVM may start one. Only the driver would have it, and see no other disk.
     no_file = () if settings.current().devices_file.is_file() else ("--devicesfile", "")
     paths = (escaped(str(node)) for node in nodes)
-    change((), command, *no_file, *arguments, *paths, overrides=_ALL_SIGNATURES)
+    change((), command, *no_file, *arguments, *paths, overrides=f"{_ALL_SIGNATURES} {_NO_OFFSET}")

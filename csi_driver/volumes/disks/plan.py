@@ -118,10 +118,7 @@ def plan(survey: Survey) -> Plan:
     refused: dict[Match, str] = {}
     fit: list[Intake] = []
     for match in survey.matches:
-        head = sizes.head_bytes(survey.classes.values(), match.device.size_bytes, _present_area(survey))
-        if survey.replacing:
-            head = sizes.replacement_head_bytes(_present_area(survey))
-        intake = Intake(match, head)
+        intake = Intake(match, _head_bytes(survey, match))
         if (
             reason := _former(survey, match)
             or blank.refusal(match, survey.own_labels)
@@ -142,6 +139,16 @@ def plan(survey: Survey) -> Plan:
         else:
             taken.append(intake)
     return Plan(survey, refused, tuple(taken), next(_obstacles(survey, len(taken)), None))
+
+
+def _head_bytes(survey: Survey, match: Match) -> int:
+    seen = survey.answers.accepted.get(match.device.number) if survey.answers else None
+    if match.label and seen and seen.first_extent_at:  # It keeps the label that it has.
+        return seen.first_extent_at
+    size, area = match.device.size_bytes, _present_area(survey)
+    if survey.replacing and survey.vg:
+        return sizes.replacement_head_bytes(survey.vg, survey.vg.disks.get(survey.replacing), size, area)
+    return sizes.head_bytes(survey.classes.values(), size, area)
 
 
 def _former(survey: Survey, match: Match) -> str | None:

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from csi_driver.capacity.figures import round_up
 from csi_driver.capacity.layouts import layout_of
 from csi_driver.config import StorageClass
+from csi_driver.lvm.model import Disk, VolumeGroup
 from csi_driver.volumes.state.records import MAX_RECORD_BYTES
 
 MIB = 1 << 20
@@ -13,6 +14,10 @@ LABEL_BYTES = 4096
 MAX_HEAD_BYTES = 128 * MIB
 # Where it costs under a thousandth of the disk, there is room to raise maxVolumes later.
 _AMPLE_HEAD_BYTES = 16 * MIB
+# Extents begin at a multiple of this, which suits every sector size.
+_BLOCK_BYTES = 4096
+# LVM's smallest area, after a page of 64 KiB.
+_LEAST_HEAD_BYTES = 128 << 10
 
 # Upper bounds on LVM's metadata text, in bytes: of a logical volume, and of four segments of one leg.
 _LV_TEXT = 600
@@ -30,9 +35,19 @@ def head_bytes(classes: Iterable[StorageClass], disk_bytes: int, present_area_by
     return round_up(max(min(needed, MAX_HEAD_BYTES), ample, LABEL_BYTES + present_area_bytes), MIB)
 
 
-def replacement_head_bytes(present_area_bytes: int) -> int:
-    """No more than the group has, so that a disk of the old one's size has all of its extents."""
-    return round_up(LABEL_BYTES + present_area_bytes, MIB)
+def replacement_head_bytes(
+    vg: VolumeGroup, old: Disk | None, disk_bytes: int, present_area_bytes: int
+) -> int:
+    """No more than the group has. It is less where only that gives the disk as many extents as the old one,
+    whose own head may be no whole number of MiB, or smaller than those of the other disks."""
+    present = LABEL_BYTES + present_area_bytes
+    usual = round_up(present, MIB)
+    if old is None:
+        return usual
+    own = old.first_extent_at // _BLOCK_BYTES * _BLOCK_BYTES
+    holds_the_text = own >= _LEAST_HEAD_BYTES and vg.metadata_free_bytes - (present - own) // 2 >= _GROUP_TEXT
+    enough = (disk_bytes - own) // vg.extent_bytes >= old.extents > (disk_bytes - usual) // vg.extent_bytes
+    return own if enough and holds_the_text else usual
 
 
 def _text_bytes(settings: StorageClass) -> int:

@@ -9,7 +9,7 @@ from contextlib import ExitStack
 from csi_driver.errors import Busy, HeadroomError, ProgramFailed
 from csi_driver.host import blocks, contents, devices, locks
 from csi_driver.lvm import groups, labels
-from csi_driver.volumes.disks import blank, sizes
+from csi_driver.volumes.disks import blank
 from csi_driver.volumes.disks.blank import Match
 from csi_driver.volumes.disks.matching import Matcher
 from csi_driver.volumes.disks.plan import Intake, Plan
@@ -51,7 +51,7 @@ def label(intake: Intake, uuid: str) -> bool:
         return False
     if blank.refusal(Match(device, contents=found), own_labels=()):
         return False
-    groups.label(device.node, uuid, intake.head_bytes - sizes.LABEL_BYTES)
+    groups.label(device.node, uuid, intake.head_bytes)
     blocks.flush(device.node)
     return True
 
