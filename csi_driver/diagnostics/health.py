@@ -14,7 +14,7 @@ from csi_driver.host.mount_table import Mount
 from csi_driver.lvm.model import VolumeGroup
 from csi_driver.volumes.attach import attachments
 from csi_driver.volumes.backends.choosing import backend_of, backend_under
-from csi_driver.volumes.health import device_health, filesystem_health
+from csi_driver.volumes.health import device_health, filesystem_health, placement_health
 from csi_driver.volumes.health.conditions import Condition, combined
 from csi_driver.volumes.health.filesystem_health import FilesystemState
 from csi_driver.volumes.state.group import Group
@@ -58,6 +58,7 @@ class Examiner:
 def _findings(store: Store, volume: Volume, filesystem: FilesystemState) -> Iterator[Condition]:
     yield from backend_under(volume.lv).conditions(volume.vg, volume.lv, store.class_of(volume))
     yield from device_health.of_layout(volume.lv, volume.record.layout)
+    yield from placement_health.of_class_disks(volume.vg, volume.lv, store.class_of(volume))
     if condition := filesystem.condition(volume):
         yield condition
     if mapper.is_suspended(volume.lv.device_name):
