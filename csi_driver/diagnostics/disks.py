@@ -186,7 +186,9 @@ def _away(plan: Plan) -> Iterator[DiskEntry]:
 
 
 def _outside(plan: Plan, listed: list[DiskEntry]) -> Iterator[DiskEntry]:
-    for match in plan.survey.matches:
+    vg = plan.survey.vg
+    worn = {mark.uuid for mark in unwritable.marks(vg.name) if mark.uuid in vg.disks} if vg else set()
+    for match in (each for each in plan.survey.matches if each.label not in worn):
         if any(devices.number_of(each.path) == match.device.number for each in listed):
             continue
         if match in plan.refused:

@@ -132,7 +132,7 @@ def test_no_figure_counts_on_a_disk_that_refuses_writes(rig):
     run("lvm", *rescue.split(), lv_of(group, id_))
     assert checksum(node_of(group, id_)) == data
     worn.recover()
-    eventually(lambda: not unwritable.marks())
+    eventually(lambda: driver.capacity() and not unwritable.marks())  # A read has the disk tried again.
     headroom(driver, "rejoin", worn.path, "--apply")
     driver.await_available(available)
     assert driver.create("w", available).capacity_bytes == available
