@@ -4,20 +4,16 @@ No command of LVM's does that. So the metadata is changed as text, and `vgcfgres
 LVM's own lock on the group is held from the read to the commit, so that no other command's change is lost.
 """
 
-import fcntl
-import functools
 import os
 import re
-import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
 from pathlib import Path
 
 from csi_driver.capacity.extents import Run
-from csi_driver.errors import Busy, Unavailable, WrongState
-from csi_driver.host import blocks, programs, segments
+from csi_driver.errors import Unavailable, WrongState
+from csi_driver.host import blocks, segments
 from csi_driver.host.segments import Area, Segment
-from csi_driver.lvm import runner, settings
+from csi_driver.lvm import runner
 from csi_driver.lvm.cache import ondisk
 from csi_driver.lvm.model import VolumeGroup
 
@@ -31,35 +27,6 @@ _SEGMENT = re.compile(
 _VOLUME = re.compile(
     rf"^(\S+) \{{\n((?:\w+ = .*\n)+)segment_count = \d+((?:{_SEGMENT.pattern})+)(?=\n\}})", re.MULTILINE
 )
-
-
-@contextmanager
-def lvm_lock(vg: VolumeGroup) -> Iterator[int]:
-    """Keep every LVM command of this host off the group. It gives the descriptor that has the lock."""
-    path = _locking_directory(settings.current()) / f"V_{vg.name}"
-    deadline = time.monotonic() + programs.deadline_seconds
-    while time.monotonic() < deadline:
-        with path.open("ab") as file:
-            if _is_locked(file.fileno(), path):
-                yield file.fileno()
-                return
-        time.sleep(0.01)
-    raise Busy(f"another LVM command is at work on group {vg.name}")
-
-
-@functools.lru_cache(maxsize=1)
-def _locking_directory(_: settings.Settings) -> Path:
-    setting = ("--typeconfig=full", "global/locking_dir")
-    answer = runner.lvm((), "lvmconfig", *setting, overrides='report{output_format="basic"}')
-    return Path(answer.partition("=")[2].strip().strip('"'))
-
-
-def _is_locked(descriptor: int, path: Path) -> bool:
-    """LVM removes the file as it lets go."""
-    with suppress(BlockingIOError, FileNotFoundError):
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        return os.path.samestat(os.fstat(descriptor), path.stat())
-    return False
 
 
 def exchange(vg: VolumeGroup, lock: int, source: Run, target: Run, placeholder: str) -> None:

@@ -12,7 +12,7 @@ from csi_driver.capacity.extents import Run
 from csi_driver.errors import HeadroomError, Unavailable, WrongState
 from csi_driver.host import blocks, detours, mapper, programs, targets
 from csi_driver.host.segments import Area
-from csi_driver.lvm import commands, exchanging
+from csi_driver.lvm import commands, exchanging, locking
 from csi_driver.lvm.model import PLACEHOLDER, PLACEHOLDER_TAG, VolumeGroup, device_name
 from csi_driver.waiting import in_thread, poll
 
@@ -35,7 +35,7 @@ def move(vg: VolumeGroup, part: str | None, source: Run, target: Run) -> None:
     with ExitStack() as stack:
         try:
             user = _copy(vg, part, source, target) if part else None
-            lock = stack.enter_context(exchanging.lvm_lock(vg))
+            lock = stack.enter_context(locking.exclusive(vg))
             if user and not (_is_copied(vg, source, target) and detours.carries(name, user)):
                 raise Unavailable("another command reloaded the volume meanwhile")
         except (HeadroomError, OSError):
@@ -60,7 +60,7 @@ def _read_through(vg: VolumeGroup, source: Run) -> None:
 def _copy(vg: VolumeGroup, part: str, source: Run, target: Run) -> str:
     """Returns the device whose I/O now goes to both."""
     name, sectors = _detour_name(vg), len(vg.bytes_of(source)) // 512
-    with exchanging.lvm_lock(vg):
+    with locking.exclusive(vg):
         candidates = mapper.names_beginning(device_name(vg.name, part))
         users = detours.users_of(candidates, area_of(vg, source), sectors)
         if len(users) != 1:
@@ -106,5 +106,5 @@ def remove_detour(vg: VolumeGroup) -> None:
                 f"{vg.name}/{PLACEHOLDER} was removed during a move. `vgchange --refresh {vg.name}` ends that"
             )
         detours.end_copy(detour.name, on_target=detour.uuid.endswith(vg.placeholder.runs[0].disk))
-    with exchanging.lvm_lock(vg):
+    with locking.exclusive(vg):
         detours.remove(detour.name)

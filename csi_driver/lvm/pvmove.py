@@ -9,7 +9,7 @@ from pathlib import Path
 
 from csi_driver.capacity.extents import per_disk, within
 from csi_driver.host import detours, mapper
-from csi_driver.lvm import commands, exchanging, moving, runner
+from csi_driver.lvm import commands, exchanging, locking, moving, runner
 from csi_driver.lvm.model import LogicalVolume, Pvmove, VolumeGroup, device_name
 
 # A pod cannot reach the host's lvmpolld.
@@ -36,7 +36,7 @@ def resume_devices(vg: VolumeGroup) -> None:
 def remove_remnants(vg: VolumeGroup) -> None:
     for lv in sorted(remnants(vg), key=lambda each: each.name):
         if mapper.open_count(lv.device_name):
-            with exchanging.lvm_lock(vg):
+            with locking.exclusive(vg):
                 detours.remove(lv.device_name)
         commands.remove(lv)
 
@@ -56,7 +56,7 @@ def finish(vg: VolumeGroup, pvmove: Pvmove) -> None:
         remnant = r'\1status = ["READ", "WRITE", "VISIBLE"]\2type = "error"'
         return re.sub(own, remnant, text).replace(', "LOCKED"', "")
 
-    with exchanging.lvm_lock(vg) as lock:
+    with locking.exclusive(vg) as lock:
         if mapper.is_live(device):
             kept = moving.area_of(vg, run)
             mapper.swap_table(

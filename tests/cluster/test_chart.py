@@ -10,8 +10,7 @@ from ruamel.yaml import YAML
 
 from csi_driver import VERSION, config
 from csi_driver.errors import ConfigError
-from csi_driver.host import locks
-from csi_driver.volumes.state import group_record
+from csi_driver.host import locks, state
 from tests import manual
 from tests.cluster.plane import CHART, run
 from tests.pools import MIRROR, THIN
@@ -136,7 +135,7 @@ def test_a_disk_command_in_the_driver_s_pod_needs_no_option():
     driver = pod["containers"][0]
     paths = {each["name"]: each.get("hostPath", {}).get("path") for each in pod["volumes"]}
     mounts = {each["mountPath"]: paths[each["name"]] for each in driver["volumeMounts"]}
-    assert mounts[group_record.DEFAULT_DIRECTORY] == "/srv/state"
+    assert mounts[state.DEFAULT_DIRECTORY] == "/srv/state"
     assert mounts[str(locks.DIRECTORY)] == str(locks.DIRECTORY)
     assert mounts["/lib/modules"] == "/lib/modules"
     assert {"name": "HEADROOM_CONFIG", "value": "/config/headroom.json"} in driver["env"]

@@ -15,6 +15,7 @@ from csi_driver.lvm.cache.view import View
 from csi_driver.lvm.report import read_group
 from tests.lab.disks import dmsetup, run, settle
 from tests.lab.driver import eventually
+from tests.lab.mishaps import no_disk_taken_back
 from tests.lab.rig import class_on, device_of, noise, write
 from tests.lab.shims import shim
 from tests.lab.test_host import settings_of
@@ -146,6 +147,7 @@ def test_a_mirror_s_stats_and_health_run_no_program_and_show_a_dropped_leg(rig):
     root = driver.stage(id_)
     eventually(lambda: driver.stats(id_).volume_condition.message == "healthy")
     # The driver reads no disk meanwhile, so only the kernel knows of the failure.
+    held = no_disk_taken_back()
     os.kill(driver.pid, signal.SIGSTOP)
     group.disks[1].fail()
     write(root / "file", b"on one leg")
@@ -156,6 +158,7 @@ def test_a_mirror_s_stats_and_health_run_no_program_and_show_a_dropped_leg(rig):
     for method in ("NodeGetVolumeHealth", "ControllerGetVolumeHealth"):
         assert driver.call(method, volume_id=id_).volume_health.health_statuses
     assert not seen.read_text()
+    held.close()
 
 
 @pytest.mark.everywhere
