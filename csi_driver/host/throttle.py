@@ -4,7 +4,7 @@ import os
 import threading
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,6 +14,8 @@ from csi_driver.host.cgroups import ROOT
 from csi_driver.host.mapper import Mapping
 
 OFF = "off"
+# Linux 6.1 refuses a ceiling of one.
+MIN_IOPS = 2
 # `--io-cgroup`: a path within the hierarchy or a whole one, OFF, or empty for the pods'.
 cgroup = ""
 
@@ -28,6 +30,10 @@ class Ceilings(NamedTuple):
     wbps: int = 0
     riops: int = 0
     wiops: int = 0
+
+    def enforceable(self) -> "Ceilings":
+        """The nearest that every kernel takes."""
+        return Ceilings(*(each and max(each, MIN_IOPS) for each in self))
 
 
 NONE = Ceilings()
@@ -62,15 +68,25 @@ def put(device: Mapping, ceilings: Ceilings) -> None:
 
 
 @contextmanager
-def lifted(device: Mapping | None) -> Iterator[None]:
-    """While its filesystem is written out. Under a ceiling that can take hours, and others wait for it."""
-    if device is None:
+def lifted(*devices: Mapping | None) -> Iterator[None]:
+    """For a step of the driver's that reads or writes these devices, or waits for what their users have
+    written. Under a ceiling that can take hours, and others wait for it. It may be nested."""
+    with ExitStack() as stack:
+        with _lock:
+            rules = _rules()
+            held = [each for each in devices if each and (each.uuid in _lifters or _key(each) in rules)]
+        for device in held:
+            stack.enter_context(_lifted(device))
         yield
-        return
+
+
+@contextmanager
+def _lifted(device: Mapping) -> Iterator[None]:
     with _lock:
         if not _lifters[device.uuid]:
             before = _read(device)
-            _write(device, NONE)
+            with suppress(FileNotFoundError):  # The device has gone.
+                _write(device, NONE)
             _afterwards[device.uuid] = before
         _lifters[device.uuid] += 1
     try:
@@ -87,12 +103,16 @@ def _key(device: Mapping) -> str:
     return f"{os.major(device.number)}:{os.minor(device.number)}"
 
 
+def _rules() -> dict[str, list[str]]:
+    try:
+        return {key: settings for key, *settings in map(str.split, _file().read_text().splitlines())}
+    except (OSError, WrongState):
+        return {}
+
+
 def _read(device: Mapping) -> Ceilings:
-    with suppress(OSError, WrongState):
-        for key, *settings in map(str.split, _file().read_text().splitlines()):
-            if key == _key(device):
-                return Ceilings(*(int(each.partition("=")[2].replace("max", "0")) for each in settings))
-    return NONE
+    settings = _rules().get(_key(device), [])
+    return Ceilings(*(int(each.partition("=")[2].replace("max", "0")) for each in settings))
 
 
 def _write(device: Mapping, ceilings: Ceilings) -> None:

@@ -1,12 +1,14 @@
-"""The LVM commands that change something."""
+"""The LVM commands that change something. Each that suspends a live volume or pool has its guard here."""
 
 import json
 from collections.abc import Iterable, Sequence, Set
+from contextlib import AbstractContextManager, nullcontext
 from typing import Literal
 
 from csi_driver.capacity.extents import Run, merged, per_disk
 from csi_driver.capacity.layouts import Layout
 from csi_driver.capacity.placement import Placement
+from csi_driver.lvm import freezing, resume
 from csi_driver.lvm.model import LogicalVolume, Part, Scope, VolumeGroup, escaped
 from csi_driver.lvm.runner import change, lvm
 
@@ -57,19 +59,13 @@ def create_on(group: VolumeGroup, name: str, tags: Set[str], runs: Sequence[Run]
 
 
 def create_thin(group: VolumeGroup, name: str, tags: Set[str], layout: Layout, size_bytes: int) -> None:
-    _create(
-        group.scope,
-        name,
-        tags,
-        *layout.flags,
-        f"--virtualsize={size_bytes}b",
-        "--wipesignatures=n",
-        group.name,
-    )
+    flags = (*layout.flags, f"--virtualsize={size_bytes}b", "--wipesignatures=n")
+    with _telling(group.scope, group.name, pool=layout.name.partition(":")[2]):
+        _create(group.scope, name, tags, *flags, group.name)
 
 
 def extend_thin(volume: LogicalVolume, size_bytes: int) -> None:
-    change(volume.scope, "lvextend", "--yes", f"--size={size_bytes}b", volume.full_name)
+    _suspending(volume, "lvextend", "--yes", f"--size={size_bytes}b", volume.full_name)
 
 
 def create_thin_pool(group: VolumeGroup, name: str, size_bytes: int, disks: Iterable[str]) -> None:
@@ -92,7 +88,8 @@ def join_thin_pool(
 
 
 def snapshot_thin(origin: LogicalVolume, name: str, tags: Set[str]) -> None:
-    _create(origin.scope, name, tags, "--snapshot", "--setactivationskip=y", origin.full_name)
+    with freezing.freezable(origin):
+        _create(origin.scope, name, tags, "--snapshot", "--setactivationskip=y", origin.full_name)
 
 
 def snapshot_thick(
@@ -103,7 +100,8 @@ def snapshot_thick(
         f"--chunksize={SNAPSHOT_CHUNK_BYTES >> 10}k",
         f"--extents={per_disk(runs).total()}",
     )
-    _create(group.scope, name, tags, *flags, "--alloc=normal", origin.full_name, *group.ranges(runs))
+    with freezing.freezable(origin):
+        _create(group.scope, name, tags, *flags, "--alloc=normal", origin.full_name, *group.ranges(runs))
 
 
 def extend_snapshot(group: VolumeGroup, name: str, runs: list[Run]) -> None:
@@ -118,18 +116,20 @@ def snapshot_bytes_for(origin_bytes: int) -> int:
 
 def split_snapshot(snapshot: LogicalVolume) -> None:
     """Turn a classic snapshot into a plain volume, whose contents are the chunks that it had saved."""
-    change(snapshot.scope, "lvconvert", "--yes", "--splitsnapshot", snapshot.full_name)
+    _suspending(snapshot, "lvconvert", "--yes", "--splitsnapshot", snapshot.full_name)
 
 
 def remove(volume: LogicalVolume, partial: bool = False) -> None:
     """With `partial`, a classic snapshot's active origin is reloaded even though a disk is missing."""
     overrides = 'activation{activation_mode="partial"}' * partial
-    change(volume.scope, "lvremove", "--yes", volume.full_name, overrides=overrides)
+    with _removing(volume):
+        change(volume.scope, "lvremove", "--yes", volume.full_name, overrides=overrides)
 
 
 def remove_with_dependents(volume: LogicalVolume) -> None:
     """A thin pool with all its volumes, or an origin with its snapshots, even if it is partial."""
-    change(volume.scope, "lvremove", "--yes", "--force", volume.full_name)
+    with _removing(volume):
+        change(volume.scope, "lvremove", "--yes", "--force", volume.full_name)
 
 
 def retag(volume: LogicalVolume, old: Set[str], new: Set[str]) -> None:
@@ -138,7 +138,7 @@ def retag(volume: LogicalVolume, old: Set[str], new: Set[str]) -> None:
 
 
 def rename(volume: LogicalVolume, name: str) -> None:
-    change(volume.scope, "lvrename", volume.group, volume.name, name)
+    _suspending(volume, "lvrename", volume.group, volume.name, name)
 
 
 def retag_group(group: VolumeGroup, old: Set[str], new: Set[str]) -> None:
@@ -155,7 +155,7 @@ def deactivate(volume: LogicalVolume) -> None:
 
 
 def refresh(volume: LogicalVolume, mode: Mode = "degraded") -> None:
-    change(volume.scope, "lvchange", "--refresh", f"--activationmode={mode}", _NO_POLL, volume.full_name)
+    _suspending(volume, "lvchange", "--refresh", f"--activationmode={mode}", _NO_POLL, volume.full_name)
 
 
 def reload_array(volume: LogicalVolume, part: str) -> None:
@@ -166,7 +166,7 @@ def reload_array(volume: LogicalVolume, part: str) -> None:
     (row,) = json.loads(lvm(volume.scope, "lvs", *field))["report"][0]["lv"]
     rate = int(row["raid_min_recovery_rate"] or 0)
     for each in (rate - 1 if rate else 1, rate):
-        change(volume.scope, "lvchange", f"--minrecoveryrate={each}k", name)
+        _suspending(volume, "lvchange", f"--minrecoveryrate={each}k", name)
 
 
 def _rate_flags(rate: int) -> tuple[str, ...]:
@@ -177,7 +177,7 @@ def _rate_flags(rate: int) -> tuple[str, ...]:
 
 def set_sync_rate(lv: LogicalVolume, part: Part, rate: int) -> None:
     """This reloads an active array, which ends a scrub, and takes dropped legs back."""
-    change(lv.scope, "lvchange", *_rate_flags(rate), f"{lv.group}/{part.name}")
+    _suspending(lv, "lvchange", *_rate_flags(rate), f"{lv.group}/{part.name}")
 
 
 def start_scrub(lv: LogicalVolume, part: Part, action: str) -> None:
@@ -189,15 +189,27 @@ def _create(scope: Scope, name: str, tags: Set[str], *arguments: str) -> None:
 
 
 def _extend(group: VolumeGroup, name: str, extents: int, runs: Iterable[Run]) -> None:
-    change(
-        group.scope,
-        "lvextend",
-        "--yes",
-        "--alloc=normal",
-        f"--extents=+{extents}",
-        f"{group.name}/{name}",
-        *group.ranges(runs),
-    )
+    """The name is that of a volume, of a pool's part, or of a volume that is too new to be in `group`."""
+    lv = group.volumes.get(name) or group.volumes.get(name.removesuffix("_tmeta").removesuffix("_tdata"))
+    flags = ("--yes", "--alloc=normal", f"--extents=+{extents}")
+    with freezing.suspendable(lv) if lv else nullcontext():
+        change(group.scope, "lvextend", *flags, f"{group.name}/{name}", *group.ranges(runs))
+
+
+def _suspending(lv: LogicalVolume, command: str, *arguments: str) -> None:
+    with freezing.suspendable(lv):
+        change(lv.scope, command, *arguments)
+
+
+def _telling(scope: Scope, group: str, pool: str) -> AbstractContextManager[None]:
+    """LVM suspends a pool to tell it of a volume that comes or goes, but writes no filesystem out."""
+    return resume.after_a_failure(scope, group, pool)
+
+
+def _removing(lv: LogicalVolume) -> AbstractContextManager[None]:
+    if lv.is_classic_snapshot:
+        return freezing.suspendable(lv)
+    return _telling(lv.scope, lv.group, lv.pool) if lv.is_thin else nullcontext()
 
 
 def _tag_flags(old: Set[str], new: Set[str]) -> list[str]:

@@ -1,68 +1,73 @@
-"""LVM commands on a volume whose filesystem someone else has frozen, as backup hooks do.
+"""The guard around an LVM command that suspends a live volume or pool. `commands` applies it.
 
-LVM freezes a filesystem to suspend its volume, and older kernels refuse a second freeze. LVM then leaves its
-work half done. But it goes on if it finds the volume suspended already, and leaves the filesystem frozen.
+LVM writes a volume's filesystem out to suspend it, which must not wait behind a ceiling on I/O. And an LVM
+that is killed leaves the volume suspended.
 
-A thin volume is the exception. If LVM finds it suspended, it records a snapshot that it never asks the pool
-to make, and the pool then refuses every change.
+Someone else may have frozen the filesystem, as backup hooks do. Older kernels refuse a second freeze, and LVM
+then leaves its work half done. But it goes on if it finds the volume suspended already, and leaves the
+filesystem frozen. A thin volume is the exception. If LVM finds it suspended, it records a snapshot that it
+never asks the pool to make, and the pool then refuses every change.
 """
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 from csi_driver.errors import Busy, ProgramFailed, WrongState
-from csi_driver.host import mapper, throttle
-from csi_driver.host.programs import Overran
-from csi_driver.lvm.model import LogicalVolume
+from csi_driver.host import mapper, stacks, throttle
+from csi_driver.lvm import resume
+from csi_driver.lvm.model import LogicalVolume, device_name
 from csi_driver.waiting import poll
 
 # A driver that has just started may still be resuming what the last one left suspended.
 RESUME_SECONDS = 10.0
 
 
-@contextmanager
-def suspendable(lv: LogicalVolume) -> Iterator[None]:
-    """For one command that suspends the volume."""
-    with throttle.lifted(mapper.by_name(lv.device_name)), _despite_a_freeze(lv):
-        yield
+def suspendable(lv: LogicalVolume) -> AbstractContextManager[None]:
+    """For a command that suspends the volume or pool. It may be nested. LVM suspends a classic snapshot
+    together with its origin, and freezes the filesystem of an origin only."""
+    if lv.active is None:  # There is no device-mapper.
+        return nullcontext()
+    name = lv.origin if lv.is_classic_snapshot else lv.name
+    is_origin = mapper.target_status(device_name(lv.group, name), "snapshot-origin") is not None
+    return _guarded(lv, name, freezes=is_origin)
 
 
-@contextmanager
-def _despite_a_freeze(lv: LogicalVolume) -> Iterator[None]:
-    name = lv.device_name
-    if lv.is_thin:
-        _await_resumption(lv)
-    if not mapper.open_count(name) or mapper.is_suspended(name) or not _is_frozen(name):
-        yield
-        return
-    if lv.is_thin:
-        raise WrongState(
-            f"the filesystem on {lv.full_name} is frozen, and this kernel cannot take a thin snapshot of it "
-            "then. Leave it thawed: the snapshot freezes it by itself"
-        )
-    try:
-        mapper.suspend(name, freeze=False)
-        yield
-    finally:
-        mapper.resume(name)
-
-
-def _await_resumption(lv: LogicalVolume) -> None:
-    if not poll(lambda: not mapper.is_suspended(lv.device_name), RESUME_SECONDS, pause=0.1):
+def freezable(lv: LogicalVolume) -> AbstractContextManager[None]:
+    """`suspendable` for a command that takes a snapshot of the volume."""
+    if lv.is_thin and not poll(lambda: not mapper.is_suspended(lv.device_name), RESUME_SECONDS, pause=0.1):
         raise Busy(f"{lv.full_name} is suspended")
+    return _guarded(lv, lv.name, freezes=True)
 
 
-def _is_frozen(name: str) -> bool:
+@contextmanager
+def _guarded(lv: LogicalVolume, name: str, freezes: bool) -> Iterator[None]:
+    device = device_name(lv.group, name)
+    # A pool's volumes rest on a hidden device, and not on the one that has its name.
+    users = stacks.upwards(device, f"{device}-tpool")
+    with throttle.lifted(*users), resume.after_a_failure(lv.scope, lv.group, name):
+        is_frozen = freezes and _is_frozen(device)
+        if is_frozen and lv.is_thin:
+            raise WrongState(
+                f"the filesystem on {lv.full_name} is frozen, and this kernel cannot take a thin snapshot of "
+                "it then. Leave it thawed: the snapshot freezes it by itself"
+            )
+        if is_frozen:
+            mapper.suspend(device, freeze=False)
+        yield
+        if is_frozen:
+            mapper.resume(device)
+
+
+def _is_frozen(device: str) -> bool:
     """The kernel tells only by refusing. Should the driver die here, its next start resumes the volume."""
+    if not mapper.open_count(device) or mapper.is_suspended(device):
+        return False
     try:
-        mapper.suspend(name, freeze=True)
+        mapper.suspend(device, freeze=True)
     except ProgramFailed as error:
         if "Device or resource busy" in error.stderr:
             return True
         raise
-    except Overran as error:  # Though killed, it goes on writing the filesystem out, and may then suspend.
-        error.ended.add_done_callback(lambda _: mapper.resume(name))
-        raise
     finally:
-        mapper.resume(name)
+        mapper.resume(device)
     return False
