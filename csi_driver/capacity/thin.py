@@ -22,6 +22,8 @@ class ThinPool:
     foreign_bytes: int = 0
     # What its encrypted volumes have beyond their sizes.
     headers: tuple[int, ...] = ()
+    # The temporary snapshots of copies, of any class. Each keeps the old blocks as its source is rewritten.
+    borrowed_bytes: int = 0
 
 
 def virtual_bytes(thin: Thin, pool: ThinPool) -> int:
@@ -40,6 +42,13 @@ def bare_total(thin: Thin, pool: ThinPool, header_bytes: int = 0) -> int:
     )
 
 
+def lendable_bytes(settings: StorageClass, thin: Thin, pool: ThinPool) -> int:
+    """What is promised to no volume, and so can go to a temporary snapshot. That includes `spare`."""
+    header_bytes = max(header_room(settings, pool), sum(pool.headers))
+    taken = pool.foreign_bytes + pool.neighbour_bytes + sum(pool.granted) + pool.borrowed_bytes
+    return virtual_bytes(thin, pool) - header_bytes - taken
+
+
 def thin_figures(settings: StorageClass, thin: Thin, pool: ThinPool) -> Figures:
     if not pool.zeroes_new_blocks and settings.wipe != "none":
         return Figures(pool.extent_bytes).blocked(
@@ -54,6 +63,7 @@ def thin_figures(settings: StorageClass, thin: Thin, pool: ThinPool) -> Figures:
         )
     empty = virtual_bytes(thin, pool) - pool.foreign_bytes - reserved - bytes_of(settings.spare, bare)
     free = empty - pool.neighbour_bytes - sum(pool.granted) - max(0, sum(pool.headers) - reserved)
+    free = min(free, lendable_bytes(settings, thin, pool))
     figures = figures_of(settings, pool.extent_bytes, empty, free, list(pool.granted), bare)
     for part, percent in (("data", pool.data_percent), ("metadata", pool.metadata_percent)):
         if percent >= thin.threshold:

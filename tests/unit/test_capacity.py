@@ -192,6 +192,15 @@ def test_thin_neighbours_lower_available_and_foreign_volumes_the_total():
     assert (figures.total, figures.available) == (80 * EXTENT, 70 * EXTENT)
 
 
+@given(st.integers(0, 40), st.integers(0, 60), st.integers(0, 100))
+def test_a_temporary_thin_snapshot_borrows_from_spare_first(spare, granted, borrowed):
+    chosen = storage_class({"type": "thin", "pool": "p"}, spare=spare * EXTENT)
+    pool = ThinPool(EXTENT, 100 * EXTENT, granted=(granted * EXTENT,), borrowed_bytes=borrowed * EXTENT)
+    figures = thin_figures(chosen, chosen.layout, pool)
+    assert figures.total == (100 - spare) * EXTENT
+    assert figures.available == max(0, 100 - granted - max(spare, borrowed)) * EXTENT
+
+
 @pytest.mark.parametrize("part", ["data", "metadata"])
 def test_thin_thresholds_leave_the_total(part):
     figures = thin(**{f"{part}_percent": 90.5})

@@ -30,6 +30,8 @@ class ClassCapacity:
     # What the figures were worked out from, be the class usable or not.
     basis: ThickLedger | ThinPool | None = None
     choice: Choice = ANYWHERE
+    # For a thin class that can be used: what its pool can lend to a temporary snapshot.
+    lendable_bytes: int = 0
 
     def within(self, choice: Choice, pool_disks: frozenset[str], growing: bool = False) -> "ClassCapacity":
         """The capacity for a volume that has this choice of disks. A thin one may come to lie on any of its
@@ -94,7 +96,8 @@ class Backend(ABC):
 
     @abstractmethod
     def snapshot(self, source: Volume, name: str, tags: Set[str], borrow: Callable[[], list[Run]]) -> None:
-        """Take an LVM snapshot. `borrow` gives extents for one that needs its own."""
+        """Take an LVM snapshot. `borrow` refuses unless there is room for it, and gives extents for one
+        that needs its own."""
 
     @abstractmethod
     def copies_by_snapshot(self, source: Volume, group: Group, copy: Record) -> bool:

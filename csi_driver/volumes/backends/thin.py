@@ -8,9 +8,9 @@ from csi_driver.capacity.extents import Run
 from csi_driver.capacity.figures import Figures
 from csi_driver.capacity.layouts import layout_of
 from csi_driver.capacity.pool_plan import Site, metadata_copies
-from csi_driver.capacity.thin import ThinPool, thin_figures
+from csi_driver.capacity.thin import ThinPool, lendable_bytes, thin_figures
 from csi_driver.config import StorageClass, Wipe
-from csi_driver.lvm import commands, freezing
+from csi_driver.lvm import commands
 from csi_driver.lvm.model import LogicalVolume, VolumeGroup
 from csi_driver.volumes.backends import own_pools, pool_sites
 from csi_driver.volumes.backends.class_disks import disks_of, pool_shortfall
@@ -43,6 +43,8 @@ class Thin(Backend):
         if lv is None or not lv.is_thin_pool:
             reason = f"group {vg.name} has no thin pool {thin.pool}{_why_absent(vg, settings, site)}"
             return ClassCapacity(Figures().blocked(reason))
+        released = {volume.id for volume in members.released}
+        temporary = (each.lv for each in inventory.temporary() if each.id not in released)
         pool = ThinPool(
             vg.extent_bytes,
             lv.size_bytes,
@@ -53,6 +55,7 @@ class Thin(Backend):
             sum(volume.lv.size_bytes for volume in members.neighbours if volume.lv.pool == thin.pool),
             sum(other.size_bytes for other in inventory.foreign() if other.pool == thin.pool),
             members.headers,
+            sum(each.size_bytes for each in temporary if each.pool == thin.pool),
         )
         figures = thin_figures(settings, thin, pool)
         if figures.obstacle is None and (lv.health or lv.data_percent is None):
@@ -63,7 +66,8 @@ class Thin(Backend):
                 "shrink: raise the share, or add a disk"
             )
         unrecorded = site.sharing if site and site.layout.legs > 1 and site.sharing != site.recorded else None
-        return ClassCapacity(figures, unrecorded=unrecorded, basis=pool)
+        lendable = lendable_bytes(settings, thin, pool)
+        return ClassCapacity(figures, unrecorded=unrecorded, basis=pool, lendable_bytes=lendable)
 
     def allocate(
         self, group: Group, vg: VolumeGroup, capacity: ClassCapacity, record: Record, size_bytes: int
@@ -80,11 +84,11 @@ class Thin(Backend):
         return group.cache.reread(volume.id)
 
     def snapshot(self, source: Volume, name: str, tags: Set[str], borrow: Callable[[], list[Run]]) -> None:
+        borrow()
         if source.record.kind is ids.Kind.VOLUME and source.lv.active is not None:
             # If staging activated it during the command, LVM could miss that, and not suspend it.
             source.open_device()
-        with freezing.suspendable(source.lv):
-            commands.snapshot_thin(source.lv, name, tags)
+        commands.snapshot_thin(source.lv, name, tags)
 
     def copies_by_snapshot(self, source: Volume, group: Group, copy: Record) -> bool:
         """Only within one pool, which the layout names."""

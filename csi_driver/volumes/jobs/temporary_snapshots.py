@@ -47,6 +47,9 @@ def create(store: Store, inventory: Inventory, source: Volume, serves: str) -> N
     def borrow() -> list[Run]:
         if settings is None:
             raise Exhausted(f"class {class_name} is no longer configured, so it has no room to lend")
+        if source.lv.is_thin:
+            _require_room_in_pool(group, inventory, source)
+            return []
         wanted = min(FIRST_BYTES, commands.snapshot_bytes_for(source.lv.size_bytes))
 
         def fits(capacity: ClassCapacity) -> bool:
@@ -58,6 +61,15 @@ def create(store: Store, inventory: Inventory, source: Volume, serves: str) -> N
 
     tags = writing.first_tags(record, Event.CREATE_WHOLE)
     backend_under(source.lv).snapshot(source, ids.lv_name_of(record.id), tags, borrow)
+
+
+def _require_room_in_pool(group: Group, inventory: Inventory, source: Volume) -> None:
+    """A thin snapshot cannot be held to a size. If all of its source is rewritten, it takes as much again."""
+    size = source.lv.size_bytes
+    what = f"the temporary snapshot of a copy, which borrows the {size} bytes of its source from the pool"
+    space.require(
+        group, inventory, source.record.class_name, lambda it: size <= it.lendable_bytes, what, Exhausted
+    )
 
 
 def abandoned(inventory: Inventory, activity: Activity) -> Iterator[Task]:
