@@ -1,5 +1,7 @@
 """The filesystems that volumes can hold: one class each."""
 
+import errno
+import fcntl
 import logging
 import os
 import re
@@ -8,10 +10,11 @@ import threading
 from abc import ABC, abstractmethod
 from pathlib import Path
 
-from csi_driver.errors import InvalidRequest, ProgramFailed, Unavailable
-from csi_driver.host import blocks, btrfs, files
-from csi_driver.host.mkfs_options import Options, arguments
+from csi_driver.errors import Busy, InvalidRequest, ProgramFailed, Unavailable, WrongState
+from csi_driver.host import blocks, btrfs, files, programs
+from csi_driver.host.mkfs_options import Options, arguments, items
 from csi_driver.host.programs import run, run_hot
+from csi_driver.waiting import in_thread
 
 log = logging.getLogger(__name__)
 
@@ -30,7 +33,10 @@ _XFS_FEATURES = (
 
 # Fields of superblocks: where each lies on the device, and how it is packed.
 _EXT4_LOG_BLOCK_BYTES = (0x418, "<I")
+_EXT4_LOG_CLUSTER_BYTES = (0x41C, "<I")
+_EXT4_MOUNT_TIME = (0x42C, "<I")
 _EXT4_STATE = (0x43A, "<H")
+_EXT4_COMPATIBLE = (0x45C, "<I")
 _EXT4_INCOMPATIBLE = (0x460, "<I")
 _XFS_SECTOR_BYTES = (102, ">H")
 _XFS_IN_PROGRESS = (126, "B")
@@ -38,7 +44,14 @@ _BTRFS_SECTOR_BYTES = (0x10090, "<I")
 
 _EXT4_CLEAN = 1
 _EXT4_NEEDS_RECOVERY = 4
+_EXT4_64BIT = 0x80
+_EXT4_SPARSE_SUPER2 = 0x200
+_EXT4_RESIZE_FS = 0x40086610
+_EXT4_FEATURES = Path("/sys/fs/ext4/features")
 _FSCK_DAMAGE_LEFT = 4
+
+# Left alone, mkfs.xfs fits these parts to the node's processors. Each goes with the settings that size it.
+_XFS_CONCURRENCY = {"-d": {"concurrency", "agcount", "agsize"}, "-l": {"concurrency", "size"}}
 
 _trying = threading.Lock()
 
@@ -77,6 +90,8 @@ class Filesystem(ABC):
 
     def try_options(self, size_bytes: int, options: Options) -> None:
         """Have mkfs judge them, on an empty file in memory. One at a time, as each takes memory."""
+        if why := self.why_useless(options):
+            raise InvalidRequest(f"mkfsOptions: {why}")
         with _trying, os.fdopen(os.memfd_create("trial"), "wb") as file:
             file.truncate(size_bytes)
             words = (*self.trial_flags, *self.mkfs_arguments(size_bytes, options))
@@ -85,6 +100,18 @@ class Filesystem(ABC):
             except ProgramFailed as error:
                 said = " ".join(error.stderr.partition("Usage:")[0].split())
                 raise InvalidRequest(f"mkfs.{self.name} refuses mkfsOptions: {said}") from None
+
+    def why_useless(self, options: Options) -> str | None:
+        """For options that mkfs takes, but with which a volume would not mount or grow."""
+        return None
+
+    def why_it_cannot_grow(self, device: Path, size_bytes: int) -> str | None:
+        """While it is mounted, to this size."""
+        return None
+
+    def was_never_mounted(self, device: Path) -> bool:
+        """False if it does not tell."""
+        return False
 
     @abstractmethod
     def grow(self, device: Path, mount_point: Path) -> None:
@@ -147,8 +174,63 @@ class Ext4(Filesystem):
         others = arguments([option for option in options if option[0] != "-E"])
         return ["-q", "-F", "-m", "0", "-E", extended, *usage, *others]
 
+    def why_useless(self, options: Options) -> str | None:
+        features = _ext4_features(options)
+        if "sparse_super2" in features:
+            return "an ext4 with sparse_super2 cannot grow while it is mounted"
+        folds = "casefold" in features or any(each.startswith("encoding=") for each in items(options, "-E"))
+        # The directory is missing until the kernel has loaded ext4.
+        if folds and _EXT4_FEATURES.exists() and not (_EXT4_FEATURES / "casefold").exists():
+            return "this node's kernel mounts no ext4 with casefold, which `-E encoding` also turns on"
+        return None
+
+    def why_it_cannot_grow(self, device: Path, size_bytes: int) -> str | None:
+        if _field(device, _EXT4_COMPATIBLE) & _EXT4_SPARSE_SUPER2:
+            return "it was made with sparse_super2. Copy its files to a larger volume"
+        most = self.sector_bytes(device) << 32
+        if size_bytes >= most and not _field(device, _EXT4_INCOMPATIBLE) & _EXT4_64BIT:
+            return f"it was made without 64bit, and must stay below {most} bytes"
+        return None
+
+    def was_never_mounted(self, device: Path) -> bool:
+        return not _field(device, _EXT4_MOUNT_TIME)
+
     def grow(self, device: Path, mount_point: Path) -> None:
-        run("resize2fs", str(device))
+        """resize2fs would ask the same of the kernel, but at the device's first mount, be it read-only."""
+        try:
+            in_thread(lambda: self._resize(device, mount_point)).result(programs.deadline_seconds)
+        except TimeoutError:
+            raise Unavailable(f"the ext4 did not grow within {programs.deadline_seconds:g} s") from None
+        except OSError as error:
+            if error.errno == errno.EBUSY:
+                raise Busy("the ext4 is still growing") from None
+            raise WrongState(f"the kernel did not grow the ext4 ({error}); its log says why") from None
+
+    def _resize(self, device: Path, mount_point: Path) -> None:
+        with device.open("rb", buffering=0) as file:
+            size_bytes, number = file.seek(0, os.SEEK_END), os.fstat(file.fileno()).st_rdev
+        cluster_bytes = 1024 << _field(device, _EXT4_LOG_CLUSTER_BYTES)
+        count = (size_bytes - size_bytes % cluster_bytes) // self.sector_bytes(device)
+        descriptor = os.open(mount_point, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+        try:
+            if os.fstat(descriptor).st_dev != number:
+                raise WrongState(f"something else is mounted over the volume at {str(mount_point)!r}")
+            fcntl.ioctl(descriptor, _EXT4_RESIZE_FS, struct.pack("Q", count))
+        finally:
+            os.close(descriptor)
+
+
+def _ext4_features(options: Options) -> set[str]:
+    """Those that the options turn on. The last word on each counts."""
+    features: set[str] = set()
+    for word in map(str.lower, items(options, "-O")):
+        if word in ("none", "clear"):
+            features.clear()
+        elif word.startswith(("^", "-")):
+            features.discard(word[1:])
+        else:
+            features.add(word)
+    return features
 
 
 class Xfs(Filesystem):
@@ -174,10 +256,11 @@ class Xfs(Filesystem):
             usage = error.stderr
         if "Usage" not in usage:
             raise Unavailable(f"mkfs.xfs does not say which features it has: {usage.strip()}")
+        fixed = xfs_concurrency_off(usage, options)
         # It refuses a setting that is given twice.
         for setting in re.findall(r"\w+=", ",".join(value for flag, value in options if flag != "-L")):
             usage = usage.replace(setting, "")
-        return ["-q", "-f", "-K", *xfs_features_off(os.uname().release, usage), *arguments(options)]
+        return ["-q", "-f", "-K", *xfs_features_off(os.uname().release, usage), *fixed, *arguments(options)]
 
     def grow(self, device: Path, mount_point: Path) -> None:
         run("xfs_growfs", "-d", str(mount_point))
@@ -215,6 +298,17 @@ def xfs_features_off(kernel_release: str, usage: str) -> list[str]:
         for flag, feature, since in _XFS_FEATURES
         if kernel < since and f"{feature}=" in usage
         for word in (flag, f"{feature}=0")
+    ]
+
+
+def xfs_concurrency_off(usage: str, options: Options) -> list[str]:
+    """Flags that make the same filesystem on every node, for the parts that the options do not size."""
+    return [
+        word
+        for flag, settings in _XFS_CONCURRENCY.items()
+        if "concurrency=" in usage
+        and not settings & {each.partition("=")[0] for each in items(options, flag)}
+        for word in (flag, "concurrency=0")
     ]
 
 

@@ -3,7 +3,7 @@
 import getopt
 import re
 import shlex
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 
 from csi_driver.errors import InvalidRequest
 
@@ -45,7 +45,7 @@ _ALLOWED: Mapping[str, Mapping[str, str]] = {
         "-b": "size=(1024|2048|4096|[124][kK])",
         "-d": _settings("agcount agsize su sw sunit swidth noalign extszinherit cowextsize concurrency"),
         "-i": _settings("size perblock maxpct align attr projid32bit sparse nrext64 exchange"),
-        "-K": "",
+        **dict.fromkeys(("-f", "-K", "-q"), ""),
         "-l": _settings("size su sunit version lazy-count agnum concurrency"),
         "-L": r"\S{1,12}",
         "-m": _settings("crc finobt reflink rmapbt bigtime inobtcount"),
@@ -54,7 +54,7 @@ _ALLOWED: Mapping[str, Mapping[str, str]] = {
     },
     "btrfs": {
         **dict.fromkeys(("-d", "--data", "-m", "--metadata"), "(?i)single|dup"),
-        **dict.fromkeys(("-K", "--nodiscard", "-M", "--mixed"), ""),
+        **dict.fromkeys(("-f", "--force", "-K", "--nodiscard", "-M", "--mixed", "-q", "--quiet"), ""),
         **dict.fromkeys(("-L", "--label"), ".{1,128}"),
         **dict.fromkeys(("-n", "--nodesize"), _NUMBER),
         **dict.fromkeys(("-O", "--features", "-R", "--runtime-features"), _FEATURES),
@@ -66,13 +66,13 @@ def parse(text: str, filesystem: str) -> Options:
     """Each flag with its value. The text is split as a shell would, but nothing in it is expanded."""
     allowed = _ALLOWED[filesystem]
     if len(text.encode()) > MAX_BYTES:
-        raise InvalidRequest(f"mkfsOptions is longer than {MAX_BYTES} bytes")
+        raise InvalidRequest(f"mkfsOptions: it is longer than {MAX_BYTES} bytes")
     short = "".join(flag[1] + ":" * bool(value) for flag, value in allowed.items() if len(flag) == 2)
     long = [flag[2:] + "=" * bool(value) for flag, value in allowed.items() if len(flag) > 2]
     try:
         options, rest = getopt.getopt(shlex.split(text), short, long)
     except ValueError as error:
-        raise InvalidRequest(f"mkfsOptions cannot be split into arguments: {error}") from None
+        raise InvalidRequest(f"mkfsOptions: it cannot be split into arguments: {error}") from None
     except getopt.GetoptError as error:
         raise InvalidRequest(f"mkfsOptions: {error.msg!r}; {filesystem} takes {' '.join(allowed)}") from None
     if rest:
@@ -85,16 +85,22 @@ def parse(text: str, filesystem: str) -> Options:
     return options
 
 
-def check_for_any(text: str) -> None:
-    """Where the filesystem is not known yet."""
-    errors = []
+def check_for_any(text: str, likely: Set[str] = frozenset()) -> None:
+    """Where the filesystem is not certain yet. A refusal speaks of the `likely` ones, or else of all."""
+    errors = {}
     for filesystem in _ALLOWED:
         try:
             parse(text, filesystem)
         except InvalidRequest as error:
-            errors.append(error)
+            errors[filesystem] = str(error).removeprefix("mkfsOptions: ")
     if len(errors) == len(_ALLOWED):
-        raise errors[0]
+        causes = [errors[each] for each in errors if each in likely] or errors.values()
+        raise InvalidRequest(f"mkfsOptions: {'. '.join(dict.fromkeys(causes))}")
+
+
+def items(options: Options, flag: str) -> list[str]:
+    """What a flag that takes a list was given, in order, however often it is there."""
+    return [item for each, value in options if each == flag for item in value.split(",")]
 
 
 def arguments(options: Options) -> list[str]:

@@ -28,6 +28,8 @@ _OPTION = re.compile(r'(?:[^,"]|"[^"]*")+')
 _REFUSAL = re.compile(
     "wrong fs type, bad option, bad superblock|can't read superblock|Structure needs cleaning|Bad message"
     "|Input/output error|Stale file handle|No space left on device|No data available"
+    # ext4 says this if the kernel lacks the format of its quotas.
+    "|No such process"
 )
 
 

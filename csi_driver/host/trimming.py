@@ -6,9 +6,10 @@ import os
 import struct
 import uuid
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
-from csi_driver.host import mount_table, mounts
+from csi_driver.host import files, mount_table, mounts, throttle
 from csi_driver.host.mapper import Mapping, by_number
 from csi_driver.host.mount_table import Mount
 
@@ -32,6 +33,12 @@ def writable_mounts() -> dict[str, Mount]:
     }
 
 
+def takes_discards(device: Mapping | None) -> bool:
+    with suppress(OSError):  # It has gone.
+        return bool(device and int(files.attribute(f"/sys/block/{device.path.name}/queue/discard_max_bytes")))
+    return False
+
+
 def trim(mount: Mount) -> Iterator[None]:
     """Yields after each slice, with nothing open. It ends early once the path leads somewhere else."""
     assert mount.device
@@ -39,7 +46,7 @@ def trim(mount: Mount) -> Iterator[None]:
     for start in range(0, size, SLICE_BYTES):
         # The addresses of a btrfs can lie beyond its device's size.
         length = SLICE_BYTES if start + SLICE_BYTES < size else _ALL_THE_REST
-        with mounts.kept_mounted(mount.device):
+        with mounts.kept_mounted(mount.device), throttle.lifted(mount.device):
             if not _trim_slice(mount, mount.device, start, length):
                 return
         yield
@@ -68,6 +75,6 @@ def _devices_under(descriptor: int, fs_type: str) -> list[str]:
     numbers = [os.fstat(descriptor).st_dev]
     if fs_type == "btrfs":
         info = fcntl.ioctl(descriptor, _BTRFS_FS_INFO, bytes(1024))
-        files = Path("/sys/fs/btrfs", str(uuid.UUID(bytes=info[16:32]))).glob("devices/*/dev")
-        numbers = [os.makedev(*map(int, file.read_text().split(":"))) for file in files]
+        entries = Path("/sys/fs/btrfs", str(uuid.UUID(bytes=info[16:32]))).glob("devices/*/dev")
+        numbers = [os.makedev(*map(int, each.read_text().split(":"))) for each in entries]
     return [device.uuid for device in map(by_number, numbers) if device]

@@ -51,7 +51,6 @@ class Controller:
     def GetCapacity(self, request: csi.GetCapacityRequest) -> csi.GetCapacityResponse:
         parameters = requests.parameters(request.parameters, *_PARAMETERS, "capacity")
         hints, _ = requests.placement(parameters)
-        tuning(parameters)
         name = parameters.get("class", self._default_class)
         settings = self._store.config.classes.get(name)
         suits = not must_be_encrypted(parameters) or (settings and settings.encrypted)
@@ -61,8 +60,9 @@ class Controller:
         try:
             accesses = [requests.access(each, mode_needed=False) for each in request.volume_capabilities]
         except Unsupported:
-            pass
+            tuning(parameters, ())
         else:
+            tuning(parameters, accesses)
             if suits and requests.is_here(request.accessible_topology, self._node):
                 figures = figures_of(self._store, name, hints)
             if figures.total:
@@ -79,18 +79,19 @@ class Controller:
         hints, info_file = requests.placement(parameters)
         if request.mutable_parameters:
             raise InvalidRequest("this driver has no mutable parameters")
+        accesses = requests.accesses(request.volume_capabilities)
         order = creation.CreateRequest(
             name=requests.name(request.name),
             class_name=parameters.get("class", self._default_class),
             sizes=requests.sizes(request.capacity_range),
-            accesses=requests.accesses(request.volume_capabilities),
+            accesses=accesses,
             source=_source(request),
             claim=parameters.get(f"{KUBERNETES_PREFIX}pvc/name", ""),
             namespace=parameters.get(f"{KUBERNETES_PREFIX}pvc/namespace", ""),
             hints=hints,
             info_file=info_file,
             encrypted=must_be_encrypted(parameters),
-            tuning=tuning(parameters),
+            tuning=tuning(parameters, accesses),
         )
         requisite = request.accessibility_requirements.requisite
         if requisite and not any(requests.is_here(topology, self._node) for topology in requisite):
@@ -123,7 +124,7 @@ class Controller:
             problems.append(f"the volume has the hints {record.hints!r}")
         if must_be_encrypted(parameters) and not record.is_encrypted:
             problems.append("the volume is not encrypted")
-        if any(asked := tuning(parameters)) and not asked.holds_for(record):
+        if any(asked := tuning(parameters, accesses)) and not asked.holds_for(record):
             problems.append("the volume has other ceilings, mkfsOptions or rootMode")
         if request.mutable_parameters:
             problems.append("this driver has no mutable parameters")

@@ -1,11 +1,13 @@
 """The parameters that say how a volume is formatted and encrypted, and how much I/O it may do."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from csi_driver.errors import InvalidRequest
 from csi_driver.host import mkfs_options
+from csi_driver.host.throttle import MIN_IOPS
 from csi_driver.units import parse_size
+from csi_driver.volumes.attach.access import Access
 from csi_driver.volumes.provision.creation import Tuning
 
 NAMES = ("readIOPS", "writeIOPS", "readBPS", "writeBPS", "mkfsOptions", "rootMode", "encrypted")
@@ -13,11 +15,11 @@ MAX_IOPS = 1_000_000_000
 MIN_BPS, MAX_BPS = 4 << 10, 1 << 50
 
 
-def tuning(given: Mapping[str, str]) -> Tuning:
+def tuning(given: Mapping[str, str], accesses: Iterable[Access]) -> Tuning:
     """Whether the options suit the volume's filesystem is left to its creation."""
     options, mode = given.get("mkfsOptions", "").strip(), given.get("rootMode", "").strip()
     if options:
-        mkfs_options.check_for_any(options)
+        mkfs_options.check_for_any(options, {each.resolved(None) for each in accesses})
     if "rootMode" in given and not re.fullmatch("0?[0-7]{3,4}", mode):
         raise InvalidRequest(
             f"the parameter rootMode must be octal, such as 0770 or 2775, not {mode[:128]!r}"
@@ -45,10 +47,10 @@ def _operations(given: Mapping[str, str], name: str) -> int:
     if name not in given:
         return 0
     text = given[name].strip()
-    if not re.fullmatch("[0-9]{1,10}", text) or not 0 < int(text) <= MAX_IOPS:
+    if not re.fullmatch("[0-9]{1,10}", text) or not MIN_IOPS <= int(text) <= MAX_IOPS:
         raise InvalidRequest(
-            f"the parameter {name} must be a whole number from 1 to {MAX_IOPS}, not {text[:128]!r}. "
-            "Leave it out for no ceiling"
+            f"the parameter {name} must be a whole number from {MIN_IOPS} to {MAX_IOPS}, "
+            f"not {text[:128]!r}. Leave it out for no ceiling"
         )
     return int(text)
 

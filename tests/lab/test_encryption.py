@@ -9,9 +9,10 @@ import pytest
 
 from tests import manual
 from tests.lab.commands import as_json, headroom
+from tests.lab.contents import read
 from tests.lab.disks import disk_of, dmsetup, lvs, mapped_devices, run, settle
 from tests.lab.driver import Code, eventually, refused
-from tests.lab.rig import SECRETS, checksum, class_on, device_of, fs_bytes, lv_of, write
+from tests.lab.rig import SECRETS, checksum, class_on, device_of, fs_bytes, lv_of, noise, write
 from tests.pools import EXTENT, LINEAR, MIB, MIRROR, THIN, layout_id, striped
 
 TEXT = b"a tenant's plain text, ".ljust(64, b".") * 64
@@ -212,6 +213,27 @@ def test_trims_reach_the_pool(rig):
     (target / "file").unlink()
     run("sync")
     eventually(lambda: used() < full - 30)
+
+
+def test_trims_reach_the_disk_of_a_thick_class(rig):
+    group, driver = rig.serve(20, encrypted=True)
+    id_ = driver.create("v", 64 * MIB).volume_id
+    root = driver.stage(id_)
+    kept = write(root / "kept", noise(MIB))
+    write(root / "file", bytes(32 * MIB))
+    (root / "file").unlink()
+    run("sync")
+
+    def zeros():
+        return read(device_of(group, id_)).count(bytes(MIB))
+
+    before = zeros()
+    driver.restart({"main": class_on(group, encrypted=True, trimEvery="1s")})
+    eventually(lambda: "once it has been staged anew" in driver.log, 30)
+    driver.unstage(id_)
+    driver.stage(id_)
+    eventually(lambda: zeros() > before + 24)
+    assert read(root / "kept") == kept
 
 
 def test_what_is_there_is_never_encrypted_over(rig):

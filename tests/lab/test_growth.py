@@ -2,8 +2,9 @@
 
 import pytest
 
+from tests.lab.contents import read
 from tests.lab.disks import lvs, run
-from tests.lab.driver import Code, Mode, refused
+from tests.lab.driver import Code, Mode, eventually, refused
 from tests.lab.rig import checksum, class_on, fs_bytes, lv_of, noise, write
 from tests.lab.shims import shim
 from tests.pools import EXTENT, MIB, MIRROR, THICK_LAYOUTS, THIN, layout_id
@@ -48,7 +49,7 @@ def test_a_mirror_grows_onto_a_new_disk_while_it_syncs(rig):
 
 @pytest.mark.parametrize(
     ("kind", "size", "program"),
-    [("ext4", 16 * MIB, "resize2fs"), ("xfs", 300 * MIB, "xfs_growfs"), ("btrfs", 256 * MIB, "btrfs")],
+    [("xfs", 300 * MIB, "xfs_growfs"), ("btrfs", 256 * MIB, "btrfs")],
 )
 def test_a_retry_grows_the_filesystem(rig, kind, size, program):
     broken = rig.directory / "broken"
@@ -106,3 +107,46 @@ def test_growth_that_does_not_fit_names_a_size_that_does(rig):
     with refused(Code.OUT_OF_RANGE, f"at most {8 * EXTENT} bytes"):
         driver.expand(id_, 1 << 40)
     assert driver.expand(id_, 8 * EXTENT) == 8 * EXTENT
+    # Kubernetes lowers no request to the present size, and mounts a volume only after this status.
+    with refused(Code.FAILED_PRECONDITION, "no room"):
+        driver.expand(id_, 9 * EXTENT)
+
+
+def test_a_filesystem_grows_though_a_read_only_mount_is_listed_first(rig):
+    _, driver = rig.serve(300, wipe="none")
+    for kind, size in (("ext4", 16 * MIB), ("btrfs", 256 * MIB), ("xfs", 300 * MIB)):
+        id_ = driver.create(kind, size, kind).volume_id
+        data = write(driver.stage(id_, kind) / "file", noise(MIB))
+        reader = driver.publish(id_, kind, readonly=True)
+        run("umount", driver.staging(id_))
+        driver.stage(id_, kind)
+        before = fs_bytes(reader)
+        assert driver.expand(id_, size + 64 * MIB) == size + 64 * MIB
+        assert fs_bytes(reader) > before + 48 * MIB
+        assert read(reader / "file") == data
+
+
+def test_growth_while_a_disk_is_missing_names_it_and_the_volume_still_mounts(rig):
+    group, driver = rig.serve(12, 12, layout=MIRROR)
+    id_ = driver.create("v", 2 * EXTENT).volume_id
+    data = write(driver.stage(id_) / "file", noise(MIB))
+    eventually(lambda: driver.condition(id_).message == "healthy")
+    group.disks[1].fail()
+    with refused(Code.FAILED_PRECONDITION, "is missing the disk") as caught:
+        driver.expand(id_, 4 * EXTENT - 1)
+    assert "Lower the request" not in caught.value.details()
+    assert "headroom.requested" not in lvs(lv_of(group, id_), fields="lv_tags")[0]["lv_tags"]
+    assert read(driver.publish(id_) / "file") == data
+
+
+def test_a_retry_records_the_request_and_grows_an_ext4(rig):
+    group, driver = rig.serve(12)
+    id_ = driver.create("v", 2 * EXTENT).volume_id
+    root = driver.stage(id_)
+    data = write(root / "file", noise(MIB))
+    run("lvm", "lvextend", "-l+4", lv_of(group, id_))
+    for request in (6 * EXTENT - 1, 6 * EXTENT - 2, EXTENT):
+        assert driver.expand(id_, request) == 6 * EXTENT
+        assert f"requested={6 * EXTENT - 1}" in lvs(lv_of(group, id_), fields="lv_tags")[0]["lv_tags"]
+    assert fs_bytes(root) > 4 * EXTENT
+    assert read(root / "file") == data

@@ -1,9 +1,12 @@
 """Thin classes."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
+from tests.lab.contents import read
 from tests.lab.disks import lvs, run
-from tests.lab.driver import Code, refused
+from tests.lab.driver import Code, eventually, refused
 from tests.lab.rig import checksum, class_on, lv_of, noise, write
 from tests.pools import EXTENT, MIB, MIRROR, THIN
 
@@ -78,7 +81,7 @@ def test_data_past_the_threshold(rig):
     assert driver.condition(id_).abnormal
     with refused(Code.RESOURCE_EXHAUSTED, "data of thin pool"):
         driver.create("w", 1)
-    with refused(Code.OUT_OF_RANGE):
+    with refused(Code.FAILED_PRECONDITION, "data of thin pool"):
         driver.expand(id_, 64 * MIB)
     write(device, noise(MIB), 37 * MIB)
 
@@ -116,3 +119,34 @@ def test_snapshots_are_instant_and_copies_stay_thin(rig):
     driver.delete(thin)
     back = driver.create("back", 0, "block", of="thick", source=snapshot.snapshot_id).volume_id
     assert checksum(driver.attach(back, "block")) == checksum(driver.target(thick))
+
+
+def test_every_volume_of_a_full_pool_can_be_written_while_one_is_copied_out(rig):
+    group, slow = rig.group(20), rig.group(10)
+    classes = {
+        "thin": class_on(group, THIN | {"size": "24Mi", "threshold": 100}, spare="4Mi"),
+        "thick": class_on(slow),
+    }
+    run_slowly = {slow.name: {"backgroundRate": "1Mi"}}
+    driver = rig.driver(classes, groups=run_slowly)
+    sizes = {"source": 2 * EXTENT, "neighbour": 2 * EXTENT, "small": EXTENT}
+    ids = {name: driver.create(name, size, "block").volume_id for name, size in sizes.items()}
+    devices = {name: driver.attach(id_, "block") for name, id_ in ids.items()}
+    captured = write(devices["source"], noise(2 * EXTENT))
+    assert driver.figures() == (5 * EXTENT, 0)
+    with refused(Code.RESOURCE_EXHAUSTED, "temporary snapshot", f"{2 * EXTENT} bytes"):
+        driver.create("copy", 0, "block", of="thick", source=ids["source"])
+    assert not slow.volumes()
+
+    # One extent now comes from `spare`, and the other from what is available.
+    driver.detach(ids["small"])
+    driver.delete(ids["small"])
+    assert driver.figures() == (5 * EXTENT, EXTENT)
+    with ThreadPoolExecutor() as pool:
+        copy = pool.submit(driver.create, "copy", 0, "block", of="thick", source=ids["source"])
+        eventually(lambda: driver.figures() == (5 * EXTENT, 0))
+        written = {name: write(devices[name], noise(2 * EXTENT, name)) for name in ("source", "neighbour")}
+        assert read(driver.attach(copy.result().volume_id, "block")) == captured
+    for name, data in written.items():
+        assert read(devices[name]) == data
+    assert driver.figures() == (5 * EXTENT, EXTENT)

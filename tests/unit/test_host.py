@@ -2,7 +2,7 @@ import pytest
 
 from csi_driver.errors import InvalidRequest, ProgramFailed, Unavailable, WrongState
 from csi_driver.host import programs
-from csi_driver.host.filesystems import xfs_features_off
+from csi_driver.host.filesystems import xfs_concurrency_off, xfs_features_off
 from csi_driver.host.mounts import options_of
 
 runners = pytest.mark.parametrize("run", [programs.run, programs.run_hot])
@@ -40,3 +40,11 @@ def test_xfs_features_are_those_of_both_mkfs_and_the_kernel():
     assert xfs_features_off("6.18.2", usage) == []
     assert xfs_features_off("5.15.0-91-generic", usage)[1::2] == ["nrext64=0", "exchange=0", "parent=0"]
     assert xfs_features_off("5.4.0", "Usage: [-m bigtime=0|1]") == ["-m", "bigtime=0"]
+
+
+def test_xfs_concurrency_is_off_where_mkfs_knows_it_and_the_options_leave_it_open():
+    usage = "Usage: [-d concurrency=num] [-l concurrency=num]"
+    assert xfs_concurrency_off("Usage: [-d agcount=n]", []) == []
+    assert xfs_concurrency_off(usage, [("-i", "size=512")]) == ["-d", "concurrency=0", "-l", "concurrency=0"]
+    assert xfs_concurrency_off(usage, [("-d", "su=64k,agcount=8")]) == ["-l", "concurrency=0"]
+    assert xfs_concurrency_off(usage, [("-l", "concurrency=4")]) == ["-d", "concurrency=0"]

@@ -33,6 +33,12 @@ def test_the_cause_is_named(text, words):
         mkfs_options.check_for_any(text)
 
 
+def test_a_refusal_speaks_of_the_volume_s_own_filesystem():
+    with pytest.raises(InvalidRequest, match="xfs takes") as caught:
+        mkfs_options.check_for_any("-z", {"xfs"})
+    assert "ext4" not in str(caught.value)
+
+
 words = st.sampled_from(
     ["-d", "-E", "-J", "-l", "-O", "-r", "size=1", "device=/x", "/x", ",", "=", "--", " "]
 )

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from csi_driver.errors import InvalidRequest, WrongState
-from csi_driver.host import mapper, mount_table, mounts
+from csi_driver.host import mapper, mount_table, mounts, throttle
 from csi_driver.host.mount_table import Mount
 from csi_driver.volumes.state import ids
 
@@ -76,7 +76,8 @@ def unmount(path: Path, is_it: Callable[[Mount], bool]) -> bool:
     found = False
     # The node of a removed device is of use to nobody, and no longer tells whose it was.
     while (mount := mount_table.at(path)) and (mount.is_stale or is_it(mount)):
-        mounts.unmount(path)
+        with throttle.lifted(mount.device):
+            mounts.unmount(path)
         found = True
     if mount and any(other.point == path and is_it(other) for other in mount_table.table()):
         raise WrongState(f"something else is mounted over the volume at {str(path)!r}")

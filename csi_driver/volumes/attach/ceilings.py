@@ -5,7 +5,7 @@ The rule is on the device that has the volume's data. A read-only view passes it
 
 import logging
 import time
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 
 from csi_driver.errors import Busy, WrongState
 from csi_driver.host import mapper, throttle
@@ -33,7 +33,12 @@ def require(volume: Volume) -> None:
 def impose(volume: Volume) -> None:
     """With the volume's operation lock held."""
     if any(volume.record.ceilings) and throttle.cgroup != throttle.OFF and (device := volume.data_device()):
-        throttle.put(device, volume.record.ceilings)
+        throttle.put(device, volume.record.ceilings.enforceable())
+
+
+def lifted(volume: Volume) -> AbstractContextManager[None]:
+    """For a step that uses the volume or its filesystem. The driver's own pod is in the cgroup too."""
+    return throttle.lifted(volume.data_device()) if any(volume.record.ceilings) else nullcontext()
 
 
 def remove(id_: str) -> None:
@@ -65,8 +70,8 @@ def keep(store: Store) -> None:
 
 def _restore(store: Store) -> None:
     for volume in [each for each in store.lookup.known() if any(each.record.ceilings)]:
-        device = volume.data_device()
-        if device and throttle.of(device) != volume.record.ceilings and attachments.mounts_of(volume.id):
+        device, wanted = volume.data_device(), volume.record.ceilings.enforceable()
+        if device and throttle.of(device) != wanted and attachments.mounts_of(volume.id):
             with suppress(Busy), store.operations.locks.hold(volume.id):
                 if attachments.mounts_of(volume.id):
                     impose(volume)

@@ -32,7 +32,7 @@ def require(volume: Volume, given: Passphrases) -> None:
         log.warning("%s is not encrypted, though its stage secret has a passphrase", volume.id)
 
 
-def unlock(volume: Volume, device: Path, given: Passphrases) -> bool:
+def unlock(volume: Volume, device: Path, given: Passphrases, discards: bool) -> bool:
     """Open the layer, or if it is open, check the passphrase all the same. True if the key is new, so that
     nothing can be behind it."""
     name = layers.CRYPT.device_name(volume.id)
@@ -45,8 +45,7 @@ def unlock(volume: Volume, device: Path, given: Passphrases) -> bool:
     slots = _header(volume, device).slots
 
     def opens(slot: int) -> bool:
-        # A pool sees anyway which blocks are used, and needs discards to get them back.
-        return luks.opens(device, slot, given.current, None if is_open else name, volume.lv.is_thin)
+        return luks.opens(device, slot, given.current, None if is_open else name, discards)
 
     usable = luks.affordable(slots)
     current = next(filter(opens, usable), None)

@@ -69,6 +69,21 @@ def repair_advice(volume: Volume, filesystem: Filesystem) -> str:
     return f"Copy the device if you can, then run `{filesystem.repair_program} {device}`."
 
 
+def mount_advice(volume: Volume, device: Path, filesystem: Filesystem) -> str:
+    """For a filesystem that the kernel has refused."""
+    if not volume.record.mkfs_options:
+        return repair_advice(volume, filesystem)
+    advice = f"This kernel may lack a feature of its mkfsOptions, {volume.record.mkfs_options!r}."
+    if filesystem.was_never_mounted(device):
+        return f"{advice} It has never been mounted, so make a new volume without that option."
+    return f"{advice} If it has been mounted here before, it is damaged. {repair_advice(volume, filesystem)}"
+
+
+def require_growable(volume: Volume, filesystem: Filesystem, size_bytes: int) -> None:
+    if why := filesystem.why_it_cannot_grow(layers.top(volume, volume.open_device()).path, size_bytes):
+        raise WrongState(f"the filesystem of {volume.id} cannot grow: {why}")
+
+
 def set_root_mode(group: Group, volume: Volume, mount_point: Path) -> Volume:
     """Only once, before any user has had the filesystem. After that the mode is theirs to change."""
     if not volume.record.needs_mode:
@@ -85,9 +100,10 @@ def set_root_mode(group: Group, volume: Volume, mount_point: Path) -> Volume:
 def fill(group: Group, volume: Volume, filesystem: Filesystem, mount_point: Path) -> None:
     """Grow the mounted filesystem to the volume's size, if that has not been done."""
     if volume.record.filled_bytes < volume.size_bytes:
+        require_growable(volume, filesystem, volume.size_bytes)
         try:
             filesystem.grow(layers.top(volume, volume.open_device()).path, mount_point)
-        except ProgramFailed as error:
+        except (ProgramFailed, WrongState) as error:
             mount = mount_table.at(mount_point)
             if mount and (cause := filesystem_health.of_mount(mount).condition(volume)):
                 raise WrongState(f"the filesystem of {volume.id} cannot grow: {cause}") from error

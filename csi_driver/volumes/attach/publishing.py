@@ -4,7 +4,7 @@ from pathlib import Path
 
 from csi_driver.errors import Conflict, WrongState
 from csi_driver.host import mount_table, mounts
-from csi_driver.volumes.attach import attachments, layers
+from csi_driver.volumes.attach import attachments, ceilings, layers
 from csi_driver.volumes.attach.access import Access
 from csi_driver.volumes.attach.layers import Use
 from csi_driver.volumes.health import filesystem_health
@@ -35,8 +35,9 @@ def publish(store: Store, id_: str, staging: Path | None, target: Path, access: 
                     raise WrongState(f"{id_} has a single writer, at {str(other.point)!r}")
         attachments.make_point(target, is_file=staged.is_node)
         if not staged.is_node:
-            if not staged.read_only:
-                info.keep_file(volume, staged.point)
+            if volume.record.info_file and not staged.read_only:
+                with ceilings.lifted(volume):
+                    info.keep_file(volume, staged.point)
             mounts.bind(staged, target, access.options, read_only)
         else:
             # Not the staged node, which cannot be bound again if it has been replaced in /dev.

@@ -18,6 +18,7 @@ from csi_driver.volumes.backends.choosing import backend_under
 from csi_driver.volumes.health import filesystem_health
 from csi_driver.volumes.health.conditions import combined
 from csi_driver.volumes.state import info, writing
+from csi_driver.volumes.state.group import Group
 from csi_driver.volumes.state.ids import Kind
 from csi_driver.volumes.state.inventory import Volume
 from csi_driver.volumes.state.records import RAW
@@ -35,10 +36,12 @@ def stage(store: Store, id_: str, path: Path, access: Access, passphrases: Passp
         ceilings.require(volume)
         if _still_staged(volume, path, kind, access):
             if volume.record.is_encrypted:
-                _top(volume, volume.open_device(), passphrases)
+                _top(store, volume, volume.open_device(), passphrases)
             ceilings.impose(volume)
         else:
             _refuse_taken(volume, path, kind)
+            if any(volume.record.ceilings):  # They are still there if it was unmounted by someone else.
+                ceilings.remove(id_)
             if volume.record.is_encrypted:  # One that was left open would keep its array from starting anew.
                 with suppress(WrongState):
                     layers.close_unused(id_)
@@ -49,12 +52,17 @@ def stage(store: Store, id_: str, path: Path, access: Access, passphrases: Passp
                 else:
                     volume = _stage_filesystem(store, volume, path, FILESYSTEMS[kind], access, passphrases)
         if kind != RAW and not access.read_only:
-            volume = formatting.set_root_mode(group, volume, path)
-            try:
-                formatting.fill(group, volume, FILESYSTEMS[kind], path)
-            except (ProgramFailed, WrongState) as error:  # Its data matters more. The next stage tries again.
-                log.warning("%s is staged, but its filesystem does not fill it: %s", id_, error)
-            info.keep_file(volume, path)
+            with ceilings.lifted(volume):
+                _prepare(group, volume, FILESYSTEMS[kind], path)
+
+
+def _prepare(group: Group, volume: Volume, filesystem: Filesystem, path: Path) -> None:
+    volume = formatting.set_root_mode(group, volume, path)
+    try:
+        formatting.fill(group, volume, filesystem, path)
+    except (ProgramFailed, WrongState) as error:  # Its data matters more. The next stage tries again.
+        log.warning("%s is staged, but its filesystem does not fill it: %s", volume.id, error)
+    info.keep_file(volume, path)
 
 
 @contextmanager
@@ -69,9 +77,12 @@ def _undone_on_failure(id_: str) -> Iterator[None]:
         raise
 
 
-def _top(volume: Volume, device: mapper.Mapping, passphrases: Passphrases) -> tuple[Path, bool]:
+def _top(store: Store, volume: Volume, device: mapper.Mapping, passphrases: Passphrases) -> tuple[Path, bool]:
     """The device to give to its user, and whether that is known to hold nothing."""
-    is_new = volume.record.is_encrypted and encryption.unlock(volume, device.path, passphrases)
+    settings = store.class_of(volume)
+    # They show which blocks are used. A pool sees that anyway, and needs them to get blocks back.
+    discards = volume.lv.is_thin or bool(settings and settings.trim_every)
+    is_new = volume.record.is_encrypted and encryption.unlock(volume, device.path, passphrases, discards)
     return layers.top(volume, device).path, is_new
 
 
@@ -102,7 +113,7 @@ def _still_staged(volume: Volume, path: Path, kind: str, access: Access) -> Moun
         other.site == mount.site for other in attachments.mounts_of(volume.id)
     ):
         log.warning("mounting %s anew, as its filesystem has stopped", volume.id)
-        mounts.unmount(path)
+        attachments.unmount(path, lambda each: each.site == mount.site)
         return None
     return mount
 
@@ -118,7 +129,7 @@ def _refuse_taken(volume: Volume, path: Path, kind: str) -> None:
 
 
 def _stage_raw(store: Store, volume: Volume, path: Path, passphrases: Passphrases) -> None:
-    device, _ = _top(volume, activation.open_for_sole_use(volume.vg, volume.lv), passphrases)
+    device, _ = _top(store, volume, activation.open_for_sole_use(volume.vg, volume.lv), passphrases)
     # Its user may write anything, so it is no longer blank, nor known to hold the filesystem that it did.
     writing.update(store.group_of(volume), volume, content=RAW)
     attachments.make_point(path / STAGED_NODE, is_file=True)
@@ -132,7 +143,7 @@ def _stage_filesystem(
     bottom = activation.open_for_sole_use(volume.vg, volume.lv)
     below = combined(backend_under(volume.lv).conditions(volume.vg, volume.lv, store.class_of(volume)))
     try:
-        device, is_new = _top(volume, bottom, passphrases)
+        device, is_new = _top(store, volume, bottom, passphrases)
         volume = formatting.ensure(store.group_of(volume), volume, device, filesystem, is_new)
         # A repair writes, so it needs a device that works.
         may_repair = below.level != "error" and not access.read_only and not attachments.mounts_of(volume.id)
@@ -141,7 +152,8 @@ def _stage_filesystem(
                 f"{volume.id} has damage that needs a person. {formatting.repair_advice(volume, filesystem)}"
             )
         ceilings.impose(volume)
-        _mount(volume, device, path, filesystem, access)
+        with ceilings.lifted(volume):  # A mount may replay a long journal.
+            _mount(volume, device, path, filesystem, access)
     except (ProgramFailed, WrongState, InvalidRequest, OSError) as error:
         # With its device in trouble the filesystem only seems damaged, and a repair could make it so.
         volume = store.group_of(volume).cache.reread(volume.id)
@@ -157,12 +169,12 @@ def _mount(volume: Volume, device: Path, path: Path, filesystem: Filesystem, acc
     try:
         mounts.mount(device, path, filesystem.name, options)
     except mounts.Refused as error:
+        advice = formatting.mount_advice(volume, device, filesystem)
         if access.options and "bad option" in str(error):
             raise InvalidRequest(
                 f"the kernel refused the mount flags, or else the {filesystem.name} filesystem; its log says "
-                f"which. For damage: {formatting.repair_advice(volume, filesystem)}"
+                f"which. For the filesystem: {advice}"
             ) from None
         raise WrongState(
-            f"the kernel refused the {filesystem.name} of {volume.id} ({error}); its log says why. "
-            f"{formatting.repair_advice(volume, filesystem)}"
+            f"the kernel refused the {filesystem.name} of {volume.id} ({error}); its log says why. {advice}"
         ) from None

@@ -86,6 +86,8 @@ def require(
 
 
 def room_to_grow(group: Group, inventory: Inventory, volume: Volume) -> int:
+    if _unrecorded(group):
+        return 0
     name = volume.record.class_name
     return _hinted(
         capacity_of(inventory, group.classes, name), group, inventory, name, volume.hints, volume

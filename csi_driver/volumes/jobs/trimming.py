@@ -7,11 +7,11 @@ import time
 from collections.abc import Iterator, Mapping
 
 from csi_driver.config import StorageClass
-from csi_driver.host import trimming
+from csi_driver.host import mapper, trimming
 from csi_driver.host.mount_table import Mount
 from csi_driver.volumes.jobs.kinds import Activity, Task
 from csi_driver.volumes.state.group import Group
-from csi_driver.volumes.state.inventory import Inventory
+from csi_driver.volumes.state.inventory import Inventory, Volume
 from csi_driver.volumes.state.states import State
 from csi_driver.volumes.state.store import Store
 
@@ -58,13 +58,19 @@ def run(store: Store, group: Group, class_name: str, stop: threading.Event) -> b
                     failing.discard(volume.id)
             except OSError as error:
                 if volume.id not in failing:
-                    unable = error.errno in (errno.EOPNOTSUPP, errno.ENOTTY)
-                    why = "its filesystem or device takes no discards" if unable else error.strerror
-                    log.warning("cannot trim %s: %s", volume.id, why)
+                    log.warning("cannot trim %s: %s", volume.id, _cause(volume, error))
                 failing.add(volume.id)
         return True
     finally:
         store.jobs.timetable.put_off(_key(class_name), group.classes[class_name].trim_every or 0)
+
+
+def _cause(volume: Volume, error: OSError) -> str | None:
+    if error.errno not in (errno.EOPNOTSUPP, errno.ENOTTY):
+        return error.strerror
+    if volume.record.is_encrypted and trimming.takes_discards(mapper.by_name(volume.lv.device_name)):
+        return "its encryption was opened without discards. It is trimmed once it has been staged anew"
+    return "its filesystem or device takes no discards"
 
 
 def _trim(mount: Mount, stop: threading.Event) -> bool:
