@@ -1,6 +1,7 @@
 """The LVM commands that change something. Each that suspends a live volume or pool has its guard here."""
 
 import json
+import re
 from collections.abc import Iterable, Sequence, Set
 from contextlib import AbstractContextManager, nullcontext
 from typing import Literal
@@ -8,8 +9,10 @@ from typing import Literal
 from csi_driver.capacity.extents import Run, merged, per_disk
 from csi_driver.capacity.layouts import Layout
 from csi_driver.capacity.placement import Placement
+from csi_driver.errors import ProgramFailed
+from csi_driver.host.programs import run_hot
 from csi_driver.lvm import freezing, resume
-from csi_driver.lvm.model import LogicalVolume, Part, Scope, VolumeGroup, escaped
+from csi_driver.lvm.model import LogicalVolume, Part, Scope, VolumeGroup, device_name, escaped
 from csi_driver.lvm.runner import change, lvm
 
 SNAPSHOT_CHUNK_BYTES = 64 << 10
@@ -20,6 +23,7 @@ Mode = Literal["degraded", "partial"]
 _NO_POLL = "--poll=n"
 # Below this, the kernel's own floor on the rate of a sync would win over a ceiling.
 _KERNEL_FLOOR_KIB = 1000
+_MADE_TWICE = re.compile(r'File exists\s+Failed to process message "create_(?:thin|snap) (\d+)')
 
 
 def create_thick(
@@ -123,7 +127,23 @@ def remove(volume: LogicalVolume, partial: bool = False) -> None:
     """With `partial`, a classic snapshot's active origin is reloaded even though a disk is missing."""
     overrides = 'activation{activation_mode="partial"}' * partial
     with _removing(volume):
-        change(volume.scope, "lvremove", "--yes", volume.full_name, overrides=overrides)
+        try:
+            change(volume.scope, "lvremove", "--yes", volume.full_name, overrides=overrides)
+        except ProgramFailed as error:
+            if not _undo_cut_off_create(volume, error):
+                raise
+            change(volume.scope, "lvremove", "--yes", volume.full_name)
+
+
+def _undo_cut_off_create(volume: LogicalVolume, error: ProgramFailed) -> bool:
+    """LVM has a pool make a volume, and then notes that it has. Cut off between the two, it asks again before
+    every later change, and the pool refuses. False unless the volume that it asks for is this one."""
+    again = _MADE_TWICE.search(error.stderr)
+    if not (again and volume.is_thin and again[1] == _field(volume.scope, volume.full_name, "thin_id")):
+        return False
+    pool = f"{device_name(volume.group, volume.pool)}-tpool"
+    run_hot("dmsetup", "message", pool, "0", f"delete {again[1]}")
+    return True
 
 
 def remove_with_dependents(volume: LogicalVolume) -> None:
@@ -162,11 +182,15 @@ def reload_array(volume: LogicalVolume, part: str) -> None:
     """Make the kernel set an active volume's RAID array up anew. LVM does that only for a changed table, so
     a harmless setting is changed, and changed back."""
     name = f"{volume.group}/{part}"
-    field = ("--reportformat=json", "--options=raid_min_recovery_rate", name)
-    (row,) = json.loads(lvm(volume.scope, "lvs", *field))["report"][0]["lv"]
-    rate = int(row["raid_min_recovery_rate"] or 0)
+    rate = int(_field(volume.scope, name, "raid_min_recovery_rate") or 0)
     for each in (rate - 1 if rate else 1, rate):
         _suspending(volume, "lvchange", f"--minrecoveryrate={each}k", name)
+
+
+def _field(scope: Scope, full_name: str, field: str) -> str:
+    report = lvm(scope, "lvs", "--reportformat=json", f"--options={field}", full_name)
+    (row,) = json.loads(report)["report"][0]["lv"]
+    return str(row[field])
 
 
 def _rate_flags(rate: int) -> tuple[str, ...]:
