@@ -30,7 +30,7 @@ FEATURES = {
     "hints": Needs(),
     "info-file": Needs(("dm-mod",), _MOUNTING),
     "block": Needs(("dm-mod",), _MOUNTING),
-    "ext4": Needs(("dm-mod", "ext4"), (*_MOUNTING, "blkid", "mkfs.ext4", "resize2fs")),
+    "ext4": Needs(("dm-mod", "ext4"), (*_MOUNTING, "blkid", "mkfs.ext4")),
     "xfs": Needs(("dm-mod", "xfs"), (*_MOUNTING, "blkid", "mkfs.xfs", "xfs_growfs")),
     "btrfs": Needs(("dm-mod", "btrfs"), (*_MOUNTING, "blkid", "mkfs.btrfs", "btrfs")),
     "expansion": Needs(("dm-mod",), _MOUNTING),

@@ -7,7 +7,7 @@ import threading
 from csi_driver.capacity.extents import within
 from csi_driver.errors import Busy, ProgramFailed, Unavailable, WrongState
 from csi_driver.host import mapper, mount_table
-from csi_driver.lvm import advice, commands, freezing, redundancy, stale_legs
+from csi_driver.lvm import advice, commands, redundancy, stale_legs
 from csi_driver.lvm.model import LogicalVolume, VolumeGroup
 from csi_driver.lvm.redundancy import Redundancy
 
@@ -162,8 +162,7 @@ def remove(vg: VolumeGroup, lv: LogicalVolume) -> None:
     if any(part.array for part in redundancy.examine(vg, origin).parts):
         # LVM reloads the origin, which is a refresh.
         _readable(vg, origin)
-    with freezing.suspendable(origin):
-        commands.remove(lv, partial=bool(vg.missing_disks))
+    commands.remove(lv, partial=bool(vg.missing_disks))
 
 
 def _remove_placeholders(lv: LogicalVolume) -> None:

@@ -48,7 +48,7 @@ def _inherited() -> set[Path]:
 
 def remove_stale() -> None:
     """Remove each inherited node that no longer leads to its device. The others stay, as a mount may name
-    one, and resize2fs finds the mount by that name."""
+    one."""
     inherited = _inherited()
     for node in list(inherited):
         device = mapper.by_path(node)

@@ -3,12 +3,12 @@
 import json
 import re
 from collections.abc import Iterable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 
 from csi_driver.capacity.extents import Leg
 from csi_driver.errors import ProgramFailed, WrongState
 from csi_driver.host import devices, mapper
-from csi_driver.lvm import redundancy
+from csi_driver.lvm import freezing, redundancy
 from csi_driver.lvm.model import LogicalVolume, Part, VolumeGroup, device_name, escaped
 from csi_driver.lvm.runner import change, lvm
 
@@ -22,19 +22,24 @@ def restore_disks(vg: VolumeGroup, disks: Iterable[str]) -> None:
     change(vg.scope, "vgextend", "--restoremissing", vg.name, *(escaped(vg.disks[d].path) for d in disks))
 
 
-def rebuild(vg: VolumeGroup, part: Part, target: Leg, failing: str = "") -> None:
+def rebuild(vg: VolumeGroup, lv: LogicalVolume, part: Part, target: Leg, failing: str = "") -> None:
     """Start to fill a new leg on exactly these extents, in place of a missing or vacant one, or of the one on
     the `failing` disk. The array must be active. LVM does not check that enough other legs are in sync."""
     how = ("--replace", escaped(vg.disks[failing].path)) if failing else ("--repair",)
     where = (f"{vg.name}/{part.name}", *vg.ranges(target))
-    change(vg.scope, "lvconvert", "--yes", "--alloc=normal", *how, *where)
+    with freezing.suspendable(lv):
+        change(vg.scope, "lvconvert", "--yes", "--alloc=normal", *how, *where)
 
 
 def vacate(vg: VolumeGroup) -> None:
     """Turn every RAID leg that touches a missing disk into one with no extents, however few legs that leaves.
     Without `--mirrorsonly`, LVM would also remove every other volume there, even a pool with legs to spare.
     It fails if such volumes keep a disk in the group, but only after it has done this."""
-    change(vg.scope, "vgreduce", "--removemissing", "--mirrorsonly", "--force", vg.name)
+    with ExitStack() as guards:
+        for lv in vg.volumes.values():
+            if not lv.is_thin and not vg.disks_under(lv).isdisjoint(vg.missing_disks):
+                guards.enter_context(freezing.suspendable(lv))
+        change(vg.scope, "vgreduce", "--removemissing", "--mirrorsonly", "--force", vg.name)
 
 
 def remove_missing_disks(vg: VolumeGroup) -> None:

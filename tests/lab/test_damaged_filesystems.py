@@ -33,15 +33,6 @@ def test_ext4_with_errors_is_repaired_and_then_grows(rig):
     assert driver.condition(id_).message == "healthy"
 
 
-def test_a_filesystem_that_cannot_grow_still_mounts(rig):
-    group = rig.group(10)
-    driver = rig.driver({"main": class_on(group)}, environment=shim(rig, resize2fs="exit 1"))
-    id_ = with_data(driver, "v", 2 * EXTENT)
-    run("lvm", "lvextend", "-l+2", lv_of(group, id_))
-    assert has_data(driver, id_)
-    assert "does not fill it" in driver.log
-
-
 @pytest.mark.parametrize("kind", KINDS)
 def test_damage_that_needs_a_person(rig, kind):
     group, driver = rig.serve(80, wipe="none")

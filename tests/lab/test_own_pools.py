@@ -185,8 +185,15 @@ def test_trims_give_deleted_files_back(rig, kind):
     write(path / "deleted", noise(12 * MIB))
     full = used()
     (path / "deleted").unlink()
-    run("sync", "--file-system", path)
-    eventually(lambda: used() < full - 10 * MIB)
+
+    def is_trimmed():
+        # ext4 passes over a group that it has trimmed, even if blocks were freed there during that trim.
+        write(path / "small", b"freed")
+        (path / "small").unlink()
+        run("sync", "--file-system", path)
+        return used() < full - 10 * MIB
+
+    eventually(is_trimmed)
     for _ in range(3):
         driver.unstage(id_)
         assert (driver.stage(id_, kind) / "kept").read_bytes() == noise(MIB)

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from csi_driver.errors import InvalidRequest, OutOfRange
-from csi_driver.host import blocks, luks
+from csi_driver.host import blocks, luks, throttle
 from csi_driver.host.filesystems import FILESYSTEMS
 from csi_driver.lvm.model import VolumeGroup
 from csi_driver.volumes.state.inventory import Volume
@@ -12,7 +12,9 @@ from csi_driver.volumes.state.records import BLANK
 
 
 def refuse_copy(source: Volume, target: Volume) -> None:
-    if problem := _misfit(source, _largest(target.vg, target.vg.disks_under(target.lv))):
+    with throttle.lifted(source.data_device()):
+        problem = _misfit(source, _largest(target.vg, target.vg.disks_under(target.lv)))
+    if problem:
         raise InvalidRequest(f"a copy in class {target.record.class_name} would not mount: {problem}")
 
 

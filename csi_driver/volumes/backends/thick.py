@@ -9,7 +9,7 @@ from csi_driver.capacity.thick import ThickLedger
 from csi_driver.config import StorageClass, Wipe
 from csi_driver.errors import HeadroomError, WrongState
 from csi_driver.host import filesystems, luks
-from csi_driver.lvm import commands, freezing
+from csi_driver.lvm import commands
 from csi_driver.lvm import settings as lvm_settings
 from csi_driver.lvm.model import LogicalVolume, VolumeGroup
 from csi_driver.volumes.backends import sectors, zeroing
@@ -121,8 +121,7 @@ class Thick(Backend):
     def snapshot(self, source: Volume, name: str, tags: Set[str], borrow: Callable[[], list[Run]]) -> None:
         runs = borrow()
         source.open_device()
-        with freezing.suspendable(source.lv):
-            commands.snapshot_thick(source.vg, source.lv, name, tags, runs)
+        commands.snapshot_thick(source.vg, source.lv, name, tags, runs)
 
     def copies_by_snapshot(self, source: Volume, group: Group, copy: Record) -> bool:
         return False

@@ -181,7 +181,7 @@ def _rebuild(site: Site, step: steps.Rebuild) -> Afterwards:
         commands.retag_group(vg, set(), {tag})
     log.info("rebuilding a leg of %s on %s", holder.name, vg.describe({run.disk for run in step.target}))
     try:
-        repair.rebuild(vg, part, step.target, step.failing)
+        repair.rebuild(vg, step.lv, part, step.target, step.failing)
     except ProgramFailed as error:
         raise WrongState(f"cannot rebuild a leg of {holder.name}: {error}") from error
     if without(step.target, runs_of(site.group.cache.require().vg.volumes[step.lv.name])):

@@ -10,7 +10,7 @@ from csi_driver.capacity.extents import Run, per_disk
 from csi_driver.config import Wipe
 from csi_driver.errors import ProgramFailed, WrongState
 from csi_driver.host import blocks, mapper
-from csi_driver.lvm import activation, commands, freezing, redundancy
+from csi_driver.lvm import activation, commands, redundancy
 from csi_driver.lvm.activation import Incomplete
 from csi_driver.volumes.backends.choosing import backend_under
 from csi_driver.volumes.jobs import unwiped
@@ -118,8 +118,7 @@ def _split_off(group: Group, volume: Volume) -> Volume:
     """Turn a temporary snapshot into a plain volume, whose device has the chunks that it had saved."""
     if volume.lv.origin:
         try:
-            with freezing.suspendable(volume.vg.volumes[volume.lv.origin]):
-                commands.split_snapshot(volume.lv)
+            commands.split_snapshot(volume.lv)
         except ProgramFailed:
             if group.cache.reread(volume.id).lv.origin:
                 raise
