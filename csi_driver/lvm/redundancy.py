@@ -59,6 +59,8 @@ class PartState:
     array: targets.Raid | None
     # The legs that have fallen behind, and have not been seen to catch up.
     stale: frozenset[int] = frozenset()
+    # Those of them whose rebuild was cut off, as far as it matters while the array is inactive.
+    unfinished: frozenset[int] = frozenset()
 
     @property
     def dropped(self) -> frozenset[int]:
@@ -67,7 +69,7 @@ class PartState:
 
     @property
     def rebuilding(self) -> frozenset[int]:
-        return self.array.rebuilding - self.missing if self.array else frozenset()
+        return self.array.rebuilding - self.missing if self.array else self.unfinished
 
     @property
     def lost(self) -> frozenset[int]:
@@ -152,7 +154,9 @@ def parts_of(vg: VolumeGroup, holder: LogicalVolume) -> tuple[PartState, ...]:
         if state.array and replace(state, stale=stale).readable and state.lost != known.legs:
             stale = state.lost
             stale_legs.write(holder, part, stale_legs.Stale(stale, known.overruled))
-        found.append(replace(state, stale=stale))
+        to_read = stale - missing if missing and not state.array else ()
+        unfinished = (n for n in to_read if not ((it := superblocks.read(vg, part.legs[n])) and it.is_whole))
+        found.append(replace(state, stale=stale, unfinished=frozenset(unfinished)))
     return tuple(found)
 
 

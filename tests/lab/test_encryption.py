@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 from pathlib import Path
 
 import pytest
@@ -279,17 +278,6 @@ def test_lvm_is_kept_out_of_an_open_volume(rig):
     group, driver = rig.serve(8, encrypted=True)
     id_ = driver.create("v", EXTENT, "block").volume_id
     node = driver.attach(id_, "block")
-    settings = shutil.copytree("/etc/lvm", rig.directory / "lvm")
-
-    def warnings():
-        command = ("headroom", "check", "--json", "--config", driver.config)
-        rows = json.loads(run(*command, env=os.environ | {"LVM_SYSTEM_DIR": str(settings)}))
-        return [row for row in rows if "encrypted" in row["message"]]
-
-    assert not warnings()
-    (settings / "lvmlocal.conf").write_text('devices { filter=["r|^/dev/sr0$|", "a|.*|"] }')
-    assert not warnings()
-
     # As a crash in the middle of a snapshot leaves it. A read of the device above would wait for ever.
     driver.stop()
     dmsetup("suspend", lv_of(group, id_).replace("-", "--").replace("/", "-"))

@@ -218,7 +218,7 @@ def test_the_last_whole_leg_fails_during_a_rebuild(rig):
     headroom(driver, "replace", "missing", new.path, "--apply", "--no-wait")
     eventually(lambda: "syncing" in driver.condition(id_).message or "aA" in raid_legs().values())
     rig.reboot(driver, other.fail)
-    with refused(Code.FAILED_PRECONDITION, "Bring that back"):
+    with refused(Code.FAILED_PRECONDITION, "is partial", "Bring the disk back"):
         driver.stage(id_, "block")
     assert f"--lose {id_}" in headroom(driver, "forget", other.path, "--apply", status=1).stdout
     driver.groups = None
