@@ -6,7 +6,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tests.lab.machine import SYSTEM_PATH
+from tests.lab.setting import CACHE
 
+CUT_COMMIT = CACHE / "bin/cut-commit.so"
 # Shell builtins only, to keep it quick. The driver is its parent. Each line for an lvm shell counts as a
 # program, under the name "shell COMMAND".
 _SHIM = """#!/bin/sh
@@ -47,6 +49,11 @@ SHELL_MODES = ("shell-dies-before", "shell-dies-after", "shell-hangs")
 # How many of these run varies: a shell or a report may be there already, and background work needs some.
 READS = ("lvm fullreport", "lvm lvmconfig", "shell formats")
 PATIENCE = ["--command-timeout", "15"]
+
+
+def cut_at(commit, when="after"):
+    """The variables that kill an lvm process just `after` or `before` this commit of its own, from 1."""
+    return {"LD_PRELOAD": str(CUT_COMMIT), f"LAB_CUT_{when.upper()}_COMMIT": str(commit)}
 
 
 class Fault(NamedTuple):

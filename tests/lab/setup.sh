@@ -80,6 +80,17 @@ unpack_postgres() {
     finish "$cache/postgres"
 }
 
+# compile SOURCE NAME OPTION...: build $cache/bin/NAME, unless it is newer than its source.
+compile() {
+    source=tests/lab/$1 built=$cache/bin/$2
+    shift 2
+    [ ! -f "$built" ] || [ "$source" -nt "$built" ] || return 0
+    install_packages gcc libc6-dev
+    mkdir -p "$cache/bin"
+    gcc "$@" -O2 -Wall -o "$built.$$" "$source"
+    mv "$built.$$" "$built"
+}
+
 case $1 in
 guest)
     mkdir -p "$cache/exchange"
@@ -104,12 +115,8 @@ guest)
         patchelf --set-interpreter "$libraries/ld-linux-x86-64.so.2" --set-rpath "$libraries" "$draft/usr/bin/linux.uml"
         finish "$cache/kernels/$suite"
     done
-    if [ ! -f "$cache/bin/quick-dmsetup" ] || [ tests/lab/quick_dmsetup.c -nt "$cache/bin/quick-dmsetup" ]; then
-        install_packages gcc libc6-dev
-        mkdir -p "$cache/bin"
-        gcc -static -O2 -Wall -o "$cache/bin/quick-dmsetup.$$" tests/lab/quick_dmsetup.c
-        mv "$cache/bin/quick-dmsetup.$$" "$cache/bin/quick-dmsetup"
-    fi
+    compile quick_dmsetup.c quick-dmsetup -static
+    compile cut_commit.c cut-commit.so -shared -fPIC
     ;;
 lab)
     # The cluster tests and the benchmarks also run LVM outside the guest.

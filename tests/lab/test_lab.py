@@ -1,5 +1,7 @@
 """The lab itself: its disks and its reboots do what the other tests count on."""
 
+import os
+import signal
 import subprocess
 from pathlib import Path
 
@@ -7,6 +9,7 @@ import pytest
 
 from tests.lab.disks import disk_names, dmsetup, mapped_devices, run, settle
 from tests.lab.driver import eventually
+from tests.lab.faults import cut_at
 from tests.lab.rig import class_on, device_of, write
 from tests.lab.setting import LVM, UDEV
 from tests.lab.shutdown import processes
@@ -104,3 +107,13 @@ def test_a_reboot_takes_down_volumes_in_any_state(rig):
     # The end of the test must cope with a filesystem that is frozen and no longer mounted.
     run("fsfreeze", "--freeze", driver.staging(frozen))
     run("umount", driver.staging(frozen))
+
+
+@pytest.mark.everywhere
+@pytest.mark.parametrize(("when", "commits"), [("after", 2), ("before", 1)])
+def test_a_command_is_cut_between_its_commits(rig, when, commits):
+    group = rig.group(4, 4)
+    first = group.sequence()
+    command = ["lvm", "lvcreate", "-y", "--type=raid1", "-m1", "-l1", group.name]
+    assert subprocess.run(command, env=os.environ | cut_at(2, when)).returncode == -signal.SIGKILL
+    assert group.sequence() == first + commits
