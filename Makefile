@@ -2,6 +2,9 @@
 PYTHON ?= python3
 SHARDS ?= 2
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
+# Whose turn it is among the sampled lab tests. Each commit to the driver or its tests moves it on.
+HEADROOM_TURN ?= $(shell git rev-list --count HEAD -- csi_driver tests 2>/dev/null)
+SAMPLED = HEADROOM_SAMPLE=1 HEADROOM_TURN=$(HEADROOM_TURN)
 
 LAB = .venv/bin/python -m tests.lab
 PYTEST = pytest -v --no-header --durations=10 -p no:cacheprovider
@@ -28,7 +31,7 @@ test: lab
 	@$(MAKE) --no-print-directory -j2 -O test-unit test-quick
 
 test-quick: lab
-	HEADROOM_SAMPLE=1 $(LAB_PYTEST) $(QUICK)
+	$(SAMPLED) $(LAB_PYTEST) $(QUICK)
 
 # All that CI runs after `make test`. Guests often wait, so more run at once than there are processors.
 # The builds come first, or make would start the long test of the whole node last.
@@ -39,7 +42,7 @@ test-all: lab clients cluster-programs
 		test-lab-rest test-cluster-whole test-host-and-release test-cluster-nodes test-older-lvm test-e2e-mirror
 
 test-lab-rest: lab clients
-	HEADROOM_SAMPLE=1 $(LAB_PYTEST) tests/lab $(addprefix --ignore=,$(QUICK))
+	$(SAMPLED) $(LAB_PYTEST) tests/lab $(addprefix --ignore=,$(QUICK))
 
 # Both build the package in the checkout, so they take turns. Nor may images be pruned during a release.
 test-host-and-release: test-host released-image
@@ -65,14 +68,20 @@ test-older-lvm: lab
 test-bare: lab
 	HEADROOM_LAB_PROFILE=bare $(LAB) $(PYTEST) -m everywhere tests/lab
 
-# The long forms of the stateful test, the crash harness, the soak, the driver's own pools and the power cuts.
-# A second run of the same source leaves out what has passed.
-test-faults: export HEADROOM_THOROUGH = 1
-test-faults: export HEADROOM_RESUME = 1
-test-faults: lab
-	$(LAB_PYTEST) tests/lab/test_bad_days.py tests/lab/test_crashes.py tests/lab/test_disk_crashes.py \
-		tests/lab/test_pool_crashes.py tests/lab/test_soak.py tests/lab/test_own_pools.py
-	.venv/bin/pytest -qs tests/host/test_power_cut.py
+# Every file that has a long form, as pieces: test-faults-crashes is test_crashes.py. ONLY is an expression for
+# pytest's -k. A second run of the same source leaves out what has passed.
+THOROUGH = $(shell grep -liw -e thorough -e HEADROOM_THOROUGH tests/lab/test_*.py)
+FAULTS = $(patsubst tests/lab/test_%.py,test-faults-%,$(THOROUGH))
+LONG_FORM = HEADROOM_THOROUGH=1 HEADROOM_RESUME=1
+.PHONY: $(FAULTS) test-faults-power_cut
+
+test-faults: $(FAULTS) test-faults-power_cut
+
+$(FAULTS): test-faults-%: lab
+	$(LONG_FORM) $(LAB) --timeout 86400 --shards $(SHARDS) $(PYTEST) tests/lab/test_$*.py -k '$(ONLY)'
+
+test-faults-power_cut: lab
+	$(LONG_FORM) .venv/bin/pytest -qs tests/host/test_power_cut.py
 
 # Each pair keeps two processors busy.
 test-cluster: cluster-programs

@@ -11,4 +11,5 @@ def test_the_demo_and_frozen_filesystems_under_qemu_too():
         assert machine.status == 0, output
     assert "the total stood still" in output
     assert "degraded: 1 of 2 legs" in output
+    assert "No write was lost" in output
     assert "2 passed" in output

@@ -5,7 +5,11 @@ import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
-PIECE, PAGE = 64 << 10, 4096
+from tests.lab.tenant import PAGE, Tenant
+
+PIECE = 64 << 10
+# For trying the other checks on a driver that hands out raw volumes with what their extents held.
+OLD_BYTES_ARE_ALLOWED = bool(os.environ.get("HEADROOM_ALLOW_OLD_BYTES"))
 MARK = re.compile(rb"<<(\d{6}):\d{5}>>")
 
 
@@ -21,6 +25,17 @@ class Volume:
     pieces: dict = field(default_factory=dict)
     staged: bool = False
     faults_before: int = 0
+    # Who writes to its start. A copy has that of its source, and the moments between which it was made.
+    tenant: Tenant | None = None
+    copied_between: tuple = ()
+
+    @property
+    def is_in_use(self):
+        return bool(self.tenant) and not self.copied_between
+
+    @property
+    def first_piece(self):
+        return self.tenant.size if self.tenant else 0
 
 
 def read(path):
@@ -30,21 +45,21 @@ def read(path):
 
 
 def check_contents(volume, staging, excused, encrypted):
-    """With `excused`, a filesystem need not be readable. An encrypted volume is noise where unwritten."""
+    """With `excused`, a filesystem need not be readable. A raw volume is zeros where it is unwritten,
+    unless it is encrypted."""
     if volume.kind == "block":
         contents, expected = read(staging / "headroom-device"), bytearray(volume.size)
         for offset, data in volume.pieces.items():
             expected[offset : offset + PIECE] = data
         assert len(contents) == volume.size
-        pages = range(0, volume.size, PAGE) if contents != expected else ()
+        if volume.copied_between:
+            volume.tenant.check_copy(contents, *volume.copied_between)
+        first = volume.first_piece
+        pages = range(first, volume.size, PAGE) if contents[first:] != expected[first:] else ()
         wrong = [at for at in pages if contents[at : at + PAGE] != expected[at : at + PAGE]]
-        # Where nothing was written, the superblock and bitmap of an earlier array may show.
-        lost = {
-            at: contents[at : at + 16]
-            for at in wrong
-            if at - at % PIECE in volume.pieces
-            or not (encrypted or contents.startswith((b"DmRd", b"bitm"), at))
-        }
+        lost = {at: contents[at : at + 16] for at in wrong if at - at % PIECE in volume.pieces}
+        if wrong and not (lost or encrypted or OLD_BYTES_ARE_ALLOWED):
+            raise AssertionError(f"{volume.id} has old bytes in {len(wrong)} pages, from byte {wrong[0]} on")
     else:
         contents = read(f"/dev/dm-{os.minor(staging.stat().st_dev)}")
         files = volume.pieces.items()

@@ -7,6 +7,8 @@
  * LAB_CUT_ALSO=PID         kill that process first, such as the driver.
  * LAB_CUT_MARK=FILE        create this file just before the kill.
  * LAB_COMMIT_LOG=FILE      append the line LAB_COMMIT_LABEL, or "commit", for each commit. This counts them.
+ * LAB_CUT_COUNTDOWN=FILE   for a process that runs already. While FILE holds "N PID", each commit of any process
+ *                          lowers N. The one that makes it 0 removes FILE, and kills PID and itself.
  *
  * A process with fewer commits runs to its end, and an lvm shell counts on through its commands. LVM must have
  * use_aio=0, as it has in the lab. `cut_at` in tests/lab/faults.py gives the variables.
@@ -76,6 +78,26 @@ static void cut_if(const char *variable, int commit)
     kill(getpid(), SIGKILL);
 }
 
+static void count_down(const char *name)
+{
+    FILE *file = name ? fopen(name, "r+") : NULL;
+    int left, also;
+
+    if (!file)
+        return;
+    if (fscanf(file, "%d %d", &left, &also) == 2) {
+        if (left == 1) {
+            unlink(name);
+            if (also > 1)
+                kill(also, SIGKILL);
+            kill(getpid(), SIGKILL);
+        }
+        rewind(file);
+        fprintf(file, "%d %d\n", left - 1, also);
+    }
+    fclose(file);
+}
+
 static ssize_t watch(long call, int descriptor, const void *bytes, size_t length, off_t offset)
 {
     const struct header *header = descriptor >= 0 && descriptor < DESCRIPTORS ? header_in(bytes, length) : NULL;
@@ -96,6 +118,7 @@ static ssize_t watch(long call, int descriptor, const void *bytes, size_t length
     if (commits_here && !disks_awaited) {
         append(getenv("LAB_COMMIT_LOG"), getenv("LAB_COMMIT_LABEL") ?: "commit");
         cut_if("LAB_CUT_AFTER_COMMIT", ++commits);
+        count_down(getenv("LAB_CUT_COUNTDOWN"));
     }
     return written;
 }

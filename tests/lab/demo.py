@@ -3,6 +3,7 @@
 from csi_driver.cli.main import main as command
 from tests.lab.disks import disk_of
 from tests.lab.driver import eventually
+from tests.lab.legs import check_when_healthy
 from tests.lab.mishaps import await_healthy
 from tests.lab.rig import Rig, class_on, write
 from tests.pools import EXTENT, GIB, MIB, MIRROR
@@ -47,13 +48,19 @@ def bad_day(rig, group, driver):
     write(driver.attach(id_) / "ledger", b"synced before the disk failed")
     await_healthy(driver, id_)
     print(f"Now a bad day. A new mirror holds a file, and is {driver.condition(id_).message}.")
+    tenant = rig.tenant(driver.target(id_) / "journal", MIB)
+    print("A tenant makes one synced write after another to it, and notes each that is acknowledged.")
+    tenant.check()
     before = driver.figures("safe")
     group.disks[0].fail()
+    tenant.check()
     rig.reboot(driver)
-    print(f"The disk {group.disks[0].path} failed, and the node rebooted.")
+    print(f"The disk {group.disks[0].path} failed. The tenant wrote on, until the node rebooted.")
     text = (driver.attach(id_) / "ledger").read_text()
     assert text == "synced before the disk failed"
     print(f"Mounted the mirror on its other leg, and read the file back: {text!r}")
+    tenant.start().check()
+    print(f"The tenant finds its {tenant.acknowledged} writes so far, and goes on.")
     condition = driver.stats(id_).volume_condition
     assert condition.abnormal
     print(f"Its condition, as the kubelet gets it:\n\n    {condition.message}\n")
@@ -62,6 +69,13 @@ def bad_day(rig, group, driver):
     headroom(driver, f"replace missing {new.path} --apply")
     assert (driver.condition(id_).message, driver.figures("safe")) == ("healthy", before)
     print("The mirror stayed mounted, and is healthy again. The figures are those from before the failure.")
+    check_when_healthy(driver, id_)
+    group.disks[1].fail()
+    tenant.check()
+    print(f"Its legs were read, and are equal. Then {group.disks[1].path} failed, leaving only the new disk.")
+    tenant.stop()
+    tenant.check()
+    print(f"The tenant made {tenant.acknowledged} synced writes, and read each back. No write was lost.")
 
 
 def main():

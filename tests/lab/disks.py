@@ -2,6 +2,7 @@
 
 import json
 import os
+import random
 import subprocess
 from pathlib import Path
 from typing import ClassVar, NamedTuple
@@ -112,6 +113,17 @@ class Disk:
         self._dmsetup("rename", self.dead_names[-1])
         self._plug()
 
+    def fill_with_noise(self, blank_ends=False):
+        """On zeros, missing parity and legs that were never synchronised look right. No two disks, and no two
+        MiB of one, get the same bytes. The driver takes a disk only if it has `blank_ends`."""
+        margin, noise = 4 * MIB * blank_ends, memoryview(random.Random(self.name).randbytes(2 * MIB))
+        with Path(self.path).open("r+b", buffering=0) as file:
+            for at in range(margin, self.size_bytes - margin, MIB):
+                shift = at // MIB * 4099 % MIB
+                os.pwrite(file.fileno(), noise[shift : shift + MIB], at)
+            os.fsync(file.fileno())
+        return self
+
     def use_first_extent(self):
         """Leave bytes there, so that a create has to look for signatures."""
         with Path(self.path).open("r+b") as file:
@@ -137,10 +149,17 @@ def disk_of(extents, sector_bytes=512, prefix=""):
     return Disk(extents * EXTENT + MIB, sector_bytes, prefix)
 
 
+def used_disk_of(extents):
+    """One that the driver takes for blank, with noise between its ends."""
+    return disk_of(extents).fill_with_noise(blank_ends=True)
+
+
 class VolumeGroup:
-    def __init__(self, name, extents, *options, create=True, sector_bytes=512):
+    def __init__(self, name, extents, *options, create=True, sector_bytes=512, noisy=False):
         self.name = name
         self.disks = [disk_of(count, sector_bytes) for count in extents]
+        for disk in self.disks if noisy else ():
+            disk.fill_with_noise()
         if create:
             run("lvm", "vgcreate", *options, name, *(disk.path for disk in self.disks))
 

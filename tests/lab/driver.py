@@ -38,6 +38,20 @@ def eventually(check, seconds=120):
         time.sleep(min(2.0, 0.05 + 4 * (time.monotonic() - started)))
 
 
+def patiently(call):
+    """The call's answer. It is repeated while that is ABORTED, as an orchestrator would."""
+
+    def answers():
+        try:
+            return [call()]
+        except grpc.RpcError as error:
+            if error.code() != Code.ABORTED:
+                raise
+            return []
+
+    return eventually(answers)[0]
+
+
 @contextlib.contextmanager
 def refused(code, *words):
     with pytest.raises(grpc.RpcError) as caught:

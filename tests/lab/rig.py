@@ -4,6 +4,7 @@ import hashlib
 import itertools
 import os
 import random
+import shutil
 import tempfile
 from pathlib import Path
 
@@ -11,9 +12,11 @@ from tests.lab import disks, shutdown
 from tests.lab.disks import BlankGroup, VolumeGroup, run
 from tests.lab.driver import Driver
 from tests.lab.setting import UDEV
+from tests.lab.tenant import Tenant
 from tests.pools import LINEAR
 
-RECORDS = Path(os.environ["HEADROOM_STATE_DIR"], "groups")
+STATE = Path(os.environ["HEADROOM_STATE_DIR"])
+RECORDS = STATE / "groups"
 SECRETS = {"passphrase": "the first one, été"}
 _serial = itertools.count()
 
@@ -21,7 +24,7 @@ _serial = itertools.count()
 class Rig:
     def __init__(self):
         self.directory = Path(tempfile.mkdtemp())
-        self.drivers = []
+        self.drivers, self.tenants = [], []
         self._older_processes = set(shutdown.processes())
 
     def __enter__(self):
@@ -32,29 +35,39 @@ class Rig:
         shutdown.detach_loops()
         disks.give_back()
         # Either would keep a later test's driver from making a group of the same name.
-        for file in (*RECORDS.glob("*"), *Path("/etc/lvm/backup").glob("*")):
-            file.unlink(missing_ok=True)
+        for file in (*STATE.glob("*"), *Path("/etc/lvm/backup").glob("*")):
+            if file.is_dir():
+                shutil.rmtree(file)
+            else:
+                file.unlink(missing_ok=True)
 
     def reboot(self, driver, meanwhile=None):
         """Stop every driver, and lose all mounts and active volumes. Then start this driver again.
-        A disk that has failed stays so; one that hangs works again."""
-        self._shut_down(keep=disks.disk_names())
+        A disk that has failed stays so; one that hangs works again. Tenants stay stopped."""
+        self.power_off()
         if meanwhile:
             meanwhile()
         return driver.start()
 
+    def power_off(self):
+        self._shut_down(keep=disks.disk_names())
+
     def _shut_down(self, keep):
+        for tenant in self.tenants:
+            tenant.cut_off()
         running = {driver.pid for driver in self.drivers if driver.running}
         shutdown.end_processes(running, self._older_processes, self.mounts)
         for driver in self.drivers:
             driver.stop()
+        for tenant in self.tenants:
+            tenant.stop()
         shutdown.unmount(self.mounts())
         shutdown.remove_mappings(keep)
 
-    def group(self, *extents, options=(), create=True, name=None, sector_bytes=512):
+    def group(self, *extents, options=(), create=True, name=None, sector_bytes=512, noisy=False):
         # The dash is doubled in device names, which is worth meeting in every test.
         name = name or f"lab-{next(_serial)}"
-        return VolumeGroup(name, extents, *options, create=create, sector_bytes=sector_bytes)
+        return VolumeGroup(name, extents, *options, create=create, sector_bytes=sector_bytes, noisy=noisy)
 
     def blank_group(self, *extents, name=None):
         """Blank disks. A driver with `groups=group.listed` makes the group of them."""
@@ -63,6 +76,11 @@ class Rig:
     def driver(self, classes, start=True, **options):
         self.drivers.append(Driver(self.directory / str(len(self.drivers)), classes, **options))
         return self.drivers[-1].start() if start else self.drivers[-1]
+
+    def tenant(self, path, size, owner=0):
+        """It writes to the first `size` bytes of this device or file, from now until it is stopped."""
+        self.tenants.append(Tenant(path, size, owner))
+        return self.tenants[-1].start()
 
     def serve(self, *extents, layout=LINEAR, **settings):
         """A group, and a driver with one class on it."""

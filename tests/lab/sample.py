@@ -1,63 +1,163 @@
-"""A pytest plugin. With HEADROOM_SAMPLE set, the tests that repeat one check on many layouts run on a few."""
+"""A pytest plugin. With HEADROOM_SAMPLE set, the slow tests that repeat one kind of check take turns.
+
+HEADROOM_TURN says whose turn it is. A test that this file does not name runs every time, with all its cases.
+"""
 
 import os
-from collections import defaultdict
+import random
+import zlib
 
 import pytest
 
-# Which of its cases each runs. They start at different places, so that together they meet every layout.
-CASES = {
-    "test_a_bad_day": slice(4, None),
-    "test_a_copy_goes_on_after_a_reboot": slice(1),
-    "test_a_snapshot_and_its_restore_write_little_more_than_is_used": slice(1, None),
-    "test_what_is_left_out_shows_no_earlier_bytes": slice(1, 2),
-    "test_a_disk_is_drained_on_every_layout": slice(1, None, 6),
-    "test_a_failed_disk_is_replaced_on_every_layout": slice(1, None, 4),
-    "test_a_mirror_leaves_a_dying_disk_with_no_help": slice(1),
-    "test_a_move_that_is_cut_off": slice(1),
-    "test_a_scrub_finds_legs_that_differ_on_every_layout": slice(2, None, 4),
-    "test_a_stale_disk_is_not_taken_back_without_the_newer_one": slice(1),
-    "test_bad_sectors_never_become_a_copy": slice(1, None),
-    "test_a_redundant_volume_mounts_degraded_and_is_repaired": slice(0, None, 2),
-    "test_a_snapshot_outlives_its_source_on_every_layout": slice(0, None, 4),
-    "test_a_snapshot_under_continuous_writes": slice(0, None, 2),
-    "test_an_encrypted_volume_s_life_on_every_layout": slice(2, 4),
-    "test_changing_the_class_leaves_its_volumes_as_they_are": slice(1),
-    "test_the_other_filesystems_are_cloned_beside_their_source": slice(1, None),
-    "test_an_adopted_volume_is_read_grown_and_given_back": slice(1, None, 2),
-    "test_csi_sanity": slice(1, None),
-    "test_every_layout_grows_over_all_its_disks": slice(2, None, 3),
-    "test_laws": slice(1, None, 5),
-    "test_the_next_owner_reads_none_of_the_old_bytes": slice(1, None, 3),
-    "test_the_promise_holds_on_shredded_disks": slice(0, None, 3),
-    "test_the_retry_ends_as_if_nothing_had_happened": slice(3, 21, 4),
-    "test_worked_pools_are_built_in_full": slice(1, None, 3),
-}
-# These are slow, and each adds one further fault to a test that does run.
-CASES |= dict.fromkeys(
+from tests.lab.setting import ROOT
+
+TURN = int(os.environ.get("HEADROOM_TURN") or 0)
+_CRASH = "test_the_retry_ends_as_if_nothing_had_happened"
+
+# These run in every turn. A name is a test with all its cases, or one case as pytest prints it.
+ALWAYS = [
+    # A crash of each CSI call that changes something.
+    f"{_CRASH}[mirror-create]",
+    f"{_CRASH}[mirror-delete]",
+    f"{_CRASH}[mirror-expand]",
+    f"{_CRASH}[mirror-snapshot]",
+    f"{_CRASH}[mirror-delete_a_snapshot]",
+    f"{_CRASH}[mirror-clone]",
+    f"{_CRASH}[mirror-stage]",
+    f"{_CRASH}[mirror-unstage]",
+    f"{_CRASH}[mirror-publish]",
+    f"{_CRASH}[mirror-unpublish]",
+    # Each fault of the lvm shell, and a kill and a power cut at a commit.
+    "test_a_create_meets_each_kind_of_fault",
+    # Each way in which data was once lost, spoiled or exposed.
+]
+
+# How many of a test's other cases run in a turn. Tests in one tuple share that number.
+TURNS = {
+    "test_a_bad_day": 1,
+    _CRASH: 2,
+    "test_a_disk_command_ends_as_if_nothing_had_happened": 1,
+    "test_a_pool_ends_as_if_nothing_had_happened": 1,
+    # The figures.
+    "test_each_class_is_filled_to_its_total_at_the_same_moment": 1,
+    "test_laws": 1,
+    "test_the_promise_holds_on_shredded_disks": 2,
+    "test_worked_pools_are_built_in_full": 3,
+    "test_a_pool_goes_on_the_fewest_disks": 2,
+    # A volume's life.
+    "test_an_adopted_volume_is_read_grown_and_given_back": 1,
+    "test_an_encrypted_volume_s_life_on_every_layout": 1,
+    "test_changing_the_class_leaves_its_volumes_as_they_are": 1,
+    "test_csi_sanity": 1,
+    "test_every_layout_grows_over_all_its_disks": 2,
+    "test_a_retry_grows_the_filesystem": 1,
+    "test_the_next_owner_reads_none_of_the_old_bytes": 2,
+    # Copies.
+    "test_a_copy_goes_on_after_a_reboot": 1,
+    "test_a_journal_that_was_not_replayed_is_copied_with_all_it_points_to": 1,
+    "test_a_larger_clone_in_another_class_mounts_beside_its_source": 1,
+    "test_a_snapshot_and_its_restore_write_little_more_than_is_used": 1,
+    "test_a_snapshot_outlives_its_source_on_every_layout": 2,
+    "test_a_snapshot_under_continuous_writes": 1,
+    "test_the_other_filesystems_are_cloned_beside_their_source": 1,
+    "test_what_is_left_out_shows_no_earlier_bytes": 1,
+    # Damage and lost disks. `make test-variants` also runs each case that is marked `everywhere`.
+    "test_a_disk_is_lost_during_a_snapshot_and_the_node_reboots": 1,
+    "test_a_disk_returns_under_another_number": 1,
+    "test_a_leg_that_dropped_out_before_the_wipe": 1,
+    "test_a_raid10_that_has_grown_takes_a_leg_back": 1,
+    "test_a_redundant_volume_mounts_degraded_and_is_repaired": 1,
+    "test_a_thin_pool_that_has_failed": 1,
+    "test_damage_that_needs_a_person": 1,
+    "test_tags_from_the_moment_of_formatting_come_back": 1,
+    # Drains.
     (
-        "test_a_scrub_that_is_cut_off_starts_again",
+        "test_a_disk_is_drained_on_every_layout",
+        "test_a_healthy_disk_under_a_copy_and_a_pool",
+        "test_shares_and_their_pool_end_where_they_began",
+    ): 1,
+    ("test_bad_sectors_never_become_a_copy", "test_a_mirror_leaves_a_dying_disk_with_no_help"): 1,
+    ("test_a_move_that_is_cut_off", "test_the_only_disk_of_a_pool_fails_during_its_move"): 1,
+    # Replacements: plain ones, those that cost a volume, and those that meet a second fault.
+    (
+        "test_a_failed_disk_is_replaced_on_every_layout",
+        "test_a_failed_disk_under_a_copy_a_pool_and_a_wipe",
+        "test_a_forgotten_disk_is_replaced_later",
+        "test_a_leg_on_two_disks_is_rebuilt_with_a_disk_of_the_old_size",
+    ): 1,
+    (
+        "test_a_pool_with_no_copy_left_goes_with_all_its_volumes_or_not_at_all",
+        "test_a_volume_with_no_copy_left_goes_only_if_it_is_named",
+    ): 1,
+    (
+        "test_a_disk_that_came_back",
         "test_the_last_whole_leg_fails_during_a_rebuild",
         "test_the_new_disk_fails_too_and_the_old_one_returns",
-        "test_the_only_disk_of_a_pool_fails_during_its_move",
         "test_two_failed_disks_are_replaced_one_after_the_other",
-    ),
-    slice(0),
-)
-# These are slow, and CI runs each in both of `make test-variants`' guests.
-CASES |= dict.fromkeys(
-    ("test_a_failed_disk_under_a_copy_a_pool_and_a_wipe", "test_a_healthy_disk_under_a_copy_and_a_pool"),
-    slice(0),
-)
+    ): 1,
+    "test_a_stale_disk_is_not_taken_back_without_the_newer_one": 1,
+    (
+        "test_a_standby_disk_never_costs_a_volume",
+        "test_the_smallest_standby_disk_that_will_do_steps_in",
+    ): 1,
+    (
+        "test_a_scrub_finds_legs_that_differ_on_every_layout",
+        "test_a_scrub_that_is_cut_off_starts_again",
+        "test_a_thin_volume_is_scrubbed_with_its_pool_and_a_degraded_one_is_not",
+    ): 1,
+}
+_REPORT = pytest.StashKey[list]()
+
+
+def one_of(faults):
+    """For a case that tries one fault in a run. It is drawn by the turn: counting through them would keep in
+    step with the case's own turns, and never reach some."""
+    return random.Random(f"{TURN} {len(faults)}").choice(faults)
+
+
+def _in_turn(cases, count, start):
+    """So many of them. Successive turns go through them all."""
+    chosen = {(start + TURN * count + step) % len(cases) for step in range(count)} if cases else ()
+    return [cases[index] for index in sorted(chosen)]
+
+
+def _tests_of(key):
+    return (key,) if isinstance(key, str) else key
+
+
+def _is_named(item):
+    return item.name in ALWAYS or item.originalname in ALWAYS
+
+
+def _is_skipped(item):
+    return any(mark.args[0] for mark in item.iter_markers("skipif"))
+
+
+def _check_the_names(items):
+    known = {name for item in items for name in (item.name, item.originalname)}
+    if unknown := {*ALWAYS, *(name for key in TURNS for name in _tests_of(key))} - known:
+        raise pytest.UsageError(f"tests/lab/sample.py names what does not exist: {sorted(unknown)}")
 
 
 @pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(config, items):
+def pytest_collection_modifyitems(session, config, items):
+    paths = {(config.invocation_params.dir / each).resolve() for each in config.args}
+    if ROOT / "tests/lab" in paths and not config.getoption("ignore") and not session.testsfailed:
+        _check_the_names(items)
     if not os.environ.get("HEADROOM_SAMPLE"):
         return
-    cases = defaultdict(list)
-    for item in items:
-        cases[item.originalname].append(item)
-    chosen = {item for name, each in cases.items() for item in each[CASES.get(name, slice(None))]}
-    config.hook.pytest_deselected(items=[item for item in items if item not in chosen])
-    items[:] = [item for item in items if item in chosen]
+    report = [("always runs", item) for item in items if _is_named(item)]
+    for key, count in TURNS.items():
+        cases = [item for item in items if item.originalname in _tests_of(key)]
+        cases = [item for item in cases if not _is_named(item) and not _is_skipped(item)]
+        # They start at different places, so that one turn meets many layouts.
+        chosen = _in_turn(cases, count, start=zlib.crc32(_tests_of(key)[0].encode()))
+        report += [("has its turn" if item in chosen else "is left out", item) for item in cases]
+    config.stash[_REPORT] = [f"turn {TURN} {what}: {item.name}" for what, item in report]
+    left_out = [item for what, item in report if what == "is left out"]
+    config.hook.pytest_deselected(items=left_out)
+    items[:] = [item for item in items if item not in left_out]
+
+
+def pytest_report_collectionfinish(config):
+    return sorted(config.stash.get(_REPORT, []))

@@ -1,125 +1,25 @@
 """Kill the driver before and after each program of each changing call, and make each fail once.
 
 A command for an lvm shell counts as a program. The shell itself is also killed before and after each, and
-hung at a scenario's last.
+hung at a scenario's last. A command is also cut off at each of its commits, with and without a reboot.
 
 A scenario runs once without a fault, which finds its programs, and then once for every fault that `to_try`
 picks.
 """
 
-import functools
 import os
 from collections import Counter
 
-import grpc
 import pytest
 
 from csi_driver.host import luks
-from tests.lab.disks import lvs, mapped_devices, run
-from tests.lab.driver import eventually
-from tests.lab.faults import PATIENCE, READS, Injector, to_try
-from tests.lab.rig import SECRETS, checksum, class_on, device_of, fs_bytes, noise, write
-from tests.pools import EXTENT, MIB, MIRROR, THIN
+from tests.lab.crash_world import World
+from tests.lab.driver import patiently
+from tests.lab.faults import READS, SHELL_MODES, THOROUGH, to_try
+from tests.lab.rig import SECRETS, checksum, device_of, fs_bytes, write
+from tests.pools import EXTENT, MIB
 
-SLOTS = 4
 SECRET = b"a tenant's secret"
-
-
-class World:
-    def __init__(self, rig, kind):
-        self.rig, self.injector, self.fault = rig, Injector(rig.directory / "faults"), None
-        self.thin, self.encrypted = kind == "thin", kind == "encrypted"
-        if self.encrypted:
-            self.group = rig.group(20, 20)
-            settings = class_on(self.group, MIRROR, maxVolumes=SLOTS, encrypted=True)
-        elif self.thin:
-            self.group = rig.group(70)
-            settings = class_on(self.group, THIN | {"size": "240Mi", "overprovision": 8}, maxVolumes=SLOTS)
-        else:
-            # Whatever is over 5 extents spans two disks in each leg, and so is built in steps.
-            self.group = rig.group(*[6] * 4)
-            settings = class_on(self.group, MIRROR, maxVolumes=SLOTS)
-        self.driver = rig.driver({"main": settings}, environment=self.injector.environment, options=PATIENCE)
-        self.driver.secrets = SECRETS if self.encrypted else {}
-        self.source = self.driver.create("source", EXTENT).volume_id
-        self.data = write(self.driver.attach(self.source) / "file", noise(MIB // 4).hex().encode())
-        self.total = self.driver.figures()[0]
-
-    def attempt(self, call):
-        """Make the call under the fault, and retry as an orchestrator would until all work is done."""
-        self.injector.arm(self.fault)
-        result = self._persist(call)
-        eventually(self._is_quiet)
-        self.injector.disarm()
-        self.found = self.injector.faults_in_trace()
-        again = self._persist(call)
-        self._check_ledger()
-        return result, again
-
-    def _persist(self, call):
-        errors = []
-        while len(errors) < 3:
-            self._revive()
-            try:
-                return call()
-            except grpc.RpcError as error:
-                errors.append(error.details())
-                assert self.injector.fired, errors
-                if self.fault.mode.startswith("kill"):
-                    eventually(lambda: not self.driver.running)
-        raise AssertionError(errors)
-
-    def _revive(self):
-        if not self.driver.running:
-            self.driver.start()
-
-    def _is_quiet(self):
-        self._revive()
-        # The disks show a hung command's work before the driver can know that it has ended.
-        hung = self.injector.hanging
-        rows = [row for row in lvs(self.group.name, fields="lv_name,lv_tags") if row["lv_name"] != "pool"]
-        if hung or self.injector.hanging:
-            return False
-        return all("state=ready" in row["lv_tags"] and not row["lv_name"].startswith("tmp") for row in rows)
-
-    def _check_ledger(self):
-        def look():
-            sizes = [volume.capacity_bytes for volume in self.driver.volumes().values()]
-            sizes += [snapshot.size_bytes for snapshot in self.driver.snapshots().values()]
-            return sizes, self.driver.figures()
-
-        sizes, figures = self._persist(look)
-        assert figures == (self.total, self.total - sum(sizes) if len(sizes) < SLOTS else 0)
-        assert len(self.group.volumes() - {"pool"}) == len(sizes)
-        self.group.check_legs_apart()
-
-    def made(self, call):
-        first, again = self.attempt(call)
-        assert first == again
-        return first
-
-    def remove(self, *ids):
-        for id_ in ids:
-            self.driver.delete(id_)
-        eventually(self._is_quiet)
-
-    def state(self):
-        assert (self.driver.target(self.source) / "file").read_bytes() == self.data
-        return self.group.volumes(), self.rig.mounts(), mapped_devices()
-
-    def check_copy(self, id_):
-        device = device_of(self.group, id_)
-        if self.encrypted:
-            run("cryptsetup", "open", device, "copy", input=f"{SECRETS['passphrase']}\n")
-            device = "/dev/mapper/copy"
-            run("e2fsck", "-p", "-E", "journal_only", device)
-        assert run("debugfs", "-R", "cat /file", device).encode() == self.data
-        if self.encrypted:
-            run("cryptsetup", "close", "copy")
-
-    @functools.cached_property
-    def kept_snapshot(self):
-        return self.driver.snapshot("kept", self.source).snapshot_id
 
 
 def create(world):
@@ -129,7 +29,7 @@ def create(world):
 
 
 def delete(world):
-    id_ = world.driver.create("new", 2 * EXTENT, "block").volume_id
+    id_ = patiently(lambda: world.driver.create("new", 2 * EXTENT, "block")).volume_id
     write(device_of(world.group, id_), SECRET, 2 * EXTENT - 512)
     world.attempt(lambda: world.driver.delete(id_))
     assert id_ not in world.driver.volumes()
@@ -188,15 +88,16 @@ def unpublish(world):
 
 
 def unstage(world):
-    world.driver.unpublish(world.source)
-    world.attempt(lambda: world.driver.unstage(world.source))
-    assert not world.rig.mounts()
-    world.driver.attach(world.source)
+    id_ = world.driver.create("new", EXTENT).volume_id
+    path = world.driver.stage(id_)
+    world.attempt(lambda: world.driver.unstage(id_))
+    assert str(path) not in world.rig.mounts()
+    world.remove(id_)
 
 
 def attach_raw_read_only(world):
     driver = world.driver
-    id_ = driver.create("new", EXTENT, "block").volume_id
+    id_ = patiently(lambda: driver.create("new", EXTENT, "block")).volume_id
 
     def call():
         driver.stage(id_, "block")
@@ -209,7 +110,7 @@ def attach_raw_read_only(world):
 
 def detach_raw_read_only(world):
     driver = world.driver
-    id_ = driver.create("new", EXTENT, "block").volume_id
+    id_ = patiently(lambda: driver.create("new", EXTENT, "block")).volume_id
     driver.stage(id_, "block")
     target = driver.publish(id_, "block", readonly=True)
     world.attempt(lambda: driver.detach(id_))
@@ -222,7 +123,9 @@ def expand(world):
     id_ = world.driver.create("new", EXTENT).volume_id
     path = world.driver.stage(id_)
     write(path / "file", b"kept")
+    world.move_in(id_)
     assert world.made(lambda: world.driver.expand(id_, 6 * EXTENT)) == 6 * EXTENT
+    world.move_out(id_)
     assert ((path / "file").read_bytes(), fs_bytes(path) > 4 * EXTENT) == (b"kept", True)
     world.driver.unstage(id_)
     world.remove(id_)
@@ -252,9 +155,9 @@ def clone(world):
 
 
 def restore(world):
-    source = world.kept_snapshot
+    source, between = world.kept_snapshot
     id_ = world.made(lambda: world.driver.create("new", 2 * EXTENT, source=source)).volume_id
-    world.check_copy(id_)
+    world.check_copy(id_, between)
     world.remove(id_)
 
 
@@ -278,15 +181,28 @@ SCENARIOS = {
 )
 @pytest.mark.long
 def test_the_retry_ends_as_if_nothing_had_happened(rig, scenario, kind, record_count):
-    world = World(rig, kind)
+    play(World(rig, kind), scenario, record_count)
+
+
+@pytest.mark.long
+@pytest.mark.skipif(THOROUGH, reason="every scenario then meets them all")
+def test_a_create_meets_each_kind_of_fault(rig, record_count):
+    kinds = [[kind] for kind in (*SHELL_MODES, "cut", "power-cut")]
+    play(World(rig, "mirror"), create, record_count, kinds)
+
+
+def play(world, scenario, record_count, kinds=(None,)):
     scenario(world)
-    before = world.state()
-    faults, counts = to_try(world.found, of_the_shell=(scenario, kind) == (create, "mirror")), Counter()
+    volumes, mounts, devices = world.state()
+    faults, counts = [fault for each in kinds for fault in to_try(world.found, each)], Counter()
     for world.fault in faults:
         print(world.fault)
         scenario(world)
-        assert world.state() == before
+        *now, devices_now = world.state()
+        # A reboot leaves inactive what nobody uses.
+        assert (now, devices_now - devices) == ([volumes, mounts], set())
         assert world.injector.fired or world.fault.command in READS
-        counts[world.fault.mode if world.injector.fired else "not reached"] += 1
+        counts[world.fault.kind if world.injector.fired else "not reached"] += 1
+    world.lose_a_disk()
     for what, count in counts.items():
         record_count(f"faults, {what}", count)

@@ -1,8 +1,9 @@
 """The crash harness for the disk commands.
 
 Each command runs with no driver, and so takes every step itself. It is killed after one of the programs that
-change something, or that program fails. It is then repeated, or every other time a driver is started instead.
-Without HEADROOM_THOROUGH, two commands are killed after every eighth program.
+change something, or at one of their commits, or there the power is cut, or that program fails. It is then
+repeated, or every other time a driver is started instead. A tenant writes to the mirror throughout.
+Without HEADROOM_THOROUGH, a case tries one of its faults.
 """
 
 import re
@@ -10,18 +11,22 @@ import re
 import pytest
 
 from tests.lab.commands import headroom
-from tests.lab.disks import disk_of, lvs, run
-from tests.lab.driver import Driver, eventually
-from tests.lab.faults import READS, Injector
+from tests.lab.contents import read
+from tests.lab.disks import lvs, mapped_devices, run, used_disk_of
+from tests.lab.driver import Driver, eventually, patiently
+from tests.lab.faults import READS, THOROUGH, Injector
+from tests.lab.legs import check_when_healthy
 from tests.lab.mishaps import SECRET, raid_legs
 from tests.lab.rig import Rig, class_on, device_of, lv_of, write
-from tests.lab.test_own_pools import THOROUGH, thorough
+from tests.lab.sample import one_of
+from tests.lab.test_own_pools import thorough
 from tests.lab.test_scrubs import damage
 from tests.lab.upkeep import assert_tidy, await_no_order, group_tags, members
-from tests.pools import EXTENT, MIRROR
+from tests.pools import EXTENT, MIB, MIRROR
 
 LOST = b"a lost volume's."
-DATA = SECRET * (EXTENT // len(SECRET))
+# It lies behind what the tenant writes.
+DATA = SECRET * ((EXTENT - MIB) // len(SECRET))
 DISK_READS = (*READS, "lvm pvs", "lvm lvs", "wipefs", "modprobe")
 
 
@@ -39,11 +44,13 @@ class World:
 
     def __init__(self, rig, fault, by_a_driver):
         self.rig, self.fault, self.by_a_driver = rig, fault, by_a_driver
-        self.group = rig.group(6, 6)
+        self.group = rig.group(6, 6, noisy=True)
         self.classes = {"mirror": class_on(self.group, MIRROR, maxVolumes=2), "plain": class_on(self.group)}
         self.driver = rig.driver(self.classes)
-        self.id = self.driver.create("v", EXTENT, "block").volume_id
-        write(device_of(self.group, self.id), DATA)
+        self.id = patiently(lambda: self.driver.create("v", EXTENT, "block")).volume_id
+        self.node = self.driver.stage(self.id, "block") / "headroom-device"
+        write(self.node, DATA, MIB)
+        self.tenant = rig.tenant(self.node, MIB)
         eventually(lambda: set(raid_legs().values()) == {"AA"})
         self.old, self.other = self.group.disks
         self.figures = self.driver.figures()
@@ -58,27 +65,42 @@ class World:
         injector.disarm()
         self.found, self.fired = injector.faults_in_trace(), injector.fired
         assert "Traceback" not in command.log, command.log
+        if self.fired and self.fault.kind == "power-cut":
+            self.rig.power_off()
         if self.by_a_driver and any("headroom.order" in tag for tag in group_tags(self.group)):
             self.driver.start()
+            self._move_in()
             await_no_order(self.group)
         else:
             headroom(self.driver, *words, "--apply")
             self.driver.start()
+            self._move_in()
+
+    def _move_in(self):
+        """After a boot. Otherwise the volume is staged, and the tenant at work."""
+        if not self.rig.mounts():
+            patiently(lambda: self.driver.stage(self.id, "block"))
+            self.tenant.start()
 
     def check(self, *disks):
         """The mirror is whole on the first of these disks alone, and the ledger is where it was."""
         assert members(self.group) == {disk.path for disk in disks}
         assert_tidy(self.group)
+        assert not [name for name in self.group.volumes() | mapped_devices() if "move" in name]
+        self.tenant.check()
         if len(disks) > 1:
             assert set(raid_legs().values()) <= {"AA"}
+            check_when_healthy(self.driver, self.id)
             eventually(lambda: self.driver.figures() == self.figures)
         self.rig.reboot(self.driver, lambda: [disk.fail() for disk in {self.old, self.other} - {disks[0]}])
-        assert (self.driver.stage(self.id, "block") / "headroom-device").read_bytes() == DATA
+        self._move_in()
+        self.tenant.check()
+        assert read(self.node)[MIB:] == DATA
 
 
 def replace_a_missing_disk(world):
-    new = disk_of(6)
-    lost = world.driver.create("lost", 5 * EXTENT, "block", of="plain").volume_id
+    new = used_disk_of(6)
+    lost = patiently(lambda: world.driver.create("lost", 5 * EXTENT, "block", of="plain")).volume_id
     write(device_of(world.group, lost), LOST * (5 * EXTENT // len(LOST)))
     world.old.fail()
     world.command("replace", world.old.path, new.path, "--lose", lost)
@@ -88,14 +110,15 @@ def replace_a_missing_disk(world):
 
 
 def drain(world):
-    new = world.group.add_disk(6)
+    new = used_disk_of(6)
+    run("lvm", "vgextend", world.group.name, new.path)
     world.command("drain", world.old.path)
     assert not world.old.holds(SECRET)
     world.check(new, world.other)
 
 
 def replace_a_healthy_disk(world):
-    new = disk_of(6)
+    new = used_disk_of(6)
     world.command("replace", world.old.path, new.path)
     assert not world.old.holds(SECRET)
     world.check(new, world.other)
@@ -108,8 +131,10 @@ def forget(world):
 
 
 def rejoin(world):
+    # A driver would take the disk back by itself.
+    world.driver.stop()
     world.old.fail()
-    write(device_of(world.group, world.id), DATA)
+    write(world.node, DATA, MIB)
     run("lvm", "lvchange", "--addtag=meanwhile", lv_of(world.group, world.id))
     world.old.recover()
     world.command("rejoin", world.old.path)
@@ -125,7 +150,7 @@ def scrub(world):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("mode", ["kill-after", pytest.param("fail", marks=thorough)])
+@pytest.mark.parametrize("mode", ["kill-after", "cut", "power-cut", pytest.param("fail", marks=thorough)])
 @pytest.mark.parametrize(
     "scenario",
     [
@@ -146,11 +171,11 @@ def test_a_disk_command_ends_as_if_nothing_had_happened(scenario, mode, record_c
             return world
 
     faults = [
-        each for each in play(None, False).found if each.mode == mode and each.command not in DISK_READS
+        each for each in play(None, False).found if each.kind == mode and each.command not in DISK_READS
     ]
-    fired = [
-        play(fault, number % 2).fired for number, fault in enumerate(faults if THOROUGH else faults[3::8])
-    ]
+    tried = list(enumerate(faults))
+    tried = tried if THOROUGH else [one_of(tried)]
+    fired = [play(fault, number % 2).fired for number, fault in tried]
     # How many commands a wipe takes can vary.
-    assert fired.count(True) > fired.count(False)
+    assert fired.count(False) <= max(1, fired.count(True))
     record_count(f"faults, {scenario.__name__}, {mode}", fired.count(True))

@@ -6,13 +6,15 @@ import grpc
 import pytest
 
 from tests.lab.commands import as_json
+from tests.lab.contents import read
 from tests.lab.disks import dmsetup, lvs, run
-from tests.lab.driver import eventually
+from tests.lab.driver import eventually, patiently
 from tests.lab.faults import PATIENCE, READS, Injector, to_try
+from tests.lab.legs import check_when_healthy
 from tests.lab.mishaps import SECRET
-from tests.lab.rig import class_on, device_of, write
+from tests.lab.rig import class_on, write
 from tests.lab.test_own_pools import thorough
-from tests.pools import EXTENT, LINEAR, MIRROR, THIN
+from tests.pools import EXTENT, LINEAR, MIB, MIRROR, THIN, striped
 
 
 class PoolWorld:
@@ -22,8 +24,8 @@ class PoolWorld:
     def __init__(self, rig, backing, legs):
         self.injector, self.fault = Injector(rig.directory / "faults"), None
         # Each leg spans two disks, and so is built in steps.
-        self.group = rig.group(*[10] * 2 * legs)
-        self.backing = backing
+        self.group = rig.group(*[10] * 2 * legs, noisy=True)
+        self.rig, self.backing, self.id, self.tenant = rig, backing, None, None
         self.driver = rig.driver({"main": {}}, False, environment=self.injector.environment, options=PATIENCE)
 
     def settle(self, share, fault, **thin):
@@ -37,14 +39,41 @@ class PoolWorld:
             }
         )
         self.injector.arm(fault)
+        self._power_is_due = bool(fault) and fault.kind == "power-cut"
         eventually(self._is_settled)
         self.injector.disarm()
         self.found = [each for each in self.injector.faults_in_trace() if each.command not in READS]
+        if self.tenant and not self.rig.mounts():
+            self.stage()
+            self.tenant.start()
         self.group.check_legs_apart()
         assert {name for name in self.group.volumes() if not name.startswith("vol_")} == {"pool"}
         return self.driver.figures()[0]
 
+    def stage(self):
+        return patiently(lambda: self.driver.stage(self.id, "block")) / "headroom-device"
+
+    def move_in(self):
+        """A volume in the pool, with a secret behind what its tenant writes."""
+        self.id = patiently(lambda: self.driver.create("v", EXTENT, "block")).volume_id
+        self.tenant = self.rig.tenant(self.stage(), MIB)
+        write(self.tenant.path, SECRET, MIB)
+
+    def check_the_data(self):
+        self.tenant.check()
+        assert read(self.tenant.path).startswith(SECRET, MIB)
+
+    def check_the_pool(self):
+        if not self.tenant:
+            self.move_in()
+        if self.backing != LINEAR:
+            check_when_healthy(self.driver, self.id, thin=True)
+        self.check_the_data()
+
     def _is_settled(self):
+        if self._power_is_due and self.injector.fired and not self.driver.running:
+            self._power_is_due = False
+            self.rig.power_off()
         try:
             if not self.driver.running:
                 # With no driver, this shows the neighbour as the crash has left it.
@@ -71,26 +100,27 @@ class PoolWorld:
         )
 
     def clear(self):
-        self.driver.stop()
+        self.rig.power_off()
+        self.id = self.tenant = None
         run("lvm", "lvremove", "--yes", "--force", self.group.name)
         if tags := run("lvm", "vgs", "--noheadings", "-o", "vg_tags", self.group.name).strip():
             run("lvm", "vgchange", *(f"--deltag={tag}" for tag in tags.split(",")), self.group.name)
 
 
 def make_a_pool(world):
-    return world.settle(50, world.fault)
+    total = world.settle(50, world.fault)
+    world.check_the_pool()
+    return total
 
 
 def grow_a_pool(world):
     world.settle(50, None)
-    id_ = world.driver.create("v", EXTENT, "block").volume_id
-    device = device_of(world.group, id_)
-    write(device, SECRET)
+    world.move_in()
     # An empty pool's own tables fill a tenth of its metadata, so that grows too.
     total = world.settle(90, world.fault, threshold=12)
     pool = dmsetup("table", f"{world.group.name.replace('-', '--')}-pool-tpool")
     assert int(pool.split()[1]) * 512 == total
-    assert device.read_bytes().startswith(SECRET)
+    world.check_the_pool()
     return total
 
 
@@ -101,7 +131,8 @@ def grow_a_pool(world):
         pytest.param(make_a_pool, MIRROR, 2, id="make-mirror"),
         pytest.param(grow_a_pool, LINEAR, 1, id="grow-linear"),
         pytest.param(make_a_pool, LINEAR, 1, id="make-linear", marks=thorough),
-        pytest.param(grow_a_pool, MIRROR, 2, id="grow-mirror", marks=thorough),
+        pytest.param(grow_a_pool, MIRROR, 2, id="grow-mirror"),
+        pytest.param(grow_a_pool, striped("raid5", 2), 3, id="grow-raid5"),
     ],
 )
 def test_a_pool_ends_as_if_nothing_had_happened(rig, scenario, backing, legs, record_count):
@@ -113,6 +144,9 @@ def test_a_pool_ends_as_if_nothing_had_happened(rig, scenario, backing, legs, re
         world.clear()
         assert (scenario(world), world.sizes()) == before
         assert world.injector.fired
-        counts[world.fault.mode] += 1
+        counts[world.fault.kind] += 1
+    if backing != LINEAR:
+        world.group.disks[0].fail()
+        world.check_the_data()
     for what, count in counts.items():
         record_count(f"faults, {what}", count)

@@ -13,7 +13,7 @@ import pytest
 from tests.lab.setting import EXCHANGE, LVM, PROFILE, ROOT
 
 _SOURCES = ("csi_driver", "csi_proto", "tests")
-_WITHOUT_EFFECT = {"HEADROOM_RESUME", "HEADROOM_LAB_DISK_MIB"}
+_WITHOUT_EFFECT = {"HEADROOM_RESUME", "HEADROOM_TURN", "HEADROOM_LAB_DISK_MIB"}
 
 
 def state_of(root):
