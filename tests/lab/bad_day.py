@@ -143,8 +143,9 @@ class BadDay(Users):
         elif how == "drain" and not self.thin and not self.suspect:  # A pool would grow onto the new disk.
             run("lvm", "vgextend", self.group.name, new.path)
             command = ("drain", old.path)
-        before = new.counts().written
         headroom(self.driver, *command, "--apply", "--no-wait")
+        # Its label is written by now.
+        before = new.counts().written
         self.group.disks.append(new)
         match meanwhile:
             case ("cut", *_):
@@ -157,8 +158,13 @@ class BadDay(Users):
                 self._upset(old, briefly=what == "flicker" or not self.redundant)
             case (what, argument) if command[0] == "replace" and not self.suspect:
                 getattr(self, what)(argument)
-        self.write(which, which)
+        # Without redundancy, a volume may give errors from its disk's failure to the end of the work.
+        is_shaken = self.suspect and not self.redundant
+        if not is_shaken:
+            self.write(which, which)
         headroom(self.driver, *command, "--apply")
+        for tenant in self.rig.tenants if is_shaken else ():
+            tenant.forgive()
         self.group.disks.remove(old)
         self.suspect, self.away = None, False
         assert_tidy(self.group)
@@ -182,8 +188,6 @@ class BadDay(Users):
         if briefly:
             time.sleep(1)
             self.return_disk(replugged=False)
-        for tenant in () if self.redundant else self.rig.tenants:
-            tenant.forgive()
 
     def scrub(self):
         if self.suspect or not self.redundant:
