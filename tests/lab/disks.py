@@ -118,6 +118,8 @@ class Disk:
         MiB of one, get the same bytes. The driver takes a disk only if it has `blank_ends`."""
         margin, noise = 4 * MIB * blank_ends, memoryview(random.Random(self.name).randbytes(2 * MIB))
         with Path(self.path).open("r+b", buffering=0) as file:
+            for at in (0, self.size_bytes - margin):
+                os.pwrite(file.fileno(), bytes(margin), at)
             for at in range(margin, self.size_bytes - margin, MIB):
                 shift = at // MIB * 4099 % MIB
                 os.pwrite(file.fileno(), noise[shift : shift + MIB], at)

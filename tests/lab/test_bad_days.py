@@ -8,6 +8,7 @@ import ast
 import contextlib
 import math
 import os
+import signal
 import subprocess
 from collections import Counter
 from pathlib import Path
@@ -22,6 +23,19 @@ from tests.lab.faults import THOROUGH
 FIRST_SEED = int(os.environ.get("HEADROOM_SEED", "0"))
 # The writes between the steps are not counted.
 DAYS, STEPS = (4, 30) if THOROUGH else (1, 10)
+# An operator's command waits for as long as its work takes. This only keeps a broken day from hanging.
+_STEP_SECONDS = 300
+
+
+@contextlib.contextmanager
+def bounded():
+    earlier = signal.signal(signal.SIGALRM, lambda *_: pytest.fail("the step does not end"))
+    signal.alarm(_STEP_SECONDS)
+    try:
+        yield
+    finally:
+        signal.alarm(0)
+        signal.signal(signal.SIGALRM, earlier)
 
 
 def live_through(rig, layout, steps, limit=math.inf):
@@ -32,13 +46,15 @@ def live_through(rig, layout, steps, limit=math.inf):
             day.open()
             for name, *arguments in steps:
                 taken.append((name, *arguments))
-                if getattr(day, name)(*arguments):
-                    day.check(legs=name != "write")
-                else:
-                    taken.pop()
+                with bounded():
+                    if getattr(day, name)(*arguments):
+                        day.check(legs=name != "write")
+                    else:
+                        taken.pop()
                 if sum(step[0] != "write" for step in taken) >= limit:
                     break
-            day.finish(which=len(taken))
+            with bounded():
+                day.finish(which=len(taken))
         except BaseException:
             print(
                 subprocess.getoutput("dmsetup status --noflush; lvs --nolocking -o lv_name,lv_attr,lv_tags")
