@@ -51,6 +51,9 @@ TURNS = {
     "test_csi_sanity": 1,
     "test_every_layout_grows_over_all_its_disks": 2,
     "test_a_retry_grows_the_filesystem": 1,
+    "test_every_pod_is_held_and_a_neighbour_is_not": 1,
+    "test_malformed_requests": 8,
+    "test_they_reach_mkfs_and_the_root": 1,
     "test_the_next_owner_reads_none_of_the_old_bytes": 2,
     # Copies.
     "test_a_copy_goes_on_after_a_reboot": 1,
@@ -65,10 +68,12 @@ TURNS = {
     "test_a_disk_is_lost_during_a_snapshot_and_the_node_reboots": 1,
     "test_a_disk_returns_under_another_number": 1,
     "test_a_leg_that_dropped_out_before_the_wipe": 1,
+    "test_a_partial_volume_is_refused": 1,
     "test_a_raid10_that_has_grown_takes_a_leg_back": 1,
     "test_a_redundant_volume_mounts_degraded_and_is_repaired": 1,
     "test_a_thin_pool_that_has_failed": 1,
     "test_damage_that_needs_a_person": 1,
+    "test_degraded_becomes_partial_with_one_leg_too_many": 1,
     "test_tags_from_the_moment_of_formatting_come_back": 1,
     # Drains.
     (
@@ -115,7 +120,7 @@ def one_of(faults):
     return random.Random(f"{TURN} {len(faults)}").choice(faults)
 
 
-def _in_turn(cases, count, start):
+def in_turn(cases, count, start):
     """So many of them. Successive turns go through them all."""
     chosen = {(start + TURN * count + step) % len(cases) for step in range(count)} if cases else ()
     return [cases[index] for index in sorted(chosen)]
@@ -151,7 +156,7 @@ def pytest_collection_modifyitems(session, config, items):
         cases = [item for item in items if item.originalname in _tests_of(key)]
         cases = [item for item in cases if not _is_named(item) and not _is_skipped(item)]
         # They start at different places, so that one turn meets many layouts.
-        chosen = _in_turn(cases, count, start=zlib.crc32(_tests_of(key)[0].encode()))
+        chosen = in_turn(cases, count, start=zlib.crc32(_tests_of(key)[0].encode()))
         report += [("has its turn" if item in chosen else "is left out", item) for item in cases]
     config.stash[_REPORT] = [f"turn {TURN} {what}: {item.name}" for what, item in report]
     left_out = [item for what, item in report if what == "is left out"]
