@@ -116,15 +116,20 @@ class Disk:
     def fill_with_noise(self, blank_ends=False):
         """On zeros, missing parity and legs that were never synchronised look right. No two disks, and no two
         MiB of one, get the same bytes. The driver takes a disk only if it has `blank_ends`."""
-        margin, noise = 4 * MIB * blank_ends, memoryview(random.Random(self.name).randbytes(2 * MIB))
+        margin = 4 * MIB * blank_ends
         with Path(self.path).open("r+b", buffering=0) as file:
             for at in (0, self.size_bytes - margin):
                 os.pwrite(file.fileno(), bytes(margin), at)
-            for at in range(margin, self.size_bytes - margin, MIB):
+        self.write_noise(margin, self.size_bytes - margin)
+        return self
+
+    def write_noise(self, start, end):
+        noise = memoryview(random.Random(self.name).randbytes(2 * MIB))
+        with Path(self.path).open("r+b", buffering=0) as file:
+            for at in range(start, end, MIB):
                 shift = at // MIB * 4099 % MIB
                 os.pwrite(file.fileno(), noise[shift : shift + MIB], at)
             os.fsync(file.fileno())
-        return self
 
     def use_first_extent(self):
         """Leave bytes there, so that a create has to look for signatures."""
@@ -172,6 +177,16 @@ class VolumeGroup:
 
     def add_foreign(self, name, extents, *where):
         run("lvm", "lvcreate", "-y", "-an", "-Zn", "-l", extents, "-n", name, self.name, *where)
+
+    def soil_the_free_space(self):
+        """As an administrator's volume does that comes and goes. The group has extents of the usual size."""
+        self.add_foreign("passing", "100%FREE")
+        by_path = {disk.path: disk for disk in self.disks}
+        for row in lvs(f"{self.name}/passing", fields="seg_pe_ranges"):
+            path, _, extents = row["seg_pe_ranges"].rpartition(":")
+            first, last = map(int, extents.split("-"))
+            by_path[path].write_noise(MIB + first * EXTENT, MIB + (last + 1) * EXTENT)
+        run("lvm", "lvremove", "-y", f"{self.name}/passing")
 
     def sequence(self):
         return int(run("lvm", "vgs", "--noheadings", "-o", "vg_seqno", self.name))

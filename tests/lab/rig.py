@@ -18,6 +18,7 @@ from tests.pools import LINEAR
 STATE = Path(os.environ["HEADROOM_STATE_DIR"])
 RECORDS = STATE / "groups"
 SECRETS = {"passphrase": "the first one, été"}
+_LEAST_SYNC_RATE = Path("/proc/sys/dev/raid/speed_limit_min")
 _serial = itertools.count()
 
 
@@ -34,6 +35,11 @@ class Rig:
         self._shut_down(keep=set())
         shutdown.detach_loops()
         disks.give_back()
+        self.clear_records()
+        if self.tenants:
+            _LEAST_SYNC_RATE.write_text("1000")
+
+    def clear_records(self):
         # Either would keep a later test's driver from making a group of the same name.
         for file in (*STATE.glob("*"), *Path("/etc/lvm/backup").glob("*")):
             if file.is_dir():
@@ -79,6 +85,8 @@ class Rig:
 
     def tenant(self, path, size, owner=0):
         """It writes to the first `size` bytes of this device or file, from now until it is stopped."""
+        # Beside a tenant, the kernel would slow every sync down to 1 MB a second.
+        _LEAST_SYNC_RATE.write_text("30000")
         self.tenants.append(Tenant(path, size, owner))
         return self.tenants[-1].start()
 

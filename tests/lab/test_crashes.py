@@ -197,6 +197,9 @@ def play(world, scenario, record_count, kinds=(None,)):
     faults, counts = [fault for each in kinds for fault in to_try(world.found, each)], Counter()
     for world.fault in faults:
         print(world.fault)
+        # Extents that the last round has wiped would spare the driver some steps.
+        if not world.thin:
+            world.group.soil_the_free_space()
         scenario(world)
         *now, devices_now = world.state()
         # A reboot leaves inactive what nobody uses.

@@ -100,11 +100,11 @@ class PoolWorld:
         )
 
     def clear(self):
+        """The disks are as at first. Extents that had been zeroed would spare the driver some steps."""
         self.rig.power_off()
         self.id = self.tenant = None
-        run("lvm", "lvremove", "--yes", "--force", self.group.name)
-        if tags := run("lvm", "vgs", "--noheadings", "-o", "vg_tags", self.group.name).strip():
-            run("lvm", "vgchange", *(f"--deltag={tag}" for tag in tags.split(",")), self.group.name)
+        self.rig.clear_records()
+        run("lvm", "vgcreate", self.group.name, *(disk.fill_with_noise().path for disk in self.group.disks))
 
 
 def make_a_pool(world):
