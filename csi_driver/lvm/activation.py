@@ -195,4 +195,6 @@ def _readable(vg: VolumeGroup, lv: LogicalVolume) -> Redundancy:
 
 def _device(lv: LogicalVolume) -> mapper.Mapping | None:
     device = mapper.by_name(lv.device_name)
-    return device if device and device.uuid == lv.device_uuid and device.size_bytes else None
+    # That of a thin pool which is in use has an ending.
+    is_it = device and device.uuid.removesuffix("-pool") == lv.device_uuid and device.size_bytes
+    return device if is_it else None

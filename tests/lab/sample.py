@@ -30,6 +30,15 @@ ALWAYS = [
     # Each fault of the lvm shell, and a kill and a power cut at a commit.
     "test_a_create_meets_each_kind_of_fault",
     # Each way in which data was once lost, spoiled or exposed.
+    "test_no_write_is_lost_while_the_old_disk_is_away_for_a_second[linear]",
+    "test_a_sector_that_goes_bad_during_a_move_is_never_read_wrong",
+    "test_a_parity_pool_that_has_grown_survives_a_disk",
+    "test_a_stale_leg_is_not_served_and_never_wins[raid1]",
+    "test_a_first_sync_of_parity_goes_on_after_a_boot_and_a_snapshot_waits_for_it",
+    "test_a_raw_volume_reads_zeros_when_new_grown_or_restored[linear]",
+    "test_wiped_extents_are_known_until_someone_else_has_had_them",
+    "test_every_volume_of_a_full_pool_can_be_written_while_one_is_copied_out",
+    "test_an_xfs_and_its_copy_grow_onto_nothing_that_the_other_has_left",
 ]
 
 # How many of a test's other cases run in a turn. Tests in one tuple share that number.
@@ -75,7 +84,24 @@ TURNS = {
     "test_damage_that_needs_a_person": 1,
     "test_degraded_becomes_partial_with_one_leg_too_many": 1,
     "test_tags_from_the_moment_of_formatting_come_back": 1,
+    "test_a_raw_volume_reads_zeros_when_new_grown_or_restored": 1,
+    (
+        "test_a_mirror_that_is_suspended_just_after_its_growth_ends_with_equal_legs",
+        "test_a_parity_pool_that_another_has_grown_is_mended_before_it_is_called_healthy",
+    ): 1,
+    (
+        "test_a_stale_leg_is_not_served_and_never_wins",
+        "test_a_stale_leg_that_the_host_has_started_does_not_win",
+        "test_once_a_stale_leg_is_accepted_the_other_does_not_come_back_over_it",
+    ): 1,
     # Drains.
+    (
+        "test_no_write_is_lost_while_the_old_disk_is_away_for_a_second",
+        "test_a_tenant_writes_on_through_kills_on_both_sides_of_the_commit",
+        "test_an_administrator_s_commands_during_a_piece_lose_nothing",
+    ): 1,
+    "test_a_pvmove_of_the_last_release_is_brought_to_an_end": 1,
+    "test_a_full_mirror_on_disks_of_an_odd_io_size_is_replaced": 1,
     (
         "test_a_disk_is_drained_on_every_layout",
         "test_a_healthy_disk_under_a_copy_and_a_pool",

@@ -54,6 +54,7 @@ def end_processes(drivers, older, mounts):
             time.sleep(0.05)
         _resume_devices()
         _fail_volumes_of_full_pools()
+        _cut_moves_off()
         for point in mounts():
             _thaw(point)
         if not doomed:
@@ -98,6 +99,14 @@ def _fail_volumes_of_full_pools():
             for holder in (device / "holders").iterdir():
                 volume = (holder / "dm/name").read_text().strip()
                 _try_dmsetup("wipe_table", "--force", "--noflush", "--nolockfs", volume)
+
+
+def _cut_moves_off():
+    """The mirror of a move holds a write that a failed disk has missed, until a driver decides."""
+    for name in (each for each in _top_down() if each.startswith("headroom.move-")):
+        # The unmount that follows may be the first to write.
+        if "mirror" in _try_dmsetup("status", "--noflush", name).split():
+            _try_dmsetup("wipe_table", "--force", "--noflush", "--nolockfs", name)
 
 
 def _thaw(point):

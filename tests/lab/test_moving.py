@@ -136,7 +136,6 @@ def test_a_sector_that_goes_bad_during_a_move_is_never_read_wrong(rig):
 
 
 @pytest.mark.long
-@pytest.mark.everywhere
 @pytest.mark.parametrize("layout", [LINEAR, THIN | {"size": "16Mi"}], ids=["linear", "thin"])
 def test_a_tenant_writes_on_through_kills_on_both_sides_of_the_commit(rig, layout):
     """The first commit is killed before it begins, the second with its driver, and the third outlives it."""

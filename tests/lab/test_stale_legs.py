@@ -9,7 +9,7 @@ from tests.lab.commands import as_json, headroom
 from tests.lab.disks import disk_of, run
 from tests.lab.driver import Code, eventually, refused
 from tests.lab.mishaps import await_healthy, has_data, raid_legs, with_data
-from tests.lab.rig import RECORDS, class_on, lv_of, noise, write
+from tests.lab.rig import STATE, class_on, lv_of, noise, write
 from tests.lab.upkeep import await_no_order, members
 from tests.pools import EXTENT, MIB, MIRROR, THIN, striped
 
@@ -18,15 +18,13 @@ LATER = noise(MIB // 4)
 
 def boot_with_the_stale_leg(rig, **settings):
     """The first disk drops out under a write. The node then boots with that disk alone."""
-    for file in RECORDS.parent.glob("stale/*"):
-        file.unlink()
     group, driver = rig.serve(12, 12, **{"layout": MIRROR} | settings)
     eventually(lambda: driver.figures()[1])
     id_, (stale, newer) = with_data(driver, "v", EXTENT), group.disks
     path = driver.stage(id_)
     stale.fail()
     write(path / "later", LATER)
-    eventually(lambda: any(RECORDS.parent.glob("stale/*.json")))
+    eventually(lambda: any(STATE.glob("stale/*.json")))
     rig.reboot(driver, lambda: (stale.recover(), newer.fail()))
     return group, driver, id_
 

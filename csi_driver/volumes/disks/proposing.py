@@ -125,7 +125,11 @@ def _listed(reasons: Sequence[str], most: int = 5) -> str:
 
 
 def _beyond_shares(group: Group, proposal: Proposal) -> list[str]:
-    """A class that is already beyond its share may stay so."""
+    """A class that is already beyond its share may stay so. Nor is an order judged again when it is repeated,
+    since the work itself takes extents out of the budgets for a while."""
+    earlier = orders.leaving(proposal.before.vg.tags).get(proposal.order.disk)
+    if earlier and (earlier.action, earlier.onto) == (proposal.order.action, proposal.order.onto):
+        return []
     before, after = (
         shares.division_of(each, group.classes) for each in (proposal.before, Inventory(proposal.plan.after))
     )

@@ -33,7 +33,7 @@ _LOOKS_OF_SLACK = 8
 _RECENT_LOOKS = 120
 # The kernel reports its progress in steps of up to a sixteenth.
 _LAG_PERCENT = 7
-_UNDER_WAY_SECTORS = 1 << 16
+_SLACK_SECTORS = 1 << 16
 
 
 class _CutOff(Exception):
@@ -190,7 +190,8 @@ def _counts_at_the_end(vg: VolumeGroup, part: Part, array: targets.Raid) -> dict
     rest = max(0.0, 100 - _LAG_PERCENT - array.sync_percent) / 100 if array.is_busy else 1
     legs = (device_name(vg.name, f"{part.name}_rimage_{number}") for number in range(len(part.legs)))
     counts = {leg: mapper.sectors_read(leg) for leg in legs}
-    to_read = int(min(leg_sectors, array.sectors) * rest) - _UNDER_WAY_SECTORS * array.is_busy
+    # What a parity array has in its cache is not read again.
+    to_read = int(min(leg_sectors, array.sectors) * rest) - _SLACK_SECTORS * (array.is_busy + part.has_parity)
     return {leg: count + to_read for leg, count in counts.items() if count is not None}
 
 
