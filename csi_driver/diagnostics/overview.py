@@ -81,7 +81,8 @@ def class_row(group: Group, inventory: Inventory | None, name: str) -> ClassRow:
         if (work.class_name, work.step) == (name, pool_sites.Step.GROW_DATA):
             more = work.site.more_data * work.site.step
             notes.append(f"the driver has yet to grow thin pool {work.pool} by {more} bytes")
-    if inventory and (pool := backend_of(settings).pool_name(settings)) and inventory.zeroes_for(pool):
+    pool = backend_of(settings).pool_name(settings)
+    if inventory and pool and (inventory.zeroes_for(pool) or inventory.zeroes_for(f"{pool}_tmeta")):
         notes.append(f"the driver has yet to grow thin pool {pool}, and zeroes its new extents first")
     kinds = [volume.record.kind for volume in inventory.of_class(name) if volume.visible] if inventory else []
     return ClassRow(

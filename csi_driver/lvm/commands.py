@@ -21,6 +21,8 @@ SNAPSHOT_CHUNK_BYTES = 64 << 10
 Mode = Literal["degraded", "partial"]
 # LVM would start a process that finishes any pvmove under the volume, unchecked. See `moving`.
 _NO_POLL = "--poll=n"
+# See `jobs.autoactivation`.
+_NOT_AT_BOOT = "--setautoactivation=n"
 # Below this, the kernel's own floor on the rate of a sync would win over a ceiling.
 _KERNEL_FLOOR_KIB = 1000
 _MADE_TWICE = re.compile(r'File exists\s+Failed to process message "create_(?:thin|snap) (\d+)')
@@ -152,9 +154,15 @@ def remove_with_dependents(volume: LogicalVolume) -> None:
         change(volume.scope, "lvremove", "--yes", "--force", volume.full_name)
 
 
-def retag(volume: LogicalVolume, old: Set[str], new: Set[str]) -> None:
+def retag(volume: LogicalVolume, old: Set[str], new: Set[str], not_at_boot: bool = False) -> None:
     if old != new:
-        change(volume.scope, "lvchange", *_tag_flags(old, new), volume.full_name)
+        change(
+            volume.scope, "lvchange", *_tag_flags(old, new), *[_NOT_AT_BOOT] * not_at_boot, volume.full_name
+        )
+
+
+def set_autoactivation(volume: LogicalVolume, on: bool) -> None:
+    change(volume.scope, "lvchange", f"--setautoactivation={'y' if on else 'n'}", volume.full_name)
 
 
 def rename(volume: LogicalVolume, name: str) -> None:

@@ -110,6 +110,8 @@ class LogicalVolume:
     sync_rate: int = 0
     # In seconds since 1970.
     created: int = 0
+    # Whether the host may activate it at boot.
+    autoactivates: bool = False
 
     @property
     def full_name(self) -> str:
@@ -198,6 +200,9 @@ class VolumeGroup:
     def holder_of(self, lv: LogicalVolume) -> LogicalVolume:
         """A thin volume may be anywhere in its pool. Any other holds its own data."""
         return self.volumes.get(lv.pool, lv) if lv.is_thin else lv
+
+    def is_on_raid(self, lv: LogicalVolume) -> bool:
+        return any(part.is_raid for part in self.holder_of(lv).parts)
 
     def disks_under(self, lv: LogicalVolume) -> frozenset[str]:
         holder = self.holder_of(lv)

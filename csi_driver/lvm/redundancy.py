@@ -6,13 +6,14 @@ LVM's own health field cannot tell these apart, and calls a volume partial howev
 """
 
 import os
-from collections.abc import Set
+from collections.abc import Mapping, Set
 from dataclasses import dataclass, replace
 
 from csi_driver.capacity.extents import Leg
 from csi_driver.host import mapper, targets
 from csi_driver.lvm import stale_legs, superblocks
 from csi_driver.lvm.model import LogicalVolume, Part, VolumeGroup, device_name
+from csi_driver.lvm.superblocks import Superblock
 
 
 def survives(segment_type: str, legs: int, lost: Set[int]) -> bool:
@@ -150,6 +151,8 @@ def parts_of(vg: VolumeGroup, holder: LogicalVolume) -> tuple[PartState, ...]:
             part, missing, targets.raid(device_name(vg.name, part.name)) if part.is_raid else None
         )
         stale = frozenset(leg for leg in known.legs if leg < len(part.legs))
+        if stale - missing and not replace(state, stale=stale).readable:
+            stale &= _still_stale(known, superblocks.of_all(vg, part))
         # An array that rests on a stale leg, as when the host has started it, calls that leg in sync.
         if state.array and replace(state, stale=stale).readable and state.lost != known.legs:
             stale = state.lost
@@ -158,6 +161,17 @@ def parts_of(vg: VolumeGroup, holder: LogicalVolume) -> tuple[PartState, ...]:
         unfinished = (n for n in to_read if not ((it := superblocks.read(vg, part.legs[n])) and it.is_whole))
         found.append(replace(state, stale=stale, unfinished=frozenset(unfinished)))
     return tuple(found)
+
+
+def _still_stale(known: stale_legs.Stale, found: Mapping[int, Superblock]) -> frozenset[int]:
+    """The legs on record, but for those that have caught up while no driver looked."""
+    others = [each for leg, each in found.items() if leg not in known.legs]
+    return known.legs - {
+        leg
+        for leg, own in found.items()
+        if others and own.is_whole and not known.overruled
+        if all(own.events >= other.events and not other.saw_drop_out(leg) for other in others)
+    }
 
 
 def accept_stale(vg: VolumeGroup, disk: str) -> None:
@@ -176,10 +190,16 @@ def rival_disks(vg: VolumeGroup, holder: LogicalVolume, part: Part) -> set[str]:
     known = stale_legs.read(holder, part)
     if not known.legs:
         return set()
-    events = {n: found.events for n, leg in enumerate(part.legs) if (found := superblocks.read(vg, leg))}
-    newest = max((count for leg, count in events.items() if leg not in known.legs), default=None)
+    found = superblocks.of_all(vg, part)
+    newer = {leg: each for leg, each in found.items() if leg not in known.legs}
+
+    def is_ahead(own: Superblock) -> bool:
+        """In a tie, the kernel believes whichever leg comes first."""
+        newest = max(each.events for each in newer.values())
+        return own.events > newest or (own.events == newest and any(map(own.saw_drop_out, newer)))
+
+    ahead = {leg for leg in _still_stale(known, found) & found.keys() if newer and is_ahead(found[leg])}
     # An active array goes on counting while its legs are read.
-    ahead = {leg for leg in known.legs & events.keys() if newest is not None and events[leg] > newest}
     if ahead and (array := targets.raid(device_name(vg.name, part.name))):
         ahead -= array.rebuilding
     disks = (known.overruled & part.disks) | {run.disk for leg in ahead for run in part.legs[leg]}

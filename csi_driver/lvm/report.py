@@ -19,7 +19,7 @@ _FIELDS = {
     "pv": "pv_uuid,pv_name,pv_tags,pv_allocatable,pv_missing,pv_pe_count,dev_size,pe_start",
     "lv": "lv_name,lv_uuid,lv_tags,lv_size,lv_role,lv_parent,lv_dm_path,pool_lv,origin,lv_active_locally,"
     "lv_device_open,lv_suspended,lv_health_status,sync_percent,data_percent,metadata_percent,"
-    "lv_permissions,raid_max_recovery_rate,lv_time",
+    "lv_permissions,raid_max_recovery_rate,lv_time,lv_autoactivation,lv_skip_activation",
     "pvseg": "pv_uuid,lv_uuid,pvseg_start,pvseg_size",
     "seg": "lv_uuid,segtype,seg_start_pe,seg_pe_ranges,zero,chunk_size",
 }
@@ -169,6 +169,7 @@ class _Report:
             chunk_bytes=int(segment["chunk_size"]) if segment["segtype"] == "thin-pool" else 0,
             sync_rate=_sync_rate(row),
             created=int(row["lv_time"] or 0),
+            autoactivates=row["lv_autoactivation"] == "1" and row["lv_skip_activation"] != "1",
         )
 
     def _is_suspended(self, row: Row) -> bool:

@@ -91,6 +91,9 @@ TURNS = {
     ): 1,
     (
         "test_a_stale_leg_is_not_served_and_never_wins",
+        "test_a_stale_leg_does_not_win_a_tie",
+        "test_a_leg_that_caught_up_unseen_is_not_taken_for_the_stale_one",
+        "test_the_host_starts_no_array_at_boot_even_one_that_an_earlier_version_made",
         "test_a_stale_leg_that_the_host_has_started_does_not_win",
         "test_once_a_stale_leg_is_accepted_the_other_does_not_come_back_over_it",
     ): 1,

@@ -7,7 +7,7 @@ from ruamel.yaml import YAML
 from csi_driver.errors import Unavailable
 from csi_driver.lvm import commands
 from tests.lab.commands import as_json, headroom
-from tests.lab.disks import lvs, run
+from tests.lab.disks import lvs, run, settle
 from tests.lab.driver import Code, refused
 from tests.lab.rig import checksum, class_on, device_of, lv_of, noise, write
 from tests.pools import EXTENT, LINEAR, MIRROR, THIN, layout_id, striped
@@ -22,6 +22,7 @@ def made_by_hand(rig, group, name, *flags):
     files.mkdir(exist_ok=True)
     (files / "file").write_bytes(b"their data")
     run("mkfs.ext4", "-q", "-d", files, f"/dev/{group.name}/{name}")
+    settle()  # udev opens a device that has been written to.
     return f"{group.name}/{name}"
 
 

@@ -1,12 +1,14 @@
 """A leg that has missed writes is never served unasked, and is brought into step when its disk returns."""
 
 import contextlib
+import os
 import time
+from pathlib import Path
 
 import pytest
 
 from tests.lab.commands import as_json, headroom
-from tests.lab.disks import disk_of, run
+from tests.lab.disks import disk_of, lvs, run
 from tests.lab.driver import Code, eventually, refused
 from tests.lab.mishaps import await_healthy, has_data, raid_legs, with_data
 from tests.lab.rig import STATE, class_on, lv_of, noise, write
@@ -83,6 +85,89 @@ def test_a_stale_leg_that_the_host_has_started_does_not_win(rig):
         driver.stage(id_)
     stale.fail()
     assert (driver.stage(id_) / "later").read_bytes() == LATER
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    "settings", [{}, {"layout": THIN | {"backing": MIRROR}, "share": "100%"}], ids=["raid1", "pool"]
+)
+def test_the_host_starts_no_array_at_boot_even_one_that_an_earlier_version_made(rig, settings):
+    group, driver = rig.serve(12, 12, **{"layout": MIRROR} | settings)
+    eventually(lambda: driver.figures()[1])
+    id_, (stale, newer) = with_data(driver, "v", EXTENT), group.disks
+
+    def autoactivated():
+        return [
+            row for row in lvs(group.name, fields="lv_name,lv_autoactivation") if row["lv_autoactivation"]
+        ]
+
+    def boot(*steps):
+        rig.reboot(driver, lambda: [step() for step in (*steps, lambda: run("lvm", "vgchange", "-aay"))])
+
+    eventually(lambda: not autoactivated())
+    driver.stop()
+    run("lvm", "lvchange", "--setautoactivation=y", group.name)
+    driver.start()
+    eventually(lambda: not autoactivated())
+    path = driver.stage(id_)
+    stale.fail()
+    write(path / "later", LATER)
+    eventually(lambda: any(STATE.glob("stale/*.json")))
+    boot(stale.recover, newer.fail)
+    assert not raid_legs()
+    boot(newer.recover)
+    assert (driver.stage(id_) / "later").read_bytes() == LATER
+
+
+def events_on(disk):
+    """The kernel's count in the superblock of the leg that begins this disk."""
+    with Path(disk.path).open("rb") as device:
+        os.posix_fadvise(device.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+        return int.from_bytes(os.pread(device.fileno(), 8, MIB + 16), "little")
+
+
+@pytest.mark.long
+def test_a_stale_leg_does_not_win_a_tie(rig):
+    group, driver, id_ = boot_with_the_stale_leg(rig)
+    stale, newer = group.disks
+
+    def tie():
+        newer.recover()
+        count = events_on(newer)
+        newer.fail()
+        run("lvm", "lvchange", "-ay", lv_of(group, id_))
+        run("lvm", "lvchange", "-an", lv_of(group, id_))
+        # Whether starts by hand end on the very same count is chance.
+        write(stale.path, count.to_bytes(8, "little"), MIB + 16)
+        newer.recover()
+        assert events_on(stale) == events_on(newer) > 0
+
+    rig.reboot(driver, tie)
+    with refused(Code.FAILED_PRECONDITION, stale.path, "Take that disk out"):
+        driver.stage(id_)
+    stale.fail()
+    assert (driver.stage(id_) / "later").read_bytes() == LATER
+
+
+@pytest.mark.long
+def test_a_leg_that_caught_up_unseen_is_not_taken_for_the_stale_one(rig):
+    group, driver = rig.serve(12, 12, layout=MIRROR)
+    id_, (first, second) = with_data(driver, "v", EXTENT), group.disks
+    path = driver.stage(id_)
+    first.fail()
+    write(path / "later", LATER)
+    eventually(lambda: any(STATE.glob("stale/*.json")))
+    driver.stop()
+    first.recover()
+    run("lvm", "lvchange", "--refresh", lv_of(group, id_))
+    eventually(lambda: set(raid_legs().values()) == {"AA"})
+    second.fail()
+    write(path / "newest", LATER)
+    rig.reboot(driver, second.recover)
+    assert (driver.stage(id_) / "newest").read_bytes() == LATER
+    await_healthy(driver, id_)
+    rig.reboot(driver, first.fail)
+    assert (driver.stage(id_) / "newest").read_bytes() == LATER
 
 
 @pytest.mark.long

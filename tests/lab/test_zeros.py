@@ -83,6 +83,26 @@ def test_wiped_extents_are_known_until_someone_else_has_had_them(rig):
     assert not raw(driver, recreated()[0]).read_bytes().strip(b"\0")
 
 
+def test_a_disk_that_has_been_in_another_group_is_not_known_to_be_zeros(rig):
+    group, size = rig.group(10, 10), 20 * EXTENT
+    driver = rig.driver({"main": class_on(group)})
+    # The driver follows the commits on one of the two.
+    for disk in group.disks:
+        driver.delete(driver.create("v", size, "block").volume_id)
+        eventually(lambda: not group.volumes())
+        driver.await_available(size)
+        driver.stop()
+        run("lvm", "vgsplit", group.name, "other", disk.path)
+        run("lvm", "lvcreate", "--yes", "--extents=10", "--name=theirs", "other")
+        write("/dev/mapper/other-theirs", SECRET * (size // 2 // len(SECRET)))
+        run("lvm", "vgremove", "--yes", "other")
+        run("lvm", "vgextend", group.name, disk.path)
+        driver.start()
+        id_ = driver.create("v", size, "block").volume_id
+        assert not raw(driver, id_).read_bytes().strip(b"\0")
+        driver.unstage(id_)
+
+
 def test_a_filesystem_does_not_wait_and_free_space_is_not_written_to(rig):
     group = used_group(rig, 12)
     driver, before = rig.driver({"main": class_on(group)}), group.disks[0].counts().written

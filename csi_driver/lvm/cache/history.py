@@ -19,7 +19,8 @@ _SECTOR = 512
 
 
 def allocated_since(earlier: Commit, now: Commit) -> list[Run]:
-    """Both are of one area. It raises `Unreadable` unless every commit between them is still there."""
+    """Both are of one area. It raises `Unreadable` unless every commit between them is still there, and
+    no disk has left."""
     if earlier == now:
         return []
     between = ondisk.texts_between(earlier, now)
@@ -29,8 +30,11 @@ def allocated_since(earlier: Commit, now: Commit) -> list[Run]:
     for text in map(_split, _texts_in(between)):
         if (text.uuid, text.sequence) != (last.uuid, last.sequence + 1):
             raise Unreadable
-        disks = _DISK.findall(text.head)
-        changed = text.sections - last.sections if disks == _DISK.findall(last.head) else text.sections
+        disks, before = _DISK.findall(text.head), _DISK.findall(last.head)
+        # A disk that has left can be written to unseen, and return.
+        if {uuid for _, uuid in before} - {uuid for _, uuid in disks}:
+            raise Unreadable
+        changed = text.sections - last.sections if disks == before else text.sections
         runs += (run for section in changed for run in _runs_in(section, dict(disks)))
         last = text
     if last != _split(ondisk.text_of(now)):

@@ -17,6 +17,8 @@ _TAGS = re.compile(r"\ntags = \[(.*)\]")
 _TRANSACTION = re.compile(r'(\ntype = "thin-pool"\nmetadata = .*\npool = .*)\ntransaction_id = \d+')
 _CREATED = re.compile(r"\ncreation_time = (\d+)")
 _STRIPE = re.compile(r'"(pv\d+)", (\d+)')
+_NOT_AT_BOOT = re.compile('"(?:ACTIVATION_SKIP|NOAUTOACTIVATE)"')
+_KNOWN_FLAGS = re.compile(rf"\nflags = \[(?:{_NOT_AT_BOOT.pattern}(?:, )?)*\]")
 _SEGMENT = r"\n\nsegment\d+ \{\nstart_extent = \d+\nextent_count = (\d+)\n\ntype = "
 _STRIPES = re.compile(
     _SEGMENT + r'"striped"\nstripe_count = \d+\n(?:stripe_size = \d+\n)?'
@@ -24,10 +26,10 @@ _STRIPES = re.compile(
 )
 
 
-def _section(segments: str, visible: bool = True, flags: str = "") -> re.Pattern[str]:
+def _section(segments: str, visible: bool = True) -> re.Pattern[str]:
     status = '"READ", "WRITE"' + ', "VISIBLE"' * visible
     return re.compile(
-        rf'\n\S+ \{{\nid = "[\w-]+"\nstatus = \[{status}\]\nflags = \[{flags}\]'
+        rf'\n\S+ \{{\nid = "[\w-]+"\nstatus = \[{status}\]{_KNOWN_FLAGS.pattern}'
         r"(?:\n(?:tags|creation_time|creation_host|allocation_policy|segment_count) = .*)+" + segments
     )
 
@@ -40,8 +42,7 @@ _RAID = _section(
     r"\nraids = \[\n([^\]]+)\]\n\}"
 )
 _THIN = _section(
-    _SEGMENT + r'"thin"\nthin_pool = "(.+)"\ntransaction_id = \d+\ndevice_id = \d+\n(?:origin = "(.+)"\n)?\}',
-    flags='(?:"ACTIVATION_SKIP")?',
+    _SEGMENT + r'"thin"\nthin_pool = "(.+)"\ntransaction_id = \d+\ndevice_id = \d+\n(?:origin = "(.+)"\n)?\}'
 )
 
 
@@ -50,9 +51,14 @@ def tags_of(section: str) -> frozenset[str]:
     return frozenset(line[1].split('"')[1::2] if line else ())
 
 
+def autoactivates(section: str) -> bool:
+    return not _NOT_AT_BOOT.search(section)
+
+
 def layout_of(section: str) -> str:
-    """All of it but its tags, and the counter that a pool raises for each volume that comes or goes."""
-    return _TRANSACTION.sub(r"\1", _TAGS.sub("", section))
+    """All of it but its tags and flags, and the counter that a pool raises for each volume that comes
+    or goes."""
+    return _TRANSACTION.sub(r"\1", _TAGS.sub("", _KNOWN_FLAGS.sub("", section)))
 
 
 class Parser:
@@ -126,4 +132,5 @@ class Parser:
             metadata_percent=None,
             zeroes_new_blocks=False,
             created=int(created[1]) if created else 0,
+            autoactivates=autoactivates(section),
         )

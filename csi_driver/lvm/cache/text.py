@@ -52,7 +52,8 @@ def updated(vg: VolumeGroup, old: Text, new: Text, activation: bool) -> VolumeGr
         if bool(was) != bool(lv):
             return None
         if lv and was.keys() == now.keys() == {name} and _same_layout(was[name], now[name]):
-            volumes[name] = replace(lv, tags=sections.tags_of(now[name]))
+            own = now[name]
+            volumes[name] = replace(lv, tags=sections.tags_of(own), autoactivates=sections.autoactivates(own))
             continue
         if lv and (lv.is_classic_snapshot or parser.volume(name, was) is None):
             return None

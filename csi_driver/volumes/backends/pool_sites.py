@@ -89,7 +89,9 @@ def due(inventory: Inventory, classes: Mapping[str, StorageClass]) -> list[Work]
 
 def _due(inventory: Inventory, classes: Mapping[str, StorageClass], name: str) -> list[Work]:
     vg, settings, thin = inventory.vg, classes[name], classes[name].layout
-    if not isinstance(thin, Thin) or not is_built_from_parts(settings) or inventory.zeroes_for(thin.pool):
+    if not isinstance(thin, Thin) or not is_built_from_parts(settings):
+        return []
+    if inventory.zeroes_for(f"{thin.pool}_tmeta"):
         return []
     key = (Work, name, tuple(classes.items()))
     if key not in inventory.lasting_memo:
@@ -111,6 +113,8 @@ def _due(inventory: Inventory, classes: Mapping[str, StorageClass], name: str) -
     as_configured = site.layout.name == layout_of(thin.backing).name
     whole = as_configured and len(site.built.metadata.legs) >= metadata_copies(site.layout)
     more = {Step.GROW_METADATA: site.more_metadata(filling), Step.GROW_DATA: whole and site.more_data}
+    if inventory.zeroes_for(thin.pool):  # That can take long, and the metadata must not fill meanwhile.
+        more = {Step.GROW_METADATA: filling and more[Step.GROW_METADATA]}
     return [Work(step, name, thin.pool, site, filling) for step, extents in more.items() if extents]
 
 

@@ -1,6 +1,7 @@
 """The kinds of background job."""
 
 from csi_driver.volumes.jobs import (
+    autoactivation,
     copying,
     disk_work,
     pacing,
@@ -19,4 +20,5 @@ JOBS = (
     JobKind("work", disk_work.due, disk_work.run),
     JobKind("scrub", scrubbing.due, scrubbing.run),
     JobKind("pacing", pacing.due, pacing.run),
+    JobKind("change", autoactivation.due, autoactivation.run),
 )

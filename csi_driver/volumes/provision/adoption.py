@@ -137,6 +137,8 @@ def plan_undo(store: Store, source: str) -> tuple[LogicalVolume, str]:
 def undo(lv: LogicalVolume, former: str) -> None:
     if lv.name != former:
         commands.rename(lv, former)
+    if not lv.autoactivates and (lv.is_thin or any(part.is_raid for part in lv.parts)):
+        commands.set_autoactivation(replace(lv, name=former), True)
     commands.retag(replace(lv, name=former), records.own_tags(lv.tags), set())
 
 

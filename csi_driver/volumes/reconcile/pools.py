@@ -57,7 +57,7 @@ def _grow(group: Group, vg: VolumeGroup, work: Work) -> None:
     _record(vg, work)
     # LVM suspends the pool just after the growth, and the kernel then skips the sync of the new part.
     if layout.metadata_extents and (unknown := zeroing.not_zeros(group, vg, placement)):
-        zeroing.begin(group, vg, unknown, work.class_name, pool.name)
+        zeroing.begin(group, vg, unknown, work.class_name, pool.name if of_data else part)
         return
     more = per_disk(placement.data[0]).total() * layout.data_legs * vg.extent_bytes
     with zeroing.growth(pool, pool.size_bytes + more * of_data, onto_zeros=True):

@@ -118,7 +118,7 @@ class Inventory:
         return [volume for volume in self.volumes.values() if volume.record.serves]
 
     def zeroes_for(self, growing: str) -> bool:
-        """Whether extents are being zeroed for the volume of this ID, or the pool of this name."""
+        """Whether extents are being zeroed for this volume's ID, or the name of a pool or its metadata."""
         return any(volume.record.zeroes_for == growing for volume in self.where(State.WIPING))
 
     def classic_snapshots_of(self, volume: Volume) -> list[Volume]:

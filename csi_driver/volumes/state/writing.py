@@ -51,7 +51,9 @@ def update(group: Group, volume: Volume, event: Event | None = None, **changes: 
     if new != old:
         with group.lock.held():
             _refuse_stale(group, volume)
-            commands.retag(volume.lv, old.tags(), new.tags())
+            # `lvcreate` cannot turn autoactivation off for a RAID or thin volume.
+            not_at_boot = old.state is states.State.BUILDING and volume.vg.is_on_raid(volume.lv)
+            commands.retag(volume.lv, old.tags(), new.tags(), not_at_boot)
     return Volume(new, volume.lv, volume.vg)
 
 
