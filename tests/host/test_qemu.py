@@ -5,9 +5,9 @@ FROZEN = "tests/lab/test_damaged_filesystems.py::test_a_snapshot_of_a_frozen_fil
 
 
 def test_the_demo_and_frozen_filesystems_under_qemu_too():
-    script = f"python -m tests.lab.demo && pytest -q -p no:cacheprovider {FROZEN}"
+    script = f"HEADROOM_LAB_KERNEL=qemu python -m tests.lab.demo && pytest -q -p no:cacheprovider {FROZEN}"
     with Machine(Qemu()) as machine:
-        output = "\n".join(machine.run(["sh", "-c", script], seconds=1200))
+        output = "\n".join(machine.run(["sh", "-c", script], seconds=2400))
         assert machine.status == 0, output
     assert "the total stood still" in output
     assert "degraded: 1 of 2 legs" in output

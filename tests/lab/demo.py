@@ -1,5 +1,7 @@
 """`make demo`: blank disks, two classes on them, a volume's life and a bad day, on real LVM."""
 
+import click
+
 from csi_driver.cli.main import main as command
 from tests.lab.disks import disk_of
 from tests.lab.driver import eventually
@@ -15,6 +17,19 @@ def headroom(driver, line):
     print(f"$ headroom {line}", flush=True)
     command([*line.split(), "--config", str(driver.config)], standalone_mode=False)
     print()
+
+
+def replace_missing(driver, new):
+    """On a busy emulated processor, a scan can be so late that the command takes a disk to hang."""
+    for last in (False, False, False, True):
+        try:
+            headroom(driver, f"replace missing {new.path} --apply")
+        except click.ClickException as error:
+            if last or "does not answer" not in error.message:
+                raise
+            print(f"Error: {error.message}\n")
+        else:
+            return
 
 
 def show(driver, of="safe"):
@@ -66,7 +81,7 @@ def bad_day(rig, group, driver):
     print(f"Its condition, as the kubelet gets it:\n\n    {condition.message}\n")
     new = disk_of(DISKS_GIB[0] * GIB // EXTENT)
     print(f"A new disk is plugged in, as {new.path}. One command does the rest:\n")
-    headroom(driver, f"replace missing {new.path} --apply")
+    replace_missing(driver, new)
     assert (driver.condition(id_).message, driver.figures("safe")) == ("healthy", before)
     print("The mirror stayed mounted, and is healthy again. The figures are those from before the failure.")
     check_when_healthy(driver, id_)

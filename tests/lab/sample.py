@@ -104,6 +104,7 @@ TURNS = {
         "test_an_administrator_s_commands_during_a_piece_lose_nothing",
     ): 1,
     "test_a_pvmove_of_the_last_release_is_brought_to_an_end": 1,
+    "test_an_upgrade_in_the_middle_of_a_replacement": 1,
     "test_a_full_mirror_on_disks_of_an_odd_io_size_is_replaced": 1,
     (
         "test_a_disk_is_drained_on_every_layout",

@@ -3,7 +3,6 @@
 set -eu
 cd "$(dirname "$0")/../.."
 cache=$(realpath .lab)
-released=0c932c3
 export PATH="$PATH:/usr/sbin:/sbin"
 
 as_root() { if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi; }
@@ -164,13 +163,14 @@ peers)
     ;;
 clients)
     [ -d "$cache/postgres" ] || unpack_postgres
-    # For the test that the released version refuses a later format.
-    if [ ! -d "$cache/released-source" ]; then
+    # The released versions, 0.1.0 and 0.2.0, for the tests that run them.
+    for released in 0c932c3 01c1838; do
+        [ ! -d "$cache/source-$released" ] || continue
         git cat-file -e $released 2>/dev/null || git fetch --quiet --unshallow
-        work= draft=$(mktemp -d "$cache/released-source.XXXXXX")
+        work= draft=$(mktemp -d "$cache/source-$released.XXXXXX")
         git archive $released csi_driver csi_proto | tar -x -C "$draft"
-        finish "$cache/released-source"
-    fi
+        finish "$cache/source-$released"
+    done
     if command -v go >/dev/null; then
         cd tests/clients
         GOBIN=$cache/bin go install tool

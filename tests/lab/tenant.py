@@ -6,10 +6,11 @@ import os
 import threading
 
 from tests.lab.driver import eventually
+from tests.lab.setting import KERNEL
 
 PAGE = 4096
 # The lab has one processor, which the tenant would otherwise take from the driver.
-_BREATH_SECONDS = 0.02
+_BREATH_SECONDS = 0.3 if KERNEL == "qemu" else 0.02
 # This only keeps a broken test from hanging.
 _STUCK_SECONDS = 120
 

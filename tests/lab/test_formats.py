@@ -85,6 +85,18 @@ def test_format_1_with_unwiped_extents(rig):
     assert "unwiped" not in str(lvs(group.name, fields="lv_tags"))
 
 
+def test_format_1_with_parity_and_unfinished_zeroing(rig):
+    group = restore(FIXTURES / "format-1-zeroing.vg")
+    (raw,) = (
+        row["lv_name"] for row in lvs(group.name, fields="lv_name,segtype") if row["segtype"] == "linear"
+    )
+    write(device_of(group, raw), SECRET, 11 * EXTENT)
+    driver = rig.driver({name: classes(group)[name] for name in ("raid5", "linear")})
+    (driver.attach(driver.create("parity", 1).volume_id) / "file").touch()
+    id_ = driver.create("raw", 1, "block", of="linear").volume_id
+    assert driver.attach(id_, "block").read_bytes() == bytes(12 * EXTENT)
+
+
 def restore_encrypted():
     """Returns the group, and the IDs of the used volume and of the blank one."""
     file = FIXTURES / "format-2.vg"

@@ -2,22 +2,25 @@
 
 python -m tests.lab python -m tests.lab.write_fixture WHAT > tests/lab/fixtures/NAME.vg
 
-WHAT is states, labels, unwiped or encrypted.
+WHAT is states, labels, unwiped, encrypted or zeroing.
 """
 
 import base64
+import contextlib
 import sys
 import zlib
+
+import grpc
 
 from csi_driver.capacity.headers import HEADER_BYTES
 from tests.lab import cgroups
 from tests.lab.commands import headroom
 from tests.lab.disks import VolumeGroup, run
 from tests.lab.driver import eventually
-from tests.lab.mishaps import copy_gate, disks_of, temporary_snapshot
+from tests.lab.mishaps import SECRET, copy_gate, disks_of, temporary_snapshot
 from tests.lab.rig import SECRETS, Rig, class_on, device_of, write
 from tests.lab.shims import Gate, shim
-from tests.pools import EXTENT, LINEAR, MIRROR, THIN, striped
+from tests.pools import EXTENT, LINEAR, MIB, MIRROR, THIN, striped
 
 DISKS = (40, 32, 28, 24, 20)
 PAGE = b"written in format 2".ljust(4096)
@@ -106,6 +109,22 @@ def encrypted(rig):
         print(f"# page {offset} {base64.b64encode(zlib.compress(contents[offset:][: len(PAGE)])).decode()}")
 
 
+def zeroing(rig):
+    """A raid5 whose parity is known to agree, and a raw volume whose extents are still being zeroed."""
+    group = VolumeGroup("fixture", DISKS)
+    for disk in group.disks:
+        write(disk.path, SECRET * (16 * EXTENT // len(SECRET)), MIB)
+    driver = rig.driver({name: classes(group)[name] for name in ("raid5", "linear")})
+    driver.create("parity", 2 * EXTENT)
+    driver.groups = {group.name: {"backgroundRate": "1Mi"}}
+    driver.restart({name: classes(group)[name] for name in ("raid5", "linear")})
+    with contextlib.suppress(grpc.RpcError):
+        driver.create("raw", 12 * EXTENT, "block", of="linear", timeout=3)
+    driver.stop()
+    show(rig, group)
+
+
 if __name__ == "__main__":
     with Rig() as rig:
-        {"states": states, "labels": labels, "unwiped": unwiped, "encrypted": encrypted}[sys.argv[1]](rig)
+        writers = (states, labels, unwiped, encrypted, zeroing)
+        {each.__name__: each for each in writers}[sys.argv[1]](rig)

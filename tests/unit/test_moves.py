@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from csi_driver.capacity.extents import Run, merged, per_disk, section, within, without
+from csi_driver.capacity.extents import Run, merged, per_disk, section, without
 from csi_driver.capacity.layouts import layout_of
 from csi_driver.host.targets import Raid
 from csi_driver.lvm import labels
@@ -266,7 +266,8 @@ def test_listed_extents_are_offered_to_no_class_while_a_disk_leaves():
     node = Node({"a": 4, "b": 4}, main=storage_class(LINEAR))
     node.vg = replace(node.vg, tags=frozenset({records.unwiped_tag(Run("b", 0, 3), "main")}))
     assert node.order("a", Action.DRAIN).ready[0] == steps.WipeDisk("b", (Run("b", 0, 3),))
-    assert not within(node.plan().after.disks["b"].free, [Run("b", 0, 3)])
+    assert (node.figures("main").total, node.figures("main").available) == (4 * EXTENT, 0)
+    assert capacity_of(node.inventory, node.classes, "main").ledger is None
 
 
 @given(st.text(max_size=40), st.sampled_from(Action))

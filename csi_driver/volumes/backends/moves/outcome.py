@@ -58,6 +58,7 @@ def after(
     removed: Sequence[LogicalVolume],
     moves: Iterable[Move | Rebuild],
     spare: Part,
+    wiped: Iterable[Run],
 ) -> VolumeGroup:
     def legs_after(part: Part) -> tuple[Leg, ...]:
         legs = room.legs.get(part.name, part.legs)
@@ -71,8 +72,8 @@ def after(
         spare_runs = ()
     held = [*spare_runs, *(run for lv in volumes.values() for run in runs_of(lv))]
     before = [*vg.spare, *(run for lv in vg.volumes.values() for run in runs_of(lv))]
-    # Only steps that keep all classes from allocating free anything on the disks that stay.
-    free = merged([*room.free, *_less(_less(before, held), room.free)])
+    # Only steps that keep all classes from allocating free or wipe anything on the disks that stay.
+    free = merged([*room.free, *_less(_less([*before, *wiped], held), room.free)])
     disks = {
         uuid: replace(disk, free=tuple(run for run in free if run.disk == uuid))
         for uuid, disk in vg.disks.items()

@@ -116,7 +116,8 @@ class _Planner:
         ready = readiness.ready(self.inventory, steps, self.opening, self.away, self.gone)
         removed = [step.lv for step in self.removals if isinstance(step, Discard)]
         removed += [holder.lv for holder in self.holders if holder.is_going and self.hopeful]
-        after = outcome.after(self.tagged, self.orders.keys(), self.room, removed, moves, self.spare)
+        wiped = [run for step in self._wipes_where_disks_stay() for run in step.runs]
+        after = outcome.after(self.tagged, self.orders.keys(), self.room, removed, moves, self.spare, wiped)
         return Plan(tuple(steps), tuple(ready), tuple(self.left), after, self._obstacle(steps))
 
     # What becomes of each volume.
@@ -362,7 +363,9 @@ class _Planner:
             return "a disk is being drained onto others that have little room"
         if any(isinstance(step, Join) for step in steps):
             return "a new disk has yet to join it"
-        return "its legs are being rebuilt" if any(isinstance(step, Rebuild) for step in steps) else None
+        if any(isinstance(step, Rebuild) for step in steps):
+            return "its legs are being rebuilt"
+        return "some free extents are yet to be wiped" if any(self._wipes_where_disks_stay()) else None
 
 
 def _hardest_first(holder: Holder) -> tuple[bool, int, int, str]:
