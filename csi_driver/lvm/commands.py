@@ -137,6 +137,11 @@ def remove(volume: LogicalVolume, partial: bool = False) -> None:
             change(volume.scope, "lvremove", "--yes", volume.full_name)
 
 
+def remove_without_discards(volume: LogicalVolume) -> None:
+    """For a linear volume whose extents must keep what they hold."""
+    change(volume.scope, "lvremove", "--yes", volume.full_name, overrides="devices{issue_discards=0}")
+
+
 def _undo_cut_off_create(volume: LogicalVolume, error: ProgramFailed) -> bool:
     """LVM has a pool make a volume, and then notes that it has. Cut off between the two, it asks again before
     every later change, and the pool refuses. False unless the volume that it asks for is this one."""

@@ -59,6 +59,7 @@ _ASKED = (
     "activation/raid_fault_policy",
     "devices/filter",
     "devices/global_filter",
+    "devices/issue_discards",
     "devices/scan",
     "devices/scan_lvs",
     "devices/use_devicesfile",
@@ -77,6 +78,8 @@ class Settings:
     # False where LVM is set to work without device-mapper.
     activation: bool
     scans_volumes: bool
+    # Whether LVM discards the extents that it frees. They may then read as anything.
+    discards_freed: bool
     # Whether /dev/mapper is left to udev. See `nodes`.
     under_udev: bool
     # None if backups are off.
@@ -176,6 +179,7 @@ def _read(directory: str) -> Settings:
     return Settings(
         activation=activation,
         scans_volumes=values["scan_lvs"] != "0",
+        discards_freed=values["issue_discards"] != "0",
         under_udev=under_udev,
         backup_directory=Path(values["backup_dir"].strip('"')) if values["backup"] != "0" else None,
         devices_file=host / "devices" / values["devicesfile"].strip('"'),

@@ -140,9 +140,15 @@ class Disk:
 
     def counts(self):
         """The bytes that the kernel has read from it, and written to it or zeroed."""
-        number = Path(self.path).stat().st_rdev
-        fields = Path(f"/sys/dev/block/{os.major(number)}:{os.minor(number)}/stat").read_text().split()
+        fields = self._statistics()
         return Counts(int(fields[2]) * 512, int(fields[6]) * 512)
+
+    def discarded_bytes(self):
+        return int(self._statistics()[13]) * 512
+
+    def _statistics(self):
+        number = Path(self.path).stat().st_rdev
+        return Path(f"/sys/dev/block/{os.major(number)}:{os.minor(number)}/stat").read_text().split()
 
     def holds(self, pattern):
         """Whether these bytes, which must fit a sector, are anywhere on the disk."""

@@ -5,8 +5,10 @@ import pytest
 from tests.lab.commands import as_json
 from tests.lab.disks import dmsetup, lvs, run
 from tests.lab.driver import eventually
+from tests.lab.legs import check_when_healthy
 from tests.lab.mishaps import SECRET, await_healthy, device_name, raid_legs
 from tests.lab.rig import class_on, device_of, lv_of, noise, write
+from tests.lab.test_host import settings_of
 from tests.pools import EXTENT, LINEAR, MIB, MIRROR, THIN, striped
 
 RAID5 = striped("raid5", 2)
@@ -103,6 +105,25 @@ def test_a_disk_that_has_been_in_another_group_is_not_known_to_be_zeros(rig):
         driver.unstage(id_)
 
 
+def test_extents_that_lvm_has_discarded_are_not_taken_for_zeros(rig):
+    """The lab's disk returns zeros for them, which not every disk does. So this goes by the disk's counts."""
+    group, size = used_group(rig, 12), 12 * EXTENT
+    (disk,), environment = group.disks, settings_of(rig, "devices { issue_discards=1 }")
+    driver = rig.driver({"main": class_on(group)}, environment=environment)
+    id_ = driver.create("v", EXTENT, "block").volume_id
+    raw(driver, id_)
+    driver.expand(id_, size)
+    assert raw(driver, id_).read_bytes() == bytes(size)
+    assert disk.discarded_bytes() == 0
+    driver.unstage(id_)
+    driver.delete(id_)
+    eventually(lambda: not group.volumes())
+    assert disk.discarded_bytes() == size
+    before = disk.counts().read
+    driver.create("v", size, "block")
+    assert disk.counts().read - before >= size
+
+
 def test_a_filesystem_does_not_wait_and_free_space_is_not_written_to(rig):
     group = used_group(rig, 12)
     driver, before = rig.driver({"main": class_on(group)}), group.disks[0].counts().written
@@ -144,6 +165,33 @@ def test_an_xfs_and_its_copy_grow_onto_nothing_that_the_other_has_left(rig):
         file.seek(size)
         assert SECRET not in file.read()
     assert not group.disks[0].holds(SECRET)
+
+
+@pytest.mark.long
+def test_a_pool_s_metadata_grows_while_the_extents_for_its_data_are_zeroed(rig):
+    group = used_group(rig, 64, 64)
+
+    def classes(share, **thin):
+        return {"main": class_on(group, THIN | {"backing": MIRROR} | thin, share=share)}
+
+    def sizes():
+        rows = lvs("--all", group.name, fields="lv_name,lv_size")
+        return {row["lv_name"].strip("[]"): int(row["lv_size"]) for row in rows}
+
+    driver = rig.driver(classes("20%"))
+    await_healthy(driver, driver.create("v", eventually(lambda: driver.figures()[1]), "block").volume_id)
+    before = sizes()
+    driver.groups = {group.name: {"backgroundRate": "2Mi"}}
+    driver.restart(classes("100%"))
+    eventually(lambda: "zeroes the extents that pool is" in driver.log)
+    # An empty pool's own tables fill a tenth of its metadata.
+    driver.restart(classes("100%", threshold=12))
+    eventually(lambda: sizes()["pool_tmeta"] > before["pool_tmeta"])
+    assert sizes()["pool"] == before["pool"]
+    driver.groups = None
+    driver.restart(classes("100%"))
+    eventually(lambda: sizes()["pool"] > before["pool"])
+    check_when_healthy(driver, *driver.volumes(), thin=True)
 
 
 def pool_node(rig, share):

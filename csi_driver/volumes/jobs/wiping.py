@@ -11,6 +11,7 @@ from csi_driver.config import Wipe
 from csi_driver.errors import ProgramFailed, WrongState
 from csi_driver.host import blocks, mapper
 from csi_driver.lvm import activation, commands, redundancy
+from csi_driver.lvm import settings as lvm_settings
 from csi_driver.lvm.activation import Incomplete
 from csi_driver.volumes.backends.choosing import backend_under
 from csi_driver.volumes.jobs import unwiped
@@ -106,7 +107,10 @@ def run(store: Store, group: Group, id_: str, stop: threading.Event) -> bool:
 
 
 def _zeroed_runs(volume: Volume) -> list[Run]:
-    """The extents that zeroing the device has reached in full. None with parity, which can stay wrong."""
+    """The extents that zeroing the device has reached in full, and that stay zeros once they are freed.
+    None with parity, which can stay wrong."""
+    if lvm_settings.current().discards_freed and not volume.record.zeroes_for:
+        return []
     lv, device = volume.lv, mapper.by_name(volume.lv.device_name)
     copies = {"linear": 1, "striped": 1, "raid1": len(lv.legs), "raid10": 2}.get(lv.segment_type, 0)
     runs = [run for leg in lv.legs for run in leg[lv.parts[0].is_raid :]]

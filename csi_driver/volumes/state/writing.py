@@ -63,7 +63,10 @@ def remove(group: Group, volume: Volume) -> None:
     with group.lock.held():
         if not is_removable(_refuse_stale(group, volume)):
             raise WrongState("its tags list other extents that are yet to be wiped")
-        activation.remove(volume.vg, volume.lv)
+        if volume.record.zeroes_for:
+            commands.remove_without_discards(volume.lv)
+        else:
+            activation.remove(volume.vg, volume.lv)
 
 
 def remove_partial(vg: VolumeGroup, lv: LogicalVolume, has_dependents: bool) -> None:
