@@ -315,6 +315,10 @@ def resume(name: str) -> None:
         _ask(_RESUME, name)
 
 
+def rename(name: str, new_name: str) -> None:
+    _dmsetup("rename", name, new_name)
+
+
 def remove(name: str) -> None:
     _dmsetup("remove", "--retry", name)
 

@@ -62,6 +62,8 @@ class Part:
     legs: tuple[Leg, ...]
     # The ceiling on a RAID array's syncs, in bytes a second. Zero for none.
     sync_rate: int = 0
+    # After a repair that was cut off: the legs that are named for another place, each with that number.
+    misnamed: tuple[tuple[int, int], ...] = ()
 
     @property
     def is_raid(self) -> bool:
@@ -107,7 +109,9 @@ class LogicalVolume:
     hidden_parts: tuple[Part, ...] = ()
     # Of a thin pool.
     chunk_bytes: int = 0
+    # These two are as in `Part`.
     sync_rate: int = 0
+    misnamed: tuple[tuple[int, int], ...] = ()
     # In seconds since 1970.
     created: int = 0
     # Whether the host may activate it at boot.
@@ -123,7 +127,9 @@ class LogicalVolume:
 
     @cached_property
     def parts(self) -> tuple[Part, ...]:
-        return self.hidden_parts or (Part(self.name, self.segment_type, self.legs, self.sync_rate),)
+        return self.hidden_parts or (
+            Part(self.name, self.segment_type, self.legs, self.sync_rate, self.misnamed),
+        )
 
     @property
     def is_cached(self) -> bool:

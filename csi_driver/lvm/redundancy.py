@@ -60,7 +60,7 @@ class PartState:
     array: targets.Raid | None
     # The legs that have fallen behind, and have not been seen to catch up.
     stale: frozenset[int] = frozenset()
-    # Those of them whose rebuild was cut off, as far as it matters while the array is inactive.
+    # Those whose rebuild was cut off, as far as it matters while the array is inactive.
     unfinished: frozenset[int] = frozenset()
 
     @property
@@ -159,7 +159,8 @@ def parts_of(vg: VolumeGroup, holder: LogicalVolume) -> tuple[PartState, ...]:
             stale_legs.write(holder, part, stale_legs.Stale(stale, known.overruled))
         to_read = stale - missing if missing and not state.array else ()
         unfinished = (n for n in to_read if not ((it := superblocks.read(vg, part.legs[n])) and it.is_whole))
-        found.append(replace(state, stale=stale, unfinished=frozenset(unfinished)))
+        to_rebuild = {leg for leg, _ in part.misnamed} - missing
+        found.append(replace(state, stale=stale, unfinished=frozenset({*unfinished, *to_rebuild})))
     return tuple(found)
 
 

@@ -8,7 +8,7 @@ from contextlib import ExitStack, suppress
 from csi_driver.capacity.extents import Leg
 from csi_driver.errors import ProgramFailed, WrongState
 from csi_driver.host import devices, mapper
-from csi_driver.lvm import freezing, redundancy
+from csi_driver.lvm import exchanging, freezing, locking, redundancy
 from csi_driver.lvm.model import LogicalVolume, Part, VolumeGroup, device_name, escaped
 from csi_driver.lvm.runner import change, lvm
 
@@ -29,6 +29,35 @@ def rebuild(vg: VolumeGroup, lv: LogicalVolume, part: Part, target: Leg, failing
     where = (f"{vg.name}/{part.name}", *vg.ranges(target))
     with freezing.suspendable(lv):
         change(vg.scope, "lvconvert", "--yes", "--alloc=normal", *how, *where)
+
+
+def complete_rebuild(vg: VolumeGroup, part: Part) -> None:
+    """Make the second commit of a `rebuild` that was cut off, which no command of LVM's does. Until then the
+    new legs have provisional names, and a flag that has them rebuilt at every activation. The array must be
+    active, the group whole, and what the old legs have left removed."""
+    names = {
+        f"{part.name}_{kind}_{number}": f"{part.name}_{kind}_{leg}"
+        for leg, number in part.misnamed
+        for kind in ("rimage", "rmeta")
+    }
+
+    def edit(text: str) -> str:
+        status = rf"(\n{re.escape(part.name)}_r(?:image|meta)_\d+ \{{\nid = .*\nstatus = .*)"
+        text, flags = re.subn(f'{status}, "REBUILD"', r"\1", text)
+        # From the moment that it has this table, the kernel's own superblocks say what is left to do.
+        table = mapper.table(device_name(vg.name, part.name))
+        if flags and not any("rebuild" in parameters.split() for _, _, parameters in table):
+            raise WrongState(f"the kernel has yet to be given the new leg of {part.name}")
+        for old, new in names.items():
+            text = text.replace(f'"{old}"', f'"{new}"').replace(f"\n{old} {{", f"\n{new} {{")
+        return text
+
+    with locking.exclusive(vg) as lock:
+        # First, since nothing would tell afterwards that this is still to do. LVM goes by their UUIDs.
+        for old, new in names.items():
+            if mapper.is_live(device_name(vg.name, old)):
+                mapper.rename(device_name(vg.name, old), device_name(vg.name, new))
+        exchanging.commit(vg, lock, edit)
 
 
 def vacate(vg: VolumeGroup) -> None:

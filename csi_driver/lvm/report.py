@@ -25,6 +25,7 @@ _FIELDS = {
 }
 RAID_PART = re.compile(r"(.+)_r(meta|image)_(\d+)")
 _RANGE = re.compile(r"(\S.*?):(\d+)-(\d+)(?: |$)")
+_IMAGE = re.compile(r"_rimage_(\d+):")
 _PVMOVE = re.compile(r"pvmove\d+")
 
 
@@ -152,7 +153,7 @@ class _Report:
             tags=_tags(row["lv_tags"]),
             size_bytes=int(row["lv_size"]),
             segment_type=segment["segtype"],
-            legs=self._raid_legs(row["lv_name"]) or self._stripes(row["lv_uuid"]),
+            legs=self._raid_legs(row) or self._stripes(row["lv_uuid"]),
             pool="" if cached else row["pool_lv"],
             origin="" if cached else row["origin"],
             active={"1": True, "0": False}.get(row["lv_active_locally"]),
@@ -168,6 +169,7 @@ class _Report:
             hidden_parts=self._hidden_parts(row["lv_name"]),
             chunk_bytes=int(segment["chunk_size"]) if segment["segtype"] == "thin-pool" else 0,
             sync_rate=_sync_rate(row),
+            misnamed=self._misnamed(row),
             created=int(row["lv_time"] or 0),
             autoactivates=row["lv_autoactivation"] == "1" and row["lv_skip_activation"] != "1",
         )
@@ -181,9 +183,9 @@ class _Report:
         parts: list[Part] = []
         for row in () if name in self.raid_parts else self.children.get(name, ()):
             child, uuid = row["lv_name"], row["lv_uuid"]
-            legs = self._raid_legs(child) or self._stripes(uuid)
+            legs = self._raid_legs(row) or self._stripes(uuid)
             parts += self._hidden_parts(child) or [
-                Part(child, self.segments[uuid][0]["segtype"], legs, _sync_rate(row))
+                Part(child, self.segments[uuid][0]["segtype"], legs, _sync_rate(row), self._misnamed(row))
             ]
         return tuple(parts)
 
@@ -194,11 +196,17 @@ class _Report:
             for run in (*self._runs(part["lv_uuid"]), *self._inner_runs(part["lv_name"]))
         )
 
-    def _raid_legs(self, name: str) -> tuple[Leg, ...]:
+    def _raid_legs(self, row: Row) -> tuple[Leg, ...]:
+        """In the kernel's order."""
+        places = {number: place for place, number in self._misnamed(row)}
         legs: defaultdict[int, Leg] = defaultdict(tuple)
-        for leg, _, uuid in sorted(self.raid_parts.get(name, ())):
-            legs[leg] += self._runs(uuid)
-        return tuple(legs.values())
+        for number, _, uuid in sorted(self.raid_parts.get(row["lv_name"], ())):
+            legs[places.get(number, number)] += self._runs(uuid)
+        return tuple(legs[place] for place in sorted(legs))
+
+    def _misnamed(self, row: Row) -> tuple[tuple[int, int], ...]:
+        numbers = [int(each) for each in _IMAGE.findall(self.segments[row["lv_uuid"]][0]["seg_pe_ranges"])]
+        return tuple((place, number) for place, number in enumerate(numbers) if number >= len(numbers))
 
     def _runs(self, uuid: str) -> tuple[Run, ...]:
         return tuple(run for stripe in self._stripes(uuid) for run in stripe)

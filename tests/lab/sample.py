@@ -35,6 +35,7 @@ ALWAYS = [
     "test_a_parity_pool_that_has_grown_survives_a_disk",
     "test_a_stale_leg_is_not_served_and_never_wins[raid1]",
     "test_a_first_sync_of_parity_goes_on_after_a_boot_and_a_snapshot_waits_for_it",
+    "test_a_repair_that_was_cut_off_leaves_a_leg_that_can_stand_in[raid1-kill]",
     "test_a_raw_volume_reads_zeros_when_new_grown_or_restored[linear]",
     "test_wiped_extents_are_known_until_someone_else_has_had_them",
     "test_every_volume_of_a_full_pool_can_be_written_while_one_is_copied_out",
@@ -130,6 +131,7 @@ TURNS = {
         "test_the_new_disk_fails_too_and_the_old_one_returns",
         "test_two_failed_disks_are_replaced_one_after_the_other",
     ): 1,
+    "test_a_repair_that_was_cut_off_leaves_a_leg_that_can_stand_in": 1,
     "test_a_stale_disk_is_not_taken_back_without_the_newer_one": 1,
     (
         "test_a_standby_disk_never_costs_a_volume",

@@ -57,7 +57,9 @@ def live_through(rig, layout, steps, limit=math.inf):
                 day.finish(which=len(taken))
         except BaseException:
             print(
-                subprocess.getoutput("dmsetup status --noflush; lvs --nolocking -o lv_name,lv_attr,lv_tags")
+                subprocess.getoutput(
+                    "dmsetup status --noflush; lvs -a --nolocking -o lv_name,lv_attr,lv_tags"
+                )
             )
             print("To replay, save these lines and name their file in HEADROOM_REPLAY:")
             print(*map(repr, [layout, *taken]), sep="\n")

@@ -87,6 +87,8 @@ def _of_part(vg: VolumeGroup, lv: LogicalVolume, state: Redundancy, each: PartSt
         yield Condition("warning", message, advice.for_shared_disk(vg, leg, disk), "LegsShareDisk")
     if array and array.syncing:
         yield Condition("ok", f"syncing: {array.sync_percent:g}% done")
+    elif array and part.misnamed:
+        yield Condition("ok", "syncing: a repair was cut off, and ends once the group has all its disks")
 
 
 def of_layout(lv: LogicalVolume, layout: str) -> Iterator[Condition]:

@@ -16,7 +16,7 @@ from csi_driver.lvm import activation, advice, commands, groups, hidden, moving,
 from csi_driver.lvm.model import LogicalVolume, VolumeGroup
 from csi_driver.volumes.backends.moves import planning, steps
 from csi_driver.volumes.backends.moves.holders import Holder, holders_in, runs_of
-from csi_driver.volumes.jobs import scrubbing, shifting, syncing, unwiped, wiping
+from csi_driver.volumes.jobs import cut_repairs, scrubbing, shifting, syncing, unwiped, wiping
 from csi_driver.volumes.jobs.shifting import Mover
 from csi_driver.volumes.state import records, writing
 from csi_driver.volumes.state.group import Group
@@ -272,6 +272,9 @@ def _record_former(group: Group) -> None:
 
 
 def _finish(site: Site, order: Order) -> None:
+    if cut_repairs.next_of(site.inventory):
+        site.group.passes.wake()
+        raise Pending("a repair that was cut off is being completed")
     vg, old = site.vg, orders.tags_to_end(site.vg.tags, order.disk)
     if order.disk not in vg.disks and order.disk != orders.UNKNOWN_DISK:
         former = orders.read_former(vg.tags).get(order.disk)

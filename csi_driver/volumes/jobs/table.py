@@ -3,6 +3,7 @@
 from csi_driver.volumes.jobs import (
     autoactivation,
     copying,
+    cut_repairs,
     disk_work,
     pacing,
     scrubbing,
@@ -20,5 +21,6 @@ JOBS = (
     JobKind("work", disk_work.due, disk_work.run),
     JobKind("scrub", scrubbing.due, scrubbing.run),
     JobKind("pacing", pacing.due, pacing.run),
+    JobKind("end", cut_repairs.due, cut_repairs.run),
     JobKind("change", autoactivation.due, autoactivation.run),
 )

@@ -11,7 +11,6 @@ from csi_driver.lvm.model import LogicalVolume
 from csi_driver.volumes.backends import own_pools
 from csi_driver.volumes.state.inventory import Inventory, Volume
 
-# What LVM leaves of an old leg if it is cut off in a repair.
 _EXTRACTED = re.compile(r"(.+)_r(?:image|meta)_\d+_extracted")
 
 
@@ -52,6 +51,12 @@ def runs_of(lv: LogicalVolume) -> list[Run]:
     return [run for part in lv.parts for leg in part.legs for run in leg]
 
 
+def array_of_remnant(lv: LogicalVolume) -> str | None:
+    """For what LVM leaves of an old leg if it is cut off in a repair: the name of its array."""
+    remnant = _EXTRACTED.fullmatch(lv.name)
+    return remnant[1] if remnant else None
+
+
 def holders_in(inventory: Inventory, classes: Mapping[str, StorageClass]) -> list[Holder]:
     key = (Holder, tuple(classes.items()))
     if key not in inventory.memo:
@@ -74,10 +79,9 @@ def _holders(inventory: Inventory, classes: Mapping[str, StorageClass]) -> list[
     parts = {part.name for lv in vg.volumes.values() if volumes[lv.name] for part in lv.parts}
 
     def holder(lv: LogicalVolume) -> Holder:
-        ours, remnant = volumes[lv.name], _EXTRACTED.fullmatch(lv.name)
+        ours = volumes[lv.name]
         of_volumes = ours[0].record.class_name if ours else ""
         class_name = pools.get(lv.name, of_volumes) if lv.is_thin_pool else of_volumes
-        is_remnant = bool(remnant and remnant[1] in parts)
-        return Holder(lv, tuple(ours), tuple(dependents[lv.name]), class_name, is_remnant)
+        return Holder(lv, tuple(ours), tuple(dependents[lv.name]), class_name, array_of_remnant(lv) in parts)
 
     return [holder(lv) for lv in vg.volumes.values() if not lv.is_thin]
