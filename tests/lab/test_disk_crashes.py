@@ -124,6 +124,18 @@ def replace_a_healthy_disk(world):
     world.check(new, world.other)
 
 
+def replace_a_disk_that_dropped_out(world):
+    new = used_disk_of(6)
+    # A driver would take the disk back by itself.
+    world.driver.stop()
+    world.old.fail()
+    write(world.node, DATA, MIB)
+    world.old.recover()
+    world.command("replace", world.old.path, new.path)
+    assert not world.old.holds(SECRET)
+    world.check(new, world.other)
+
+
 def forget(world):
     world.old.fail()
     world.command("forget", "missing")
@@ -156,7 +168,10 @@ def scrub(world):
     [
         replace_a_missing_disk,
         drain,
-        *(pytest.param(each, marks=thorough) for each in (replace_a_healthy_disk, forget, rejoin, scrub)),
+        *(
+            pytest.param(each, marks=thorough)
+            for each in (replace_a_healthy_disk, replace_a_disk_that_dropped_out, forget, rejoin, scrub)
+        ),
     ],
 )
 def test_a_disk_command_ends_as_if_nothing_had_happened(scenario, mode, record_count):
