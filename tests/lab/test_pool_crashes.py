@@ -47,7 +47,10 @@ class PoolWorld:
             self.stage()
             self.tenant.start()
         self.group.check_legs_apart()
-        assert {name for name in self.group.volumes() if not name.startswith("vol_")} == {"pool"}
+        others = {name for name in self.group.volumes() if not name.startswith("vol_")} - {"pool"}
+        if others:  # LVM's unfinished spare has no tag, so the driver names it and leaves it.
+            assert (others, fault.command) == ({"lvol0"}, "shell lvconvert")
+            assert "lvol0 seems to be a spare" in self.driver.log
         return self.driver.figures()[0]
 
     def stage(self):
@@ -95,9 +98,9 @@ class PoolWorld:
 
     def sizes(self):
         rows = lvs("--all", self.group.name, fields="lv_name,lv_size")
-        return sorted(
-            (row["lv_name"], row["lv_size"]) for row in rows if not row["lv_name"].startswith("vol_")
-        )
+        names = (row["lv_name"].strip("[]").removesuffix("_pmspare") for row in rows)
+        sizes = zip(names, (row["lv_size"] for row in rows), strict=True)
+        return sorted((name, size) for name, size in sizes if not name.startswith("vol_"))
 
     def clear(self):
         """The disks are as at first. Extents that had been zeroed would spare the driver some steps."""
