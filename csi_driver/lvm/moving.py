@@ -26,9 +26,10 @@ def _detour_name(vg: VolumeGroup) -> str:
 
 
 def move(vg: VolumeGroup, part: str | None, source: Run, target: Run) -> None:
-    """The part that has the source must be active, and the group have no detour. With no part, there is
+    """The part that has the source must be active, and the group have no placeholder. With no part, there is
     nothing to copy. However this ends, call `remove_detour` afterwards, and then remove the placeholder."""
     name = _detour_name(vg)
+    remove_detour(vg)  # One is left only if somebody has removed its placeholder.
     if part:
         _read_through(vg, source)
     commands.create_on(vg, PLACEHOLDER, {PLACEHOLDER_TAG}, [target])

@@ -18,7 +18,7 @@ from tests.lab.rig import checksum, class_on, lv_of, node_of, noise, write
 from tests.lab.test_host import settings_of
 from tests.lab.test_lvm_files import problems
 from tests.lab.upkeep import await_no_order
-from tests.pools import EXTENT, MIB, MIRROR
+from tests.pools import EXTENT, MIB, MIRROR, THIN
 
 ODD_BYTES = 16_773_120
 
@@ -182,4 +182,19 @@ def test_a_host_whose_lvm_rebuilds_legs_anywhere(rig, monkeypatch):
     run("lvm", *shlex.split(re.search("`(lvconvert .*?)`", condition.message)[1]))
     await_healthy(driver, id_)
     rig.reboot(driver, lambda: (kept.fail(), slow.fail()))
+    assert has_data(driver, id_)
+
+
+def test_a_pool_s_data_does_not_move_to_the_larger_sectors_of_its_metadata(rig):
+    group = rig.group(6)
+    fine, coarse = group.disks[0], disk_of(12, sector_bytes=4096)
+    run("lvm", "vgextend", "--config", "devices{allow_mixed_block_sizes=1}", group.name, coarse.path)
+    group.add_foreign("pool", 4, fine.path)
+    group.add_foreign("meta", 1, coarse.path)
+    parts = ("--poolmetadata", f"{group.name}/meta", f"{group.name}/pool")
+    run("lvm", "lvconvert", "--yes", "--type=thin-pool", "--zero=y", *parts, coarse.path)
+    driver = rig.driver({"main": class_on(group, THIN)})
+    id_ = with_data(driver, "v", 2 * EXTENT)
+    assert "larger sectors" in headroom(driver, "drain", fine.path, "--apply", status=1).output
+    rig.reboot(driver)
     assert has_data(driver, id_)

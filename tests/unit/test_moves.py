@@ -262,6 +262,18 @@ def test_the_figures_know_that_no_leg_goes_to_larger_sectors():
     assert node.order("a", Action.DRAIN).after.disks["fine"].free == (Run("fine", 4, 2),)
 
 
+@pytest.mark.parametrize(("sector_bytes", "is_refused"), [(512, False), (4096, True)])
+def test_a_leg_does_not_go_to_larger_sectors_even_if_another_leg_has_them(sector_bytes, is_refused):
+    node = Node({"a": 4, "coarse": 4, "new": 4}, main=storage_class(MIRROR))
+    for name, size in {"a": 512, "coarse": 4096, "new": sector_bytes}.items():
+        node.change_disk(name, sector_bytes=size)
+    node.put(
+        "main", ((Run("a", 0, 1), Run("a", 1, 2)), (Run("coarse", 0, 1), Run("coarse", 1, 2))), 2 * EXTENT
+    )
+    left = node.order("a", Action.DRAIN).left
+    assert ["larger sectors" in each.reason for each in left] == [True] * is_refused
+
+
 def test_listed_extents_are_offered_to_no_class_while_a_disk_leaves():
     node = Node({"a": 4, "b": 4}, main=storage_class(LINEAR))
     node.vg = replace(node.vg, tags=frozenset({records.unwiped_tag(Run("b", 0, 3), "main")}))

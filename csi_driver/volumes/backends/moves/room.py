@@ -68,7 +68,7 @@ class Room:
         if holder and not (order.onto and part.legs[leg]):
             limits += self._limits(holder, open_disks, apart=not order.onto)
         if holder:
-            limits.append(("the other disks have larger sectors", self._as_fine_as(holder)))
+            limits.append(("the other disks have larger sectors", self._as_fine_as(part, order.disk)))
         for reason, allowed in limits:
             if not (disks := disks & allowed):
                 raise NoPlace(reason)
@@ -108,9 +108,11 @@ class Room:
         budget = self._division.by_class[owner] if owner else self._division.rest
         return budget.left - self._spent.setdefault(owner, Counter())
 
-    def _as_fine_as(self, holder: Holder) -> set[str]:
+    def _as_fine_as(self, part: Part, leaving: str) -> set[str]:
+        """An array goes on writing a leg's superblock in the sectors that the leg had when it was started."""
         disks = self._vg.disks
-        largest = max((disks[run.disk].sector_bytes for run in holder.runs), default=0)
+        own = disks[leaving].sector_bytes if part.is_raid and leaving in part.disks else 0
+        largest = own or max((disks[uuid].sector_bytes for uuid in part.disks), default=0)
         return {uuid for uuid, disk in disks.items() if not largest or disk.sector_bytes <= largest}
 
     def _limits(self, holder: Holder, disks: set[str], apart: bool) -> Iterator[tuple[str, set[str]]]:
