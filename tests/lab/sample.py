@@ -140,6 +140,7 @@ TURNS = {
     (
         "test_a_scrub_finds_legs_that_differ_on_every_layout",
         "test_a_scrub_that_is_cut_off_starts_again",
+        "test_a_scrub_reaches_the_end_of_a_mirror_that_grew_while_a_leg_caught_up",
         "test_a_thin_volume_is_scrubbed_with_its_pool_and_a_degraded_one_is_not",
     ): 1,
 }

@@ -7,9 +7,9 @@ import pytest
 from tests.lab.commands import as_json, headroom
 from tests.lab.disks import lvs, run
 from tests.lab.driver import eventually
-from tests.lab.mishaps import await_healthy, with_secret
-from tests.lab.rig import class_on, lv_of, write
-from tests.lab.upkeep import RAID_LAYOUTS, Busy, group_tags
+from tests.lab.mishaps import await_healthy, raid_legs, with_secret
+from tests.lab.rig import class_on, lv_of, noise, write
+from tests.lab.upkeep import RAID_LAYOUTS, Busy, await_no_order, group_tags
 from tests.pools import EXTENT, MIB, MIRROR
 
 
@@ -106,3 +106,21 @@ def test_syncs_take_turns_within_the_rate_and_go_free_without_it(rig):
     await_healthy(driver, *ids)
     eventually(lambda: "headroom.paced" not in group_tags(group))
     assert [rate for _, rate in rates(group).values()] == [0] * len(rates(group))
+
+
+@pytest.mark.long
+def test_a_scrub_reaches_the_end_of_a_mirror_that_grew_while_a_leg_caught_up(rig):
+    group = rig.group(8, 8)
+    driver = rig.driver({"main": class_on(group, MIRROR)}, groups={group.name: {"backgroundRate": "1Mi"}})
+    id_, disk = driver.create("v", EXTENT, "block").volume_id, group.disks[0]
+    await_healthy(driver, id_)
+    device = driver.stage(id_, "block") / "headroom-device"
+    disk.fail()
+    write(device, noise(EXTENT))
+    disk.recover()
+    eventually(lambda: set(raid_legs().values()) & {"aA", "Aa"})
+    driver.expand(id_, 2 * EXTENT)
+    await_healthy(driver, id_)
+    await_no_order(group)
+    damage(group, id_.partition(".")[0])
+    assert [each["state"] for each in as_json(driver, "scrub", status=1)] == ["differ"]

@@ -184,14 +184,18 @@ def _pass(group: Group, name: str, part: str, action: str, stop: threading.Event
     return array.mismatches
 
 
+def _leg_sectors(vg: VolumeGroup, part: Part) -> int:
+    return per_disk(part.legs[0][1:]).total() * vg.extent_bytes // 512
+
+
 def _counts_at_the_end(vg: VolumeGroup, part: Part, array: targets.Raid) -> dict[str, int]:
     """By each leg's device, what its count of sectors read must reach."""
-    leg_sectors = per_disk(part.legs[0][1:]).total() * vg.extent_bytes // 512
     rest = max(0.0, 100 - _LAG_PERCENT - array.sync_percent) / 100 if array.is_busy else 1
     legs = (device_name(vg.name, f"{part.name}_rimage_{number}") for number in range(len(part.legs)))
     counts = {leg: mapper.sectors_read(leg) for leg in legs}
     # What a parity array has in its cache is not read again.
-    to_read = int(min(leg_sectors, array.sectors) * rest) - _SLACK_SECTORS * (array.is_busy + part.has_parity)
+    slack = _SLACK_SECTORS * (array.is_busy + part.has_parity)
+    to_read = int(min(_leg_sectors(vg, part), array.sectors) * rest) - slack
     return {leg: count + to_read for leg, count in counts.items() if count is not None}
 
 
@@ -213,6 +217,10 @@ def _start(group: Group, name: str, part_name: str, action: str) -> dict[str, in
     group.pace.scrubbing = part_name
     if array.is_busy and array.action != action:
         raise _CutOff
+    if not array.is_busy and array.sectors < _leg_sectors(vg, part) and pacing.has_rate(lv, part):
+        # It grew while a leg was catching up, and the kernel would stop at its old size.
+        commands.reload_array(lv, part.name)
+        array = targets.raid(device_name(vg.name, part.name)) or array
     counts = _counts_at_the_end(vg, part, array)
     if not array.is_busy:
         if pacing.has_rate(lv, part) and (rate := pacing.scrub_rate(group.pace)) and rate != part.sync_rate:
