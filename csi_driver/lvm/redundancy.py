@@ -153,8 +153,11 @@ def parts_of(vg: VolumeGroup, holder: LogicalVolume) -> tuple[PartState, ...]:
         stale = frozenset(leg for leg in known.legs if leg < len(part.legs))
         if stale - missing and not replace(state, stale=stale).readable:
             stale &= _still_stale(known, superblocks.of_all(vg, part))
+        if known.legs & missing:
+            stale |= known.doubted
         # An array that rests on a stale leg, as when the host has started it, calls that leg in sync.
-        if state.array and replace(state, stale=stale).readable and state.lost != known.legs:
+        is_outdated = state.lost != known.legs or known.doubted
+        if state.array and replace(state, stale=stale).readable and is_outdated:
             stale = state.lost
             stale_legs.write(holder, part, stale_legs.Stale(stale, known.overruled))
         to_read = stale - missing if missing and not state.array else ()
@@ -175,12 +178,21 @@ def _still_stale(known: stale_legs.Stale, found: Mapping[int, Superblock]) -> fr
     }
 
 
+def note_use_of_stale_legs(holder: LogicalVolume, state: PartState) -> None:
+    """For an array that is in use, though by the record it rests on a stale leg. Only both disks together
+    can tell whether that leg had caught up. Until they have, neither is served alone."""
+    known = stale_legs.read(holder, state.part)
+    if (others := (state.missing | state.dropped) - known.legs) - known.doubted:
+        stale_legs.write(holder, state.part, stale_legs.Stale(known.legs, known.overruled, others))
+
+
 def accept_stale(vg: VolumeGroup, disk: str) -> None:
     """On an operator's word: this disk's legs count as the newest, wherever an array has no others."""
     for lv in vg.volumes.values():
         for each in parts_of(vg, lv) if disk in vg.disks_under(lv) else ():
             if disk in each.stale_disks:
-                newer = {run.disk for leg in each.missing - each.stale for run in each.part.legs[leg]}
+                rivals = each.missing - each.stale or each.missing
+                newer = {run.disk for leg in rivals for run in each.part.legs[leg]}
                 own = {n for n, leg in enumerate(each.part.legs) if any(run.disk == disk for run in leg)}
                 stale_legs.write(lv, each.part, stale_legs.Stale(each.lost - own, frozenset(newer)))
 

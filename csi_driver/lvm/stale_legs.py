@@ -14,6 +14,8 @@ class Stale(msgspec.Struct, frozen=True):
     legs: frozenset[int] = frozenset()
     # The disks that had newer data when an operator chose an older leg.
     overruled: frozenset[str] = frozenset()
+    # The other legs, if the volume has since been seen in use without them.
+    doubted: frozenset[int] = frozenset()
 
 
 def _name(holder: LogicalVolume, part: Part) -> str:

@@ -149,8 +149,8 @@ def test_a_stale_leg_does_not_win_a_tie(rig):
     assert (driver.stage(id_) / "later").read_bytes() == LATER
 
 
-@pytest.mark.long
-def test_a_leg_that_caught_up_unseen_is_not_taken_for_the_stale_one(rig):
+def swap_roles_unseen(rig):
+    """The first leg is on record as stale. With no driver running, it catches up and the second drops out."""
     group, driver = rig.serve(12, 12, layout=MIRROR)
     id_, (first, second) = with_data(driver, "v", EXTENT), group.disks
     path = driver.stage(id_)
@@ -163,7 +163,20 @@ def test_a_leg_that_caught_up_unseen_is_not_taken_for_the_stale_one(rig):
     eventually(lambda: set(raid_legs().values()) == {"AA"})
     second.fail()
     write(path / "newest", LATER)
-    rig.reboot(driver, second.recover)
+    return driver, id_, first, second
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("in_between", ["nothing", "a boot with the other leg"])
+def test_a_leg_that_caught_up_unseen_is_not_taken_for_the_stale_one(rig, in_between):
+    driver, id_, first, second = swap_roles_unseen(rig)
+    if in_between != "nothing":
+        driver.start()
+        eventually(lambda: any('"doubted":[]' not in each.read_text() for each in STATE.glob("stale/*.json")))
+        rig.reboot(driver, lambda: (second.recover(), first.fail()))
+        with refused(Code.FAILED_PRECONDITION, second.path, "is stale"):
+            driver.stage(id_)
+    rig.reboot(driver, lambda: (first.recover(), second.recover()))
     assert (driver.stage(id_) / "newest").read_bytes() == LATER
     await_healthy(driver, id_)
     rig.reboot(driver, first.fail)

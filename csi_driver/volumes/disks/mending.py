@@ -6,7 +6,7 @@ import threading
 import time
 
 from csi_driver.errors import HeadroomError
-from csi_driver.host import devices, mapper, targets
+from csi_driver.host import devices, mapper
 from csi_driver.lvm import activation, redundancy, stale_legs, superblocks
 from csi_driver.lvm.model import LogicalVolume, VolumeGroup
 from csi_driver.volumes.backends.moves.holders import Holder, holders_in
@@ -130,7 +130,7 @@ class _Watcher:
             for holder in holders
             if holder.own and holder.own.record.state is State.READY and holder.lv.active is not None
             if holder.lv.parts[0].disks.isdisjoint(vg.missing_disks)
-            if targets.raid(holder.lv.device_name) is None
+            if not mapper.is_live(holder.lv.device_name)
         ]
         unseen = [volume for volume in inactive if volume.lv.device_uuid not in self._resting]
         self._resting = {volume.lv.device_uuid for volume in inactive}
@@ -151,8 +151,11 @@ def _out_of_step(vg: VolumeGroup, holders: list[Holder]) -> set[str]:
     found = set(vg.missing_disks)
     for holder in holders:
         # This also notes the legs that are behind.
-        for each in filter(lambda state: state.readable, redundancy.parts_of(vg, holder.lv)):
-            found |= {run.disk for leg in each.dropped for run in each.part.legs[leg]}
+        for each in redundancy.parts_of(vg, holder.lv):
+            if each.readable:
+                found |= {run.disk for leg in each.dropped for run in each.part.legs[leg]}
+            elif each.array and each.stale_disks and activation.in_use([v.lv for v in holder.volumes]):
+                redundancy.note_use_of_stale_legs(holder.lv, each)
     return {disk for disk in found if vg.disks[disk].is_here}
 
 
