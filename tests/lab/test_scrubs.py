@@ -110,16 +110,16 @@ def test_syncs_take_turns_within_the_rate_and_go_free_without_it(rig):
 
 @pytest.mark.long
 def test_a_scrub_reaches_the_end_of_a_mirror_that_grew_while_a_leg_caught_up(rig):
-    group = rig.group(8, 8)
-    driver = rig.driver({"main": class_on(group, MIRROR)}, groups={group.name: {"backgroundRate": "1Mi"}})
-    id_, disk = driver.create("v", EXTENT, "block").volume_id, group.disks[0]
+    group, driver = rig.serve(8, 8, layout=MIRROR)
+    id_, disk = driver.create("v", 2 * EXTENT, "block").volume_id, group.disks[0]
     await_healthy(driver, id_)
     device = driver.stage(id_, "block") / "headroom-device"
+    run("lvm", "lvchange", "--minrecoveryrate=1m", "--maxrecoveryrate=1m", lv_of(group, id_))
     disk.fail()
-    write(device, noise(EXTENT))
+    write(device, noise(2 * EXTENT))
     disk.recover()
     eventually(lambda: set(raid_legs().values()) & {"aA", "Aa"})
-    driver.expand(id_, 2 * EXTENT)
+    driver.expand(id_, 3 * EXTENT)
     await_healthy(driver, id_)
     await_no_order(group)
     damage(group, id_.partition(".")[0])
