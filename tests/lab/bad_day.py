@@ -253,8 +253,8 @@ class BadDay(Users):
 
     def _check_a_neighbour(self):
         """Whatever has happened to the others, a further pod can use the first tenant's volume."""
-        volume = self.volumes[0]
-        if volume.staged and not self.pool_is_full:
+        volume = pick(self.volumes, 0)
+        if volume and volume.staged and not self.pool_is_full:
             self.driver.publish(volume.id, volume.kind)
             assert self.driver.stats(volume.id).usage[0].total == volume.size
             self.driver.unpublish(volume.id)
