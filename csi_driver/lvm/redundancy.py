@@ -131,18 +131,26 @@ class Redundancy:
 
 def examine(vg: VolumeGroup, lv: LogicalVolume) -> Redundancy:
     """For a thin volume, that of its pool. For a classic snapshot, that of its own extents."""
-    holder, missing = vg.holder_of(lv), frozenset(vg.missing_disks)
-    parts = parts_of(vg, holder)
-    disks = frozenset().union(*(part.disks for part in holder.parts))
+    holder = vg.holder_of(lv)
+    unused = _unused_disks(vg, holder)
+    missing = frozenset(disk for part in holder.parts for disk in part.disks.intersection(vg.missing_disks))
+    parts = parts_of(vg, holder, unused or frozenset())
+    return Redundancy(parts, unused is not None, missing, unused or frozenset())
+
+
+def _unused_disks(vg: VolumeGroup, holder: LogicalVolume) -> frozenset[str] | None:
+    """None unless it is active."""
     # A pool can be active under its volumes without a device of its own name.
     names = (f"{holder.device_name}-tpool",) * holder.is_thin_pool + (holder.device_name,)
-    name = next(filter(mapper.is_live, names), None)
-    unused = _not_under(name, vg, disks - missing) if name else frozenset()
-    return Redundancy(parts, name is not None, disks & missing, unused)
+    if (name := next(filter(mapper.is_live, names), None)) is None:
+        return None
+    disks = {disk for part in holder.parts for disk in part.disks}
+    return _not_under(name, vg, disks.difference(vg.missing_disks))
 
 
-def parts_of(vg: VolumeGroup, holder: LogicalVolume) -> tuple[PartState, ...]:
-    """Whoever looks at an active array also brings the record of its stale legs up to date."""
+def parts_of(vg: VolumeGroup, holder: LogicalVolume, unused: Set[str] | None = None) -> tuple[PartState, ...]:
+    """Whoever looks at an active array also brings the record of its stale legs up to date. A caller that
+    knows the `unused` disks has their legs recorded too, before a write makes the kernel drop them."""
     missing_disks, found = frozenset(vg.missing_disks), []
     for part in holder.parts:
         missing = frozenset(n for n, leg in enumerate(part.legs) if is_missing(leg, missing_disks))
@@ -156,10 +164,15 @@ def parts_of(vg: VolumeGroup, holder: LogicalVolume) -> tuple[PartState, ...]:
         if known.legs & missing:
             stale |= known.doubted
         # An array that rests on a stale leg, as when the host has started it, calls that leg in sync.
-        is_outdated = state.lost != known.legs or known.doubted
-        if state.array and replace(state, stale=stale).readable and is_outdated:
+        if state.array and replace(state, stale=stale).readable:
+            if unused is None and stale - state.lost:
+                unused = _unused_disks(vg, holder)
+            behind = state.lost | {n for n, leg in enumerate(part.legs) if is_missing(leg, unused or set())}
+            if not replace(state, stale=behind).readable:
+                behind = state.lost | stale
+            if behind != known.legs or known.doubted:
+                stale_legs.write(holder, part, stale_legs.Stale(behind, known.overruled))
             stale = state.lost
-            stale_legs.write(holder, part, stale_legs.Stale(stale, known.overruled))
         to_read = stale - missing if missing and not state.array else ()
         unfinished = (n for n in to_read if not ((it := superblocks.read(vg, part.legs[n])) and it.is_whole))
         to_rebuild = {leg for leg, _ in part.misnamed} - missing

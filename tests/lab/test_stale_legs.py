@@ -10,8 +10,8 @@ import pytest
 from tests.lab.commands import as_json, headroom
 from tests.lab.disks import disk_of, lvs, run
 from tests.lab.driver import Code, eventually, refused
-from tests.lab.mishaps import await_healthy, has_data, raid_legs, with_data
-from tests.lab.rig import STATE, class_on, lv_of, noise, write
+from tests.lab.mishaps import await_healthy, has_data, no_disk_taken_back, raid_legs, with_data
+from tests.lab.rig import STATE, class_on, lv_of, node_of, noise, write
 from tests.lab.upkeep import await_no_order, members
 from tests.pools import EXTENT, MIB, MIRROR, THIN, striped
 
@@ -147,6 +147,19 @@ def test_a_stale_leg_does_not_win_a_tie(rig):
         driver.stage(id_)
     stale.fail()
     assert (driver.stage(id_) / "later").read_bytes() == LATER
+
+
+def test_a_leg_on_a_renumbered_disk_is_on_record_before_the_kernel_drops_it(rig):
+    group, driver = rig.serve(12, 12, layout=MIRROR)
+    id_, (stale, newer) = with_data(driver, "v", EXTENT), group.disks
+    with no_disk_taken_back():
+        stale.replug()
+        assert driver.condition(id_).message.startswith("degraded")
+        driver.stop()
+    write(node_of(group, id_), LATER, 2 * MIB)
+    rig.reboot(driver, newer.fail)
+    with refused(Code.FAILED_PRECONDITION, stale.path, "is stale"):
+        driver.stage(id_)
 
 
 def swap_roles_unseen(rig):
