@@ -223,9 +223,11 @@ def test_a_grown_pool_takes_a_disk_back(rig, backing):
     driver.stop()
     for _ in range(legs):
         group.add_disk(8)
-    total = extents(driver.restart({"main": thin_on(group, 75, backing, thin={"threshold": 12})}))[0]
+    driver.restart({"main": thin_on(group, 75, backing, thin={"threshold": 12})})
+    total = first + (5 + 6 - layout.metadata_extents) * layout.data_legs
+    # A large growth on RAID waits for its extents to be zeroed.
+    eventually(lambda: extents(driver)[0] == total)
     assert kernel_sizes(group) == (total, 2)
-    assert total == first + (5 + 6 - layout.metadata_extents) * layout.data_legs
     group.check_legs_apart()
     driver.restart({"main": thin_on(group, 75, backing)})
     await_healthy(driver, id_)
