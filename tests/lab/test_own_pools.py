@@ -256,8 +256,8 @@ def test_a_pool_grows_during_its_first_sync(rig):
     driver = rig.driver({"main": thin_on(group, 50, MIRROR)})
     id_ = driver.create("v", EXTENT).volume_id
     assert "syncing" in driver.condition(id_).message
-    assert extents(driver.restart({"main": thin_on(group, 60, MIRROR)})) == (235, 234)
-    assert kernel_sizes(group) == (235, 1)
+    assert extents(driver.restart({"main": thin_on(group, 52, MIRROR)})) == (203, 202)
+    assert kernel_sizes(group) == (203, 1)
     assert "syncing" in driver.condition(id_).message
 
 
