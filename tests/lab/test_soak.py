@@ -144,8 +144,8 @@ def test_soak(rig, record_count):
     phase(CALLS, kills=False)
     last = footprint(driver.pid)
     record_count("soak, calls", len(done))
-    # In the short form the process has served only 40 calls when it counts as warm, and its heap still grows.
-    memory = warm["resident KiB"] // (10 if CALLS > 200 else 5)
+    # The heap grows in steps of some MiB, whenever more garbage than before awaits a collection.
+    memory = warm["resident KiB"] // 5
     for key, slack in (("resident KiB", memory), ("threads", 6), ("descriptors", 6)):
         record_count(f"soak, {key} when warm", warm[key])
         record_count(f"soak, {key} at the end", last[key])
