@@ -40,7 +40,8 @@ class PoolWorld:
         )
         self.injector.arm(fault)
         self._power_is_due = bool(fault) and fault.kind == "power-cut"
-        eventually(self._is_settled)
+        self._starts = 0
+        eventually(lambda: self._is_settled() and self._is_past(fault))
         self.injector.disarm()
         self.found = [each for each in self.injector.faults_in_trace() if each.command not in READS]
         if self.tenant and not self.rig.mounts():
@@ -81,6 +82,7 @@ class PoolWorld:
             if not self.driver.running:
                 # With no driver, this shows the neighbour as the crash has left it.
                 self._check_neighbour()
+                self._starts += 1
                 self.driver.start()
             self.driver.figures()
         except (AssertionError, grpc.RpcError):
@@ -88,7 +90,15 @@ class PoolWorld:
             eventually(lambda: not self.driver.running)
             return False
         main = self._check_neighbour()
-        return main["total"] and "yet to" not in (main["note"] or "") and not self.injector.hanging
+        if not main["total"] or "yet to" in (main["note"] or "") or self.injector.hanging:
+            return False
+        # That is the last step of making a pool on RAID.
+        (pool,) = lvs(f"{self.group.name}/pool", fields="lv_autoactivation")
+        return self.backing == LINEAR or not pool["lv_autoactivation"]
+
+    def _is_past(self, fault):
+        """The disks can show the work as done just before the driver is killed."""
+        return not fault or (self.injector.fired and (self._starts > 1 or not fault.kills))
 
     def _check_neighbour(self):
         main, plain = as_json(self.driver, "capacity")
