@@ -2,9 +2,10 @@
 
 import pytest
 
-from tests.lab.disks import lvs, run
+from tests.lab.commands import headroom
+from tests.lab.disks import disk_of, lvs, run
 from tests.lab.driver import Code, eventually, refused
-from tests.lab.mishaps import with_data
+from tests.lab.mishaps import has_data, with_data
 from tests.lab.rig import class_on, lv_of, noise, write
 from tests.pools import EXTENT, MIB, MIRROR, layout_id, striped
 
@@ -105,3 +106,19 @@ def test_a_volume_whose_whole_group_is_gone(rig):
     group.disks[0].recover()
     driver.delete(id_)
     driver.await_available(10 * EXTENT)
+
+
+@pytest.mark.long
+def test_the_disks_that_have_left_are_not_taken_for_the_group_even_if_all_are_there(rig):
+    group, driver = rig.serve(6, 6, layout=MIRROR)
+    id_, (failed, other), new = with_data(driver, "v", EXTENT), group.disks, [disk_of(6), disk_of(6)]
+    failed.fail()
+    headroom(driver, "replace", "missing", new[0].path, "--apply")
+    headroom(driver, "replace", other.path, new[1].path, "--apply")
+    # The first has the old metadata, and the second still has the label that this names.
+    rig.reboot(driver, lambda: (failed.recover(), *(disk.fail() for disk in new)))
+    for call in (driver.delete, driver.stage):
+        with refused(Code.UNAVAILABLE):
+            call(id_)
+    rig.reboot(driver, lambda: [disk.recover() for disk in new])
+    assert has_data(driver, id_)

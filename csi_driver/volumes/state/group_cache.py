@@ -111,7 +111,8 @@ class GroupCache:
         vg, last = self._view.read(report), self.last
         if vg and (last is None or last.vg.uuid != vg.uuid) and self._is_a_tenant_s(vg):
             vg = None
-        if vg and vg.missing_disks and self._is_outdated(vg):
+        is_familiar = vg and last and (last.vg is vg or last.vg.disks.keys() == vg.disks.keys())
+        if vg and (vg.missing_disks or not is_familiar) and self._is_outdated(vg):
             vg = None
         self.is_gone = vg is None
         if vg is None:
@@ -147,8 +148,9 @@ class GroupCache:
         )
 
     def _is_outdated(self, vg: VolumeGroup) -> bool:
-        """A disk that was given up still has the group as it was then. One that an administrator has added
-        again has the group as it is, whose tags say that it had left."""
+        """A disk that was given up still has the group as it was then, and LVM finds that whole if the others
+        have left too. One that an administrator has added again has the group as it is, whose tags say that
+        it had left."""
         here = {disk.uuid for disk in vg.disks.values() if disk.is_here}
         return here.isdisjoint(orders.read_former(vg.tags)) and self._record.are_former(here)
 
