@@ -254,7 +254,7 @@ class BadDay(Users):
     def _check_a_neighbour(self):
         """Whatever has happened to the others, a further pod can use the first tenant's volume."""
         volume = pick(self.volumes, 0)
-        if volume and volume.staged and not self.pool_is_full:
+        if volume and volume.is_in_use and volume.staged and not self.pool_is_full:
             self.driver.publish(volume.id, volume.kind)
             assert self.driver.stats(volume.id).usage[0].total == volume.size
             self.driver.unpublish(volume.id)
