@@ -100,7 +100,11 @@ class World:
         self._revive()
         # The disks show a hung command's work before the driver can know that it has ended.
         hung = self.injector.hanging
-        rows = [row for row in lvs(self.group.name, fields="lv_name,lv_tags") if row["lv_name"] != "pool"]
+        # The driver may be killed just now with an encrypted volume suspended. A scan of its open device
+        # would wait for the driver, which only this thread can start again.
+        disks = [f"--devices={disk.path}" for disk in self.group.disks]
+        rows = lvs(*disks, self.group.name, fields="lv_name,lv_tags")
+        rows = [row for row in rows if row["lv_name"] != "pool"]
         if hung or self.injector.hanging:
             return False
         return all("state=ready" in row["lv_tags"] and not row["lv_name"].startswith("tmp") for row in rows)

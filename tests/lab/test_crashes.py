@@ -132,12 +132,11 @@ def expand(world):
 
 
 def snapshot(world):
-    first, last = world.attempt(lambda: world.driver.snapshot("new", world.source, wait=False))
-    assert (last.snapshot_id, last.creation_time, last.ready_to_use) == (
-        first.snapshot_id,
-        first.creation_time,
-        True,
-    )
+    answers = world.attempt(lambda: world.driver.snapshot("new", world.source, wait=False))
+    # The disks show that the copy is ready a moment before the driver's command returns.
+    last = world.driver.snapshot("new", world.source)
+    for each in answers:
+        assert (each.snapshot_id, each.creation_time) == (last.snapshot_id, last.creation_time)
     world.check_copy(last.snapshot_id)
     world.remove(last.snapshot_id)
 
