@@ -106,8 +106,9 @@ def activate(vg: VolumeGroup, lv: LogicalVolume) -> None:
 
 
 def _refuse_rivals(vg: VolumeGroup, holder: LogicalVolume, state: Redundancy) -> None:
+    """LVM hands the kernel every leg whose disk is here, even if it still calls that disk missing."""
     for each in (part for part in state.parts if part.stale):
-        if rivals := redundancy.rival_disks(vg, holder, each.part) - state.missing_disks:
+        if rivals := redundancy.rival_disks(vg, holder, each.part):
             raise WrongState(f"{holder.full_name} is not started: {advice.for_rival_disks(vg, rivals)}")
 
 
@@ -161,7 +162,7 @@ def remove(vg: VolumeGroup, lv: LogicalVolume) -> None:
     origin = vg.volumes[lv.origin]
     if any(part.array for part in redundancy.examine(vg, origin).parts):
         # LVM reloads the origin, which is a refresh.
-        _readable(vg, origin)
+        _refuse_rivals(vg, origin, _readable(vg, origin))
     commands.remove(lv, partial=bool(vg.missing_disks))
 
 

@@ -34,6 +34,7 @@ ALWAYS = [
     "test_a_sector_that_goes_bad_during_a_move_is_never_read_wrong",
     "test_a_parity_pool_that_has_grown_survives_a_disk",
     "test_a_stale_leg_is_not_served_and_never_wins[raid1]",
+    "test_once_a_stale_leg_is_accepted_the_other_does_not_come_back_over_it[raid1]",
     "test_a_first_sync_of_parity_goes_on_after_a_boot_and_a_snapshot_waits_for_it",
     "test_a_repair_that_was_cut_off_leaves_a_leg_that_can_stand_in[raid1-kill]",
     "test_a_raw_volume_reads_zeros_when_new_grown_or_restored[linear]",

@@ -7,6 +7,9 @@ from pathlib import Path
 
 import pytest
 
+from csi_driver.errors import WrongState
+from csi_driver.lvm import activation
+from csi_driver.lvm.cache.view import View
 from tests.lab.commands import as_json, headroom
 from tests.lab.disks import disk_of, lvs, run
 from tests.lab.driver import Code, eventually, refused
@@ -18,8 +21,9 @@ from tests.pools import EXTENT, MIB, MIRROR, THIN, striped
 LATER = noise(MIB // 4)
 
 
-def boot_with_the_stale_leg(rig, **settings):
-    """The first disk drops out under a write. The node then boots with that disk alone."""
+def boot_with_the_stale_leg(rig, restarts=0, **settings):
+    """The first disk drops out under a write. The node then boots with that disk alone. Each of the
+    `restarts` before that raises the other leg's count of events."""
     group, driver = rig.serve(12, 12, **{"layout": MIRROR} | settings)
     eventually(lambda: driver.figures()[1])
     id_, (stale, newer) = with_data(driver, "v", EXTENT), group.disks
@@ -27,6 +31,9 @@ def boot_with_the_stale_leg(rig, **settings):
     stale.fail()
     write(path / "later", LATER)
     eventually(lambda: any(STATE.glob("stale/*.json")))
+    for _ in range(restarts):
+        rig.reboot(driver)
+        write(driver.stage(id_) / "later", LATER)
     rig.reboot(driver, lambda: (stale.recover(), newer.fail()))
     return group, driver, id_
 
@@ -54,8 +61,11 @@ def test_a_stale_leg_is_not_served_and_never_wins(rig, settings):
 
 
 @pytest.mark.long
-def test_once_a_stale_leg_is_accepted_the_other_does_not_come_back_over_it(rig):
-    group, driver, id_ = boot_with_the_stale_leg(rig)
+@pytest.mark.parametrize(
+    "settings", [{}, {"layout": THIN | {"backing": MIRROR}, "share": "100%"}], ids=["raid1", "pool"]
+)
+def test_once_a_stale_leg_is_accepted_the_other_does_not_come_back_over_it(rig, settings):
+    group, driver, id_ = boot_with_the_stale_leg(rig, restarts=3, **settings)
     stale, newer = group.disks
     headroom(driver, "rejoin", stale.path, "--stale", "--apply")
     assert has_data(driver, id_)
@@ -63,11 +73,32 @@ def test_once_a_stale_leg_is_accepted_the_other_does_not_come_back_over_it(rig):
     newer.recover()
     assert "Take that disk out" in headroom(driver, "rejoin", newer.path, "--apply", status=1).output
     rig.reboot(driver)
-    assert (driver.stage(id_) / "since").read_bytes() == LATER
+    with refused(Code.FAILED_PRECONDITION, newer.path, "Take that disk out"):
+        driver.stage(id_)
     newer.fail()
+    assert (driver.stage(id_) / "since").read_bytes() == LATER
     headroom(driver, "replace", "missing", disk_of(12).path, "--apply")
     await_healthy(driver, id_)
     rig.reboot(driver, stale.fail)
+    assert (driver.stage(id_) / "since").read_bytes() == LATER
+
+
+def test_no_snapshot_is_removed_while_that_would_bring_an_overruled_leg_back(rig):
+    group, driver = rig.serve(12, 12, layout=MIRROR)
+    id_, (stale, newer) = with_data(driver, "v", EXTENT), group.disks
+    path = driver.stage(id_)
+    run("lvm", "lvcreate", "--snapshot", "-l2", "-n", "moment", lv_of(group, id_), stale.path)
+    stale.fail()
+    write(path / "later", LATER)
+    eventually(lambda: any(STATE.glob("stale/*.json")))
+    rig.reboot(driver, lambda: (stale.recover(), newer.fail()))
+    headroom(driver, "rejoin", stale.path, "--stale", "--apply")
+    write(driver.stage(id_) / "since", LATER)
+    newer.recover()
+    vg = View(group.name).read(report=True)
+    with pytest.raises(WrongState, match="Take that disk out"):
+        activation.remove(vg, vg.volumes["moment"])
+    rig.reboot(driver, newer.fail)
     assert (driver.stage(id_) / "since").read_bytes() == LATER
 
 
