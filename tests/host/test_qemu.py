@@ -5,7 +5,8 @@ FROZEN = "tests/lab/test_damaged_filesystems.py::test_a_snapshot_of_a_frozen_fil
 
 
 def test_the_demo_and_frozen_filesystems_under_qemu_too():
-    script = f"HEADROOM_LAB_KERNEL=qemu python -m tests.lab.demo && pytest -q -p no:cacheprovider {FROZEN}"
+    tests = f"pytest -q --tb=short -p no:cacheprovider {FROZEN}"
+    script = f"export HEADROOM_LAB_KERNEL=qemu; python -m tests.lab.demo && {tests}"
     with Machine(Qemu()) as machine:
         output = "\n".join(machine.run(["sh", "-c", script], seconds=2400))
         assert machine.status == 0, output

@@ -21,15 +21,18 @@ def headroom(driver, line):
 
 def replace_missing(driver, new):
     """On a busy emulated processor, a scan can be so late that the command takes a disk to hang."""
-    for last in (False, False, False, True):
+
+    def succeeds():
         try:
             headroom(driver, f"replace missing {new.path} --apply")
         except click.ClickException as error:
-            if last or "does not answer" not in error.message:
+            if "does not answer" not in error.message:
                 raise
             print(f"Error: {error.message}\n")
-        else:
-            return
+            return False
+        return True
+
+    eventually(succeeds)
 
 
 def show(driver, of="safe"):

@@ -16,9 +16,12 @@ import pytest
 
 from csi_proto import csi_pb2 as csi
 from csi_proto import csi_pb2_grpc
+from tests.lab.setting import KERNEL
 
 Code = grpc.StatusCode
 Mode = csi.VolumeCapability.AccessMode
+# On a busy emulated processor every scan is late, and a snapshot then takes minutes.
+_WAIT_SECONDS = 600 if KERNEL == "qemu" else 120
 
 
 def capability(kind="ext4", mode=Mode.SINGLE_NODE_WRITER, flags=()):
@@ -26,7 +29,7 @@ def capability(kind="ext4", mode=Mode.SINGLE_NODE_WRITER, flags=()):
     return csi.VolumeCapability(access_mode={"mode": mode}, **how)
 
 
-def eventually(check, seconds=120):
+def eventually(check, seconds=_WAIT_SECONDS):
     """Wait for `check` to return something true. The limit only keeps a broken test from hanging."""
     deadline = time.monotonic() + seconds
     while True:
