@@ -1,5 +1,7 @@
 """A tenant's bytes never reach the next volume, whatever fails during a wipe."""
 
+import re
+
 import pytest
 
 from tests.lab.disks import mapped_devices, run
@@ -59,7 +61,8 @@ def test_a_leg_that_drops_out_during_the_wipe(rig):
     for disk in group.disks:
         disk.recover()
     assert_wiped(group, driver, total)
-    assert "failed, and will be tried again" in driver.log
+    # Either the wipe finds the leg out of step, or the leg is mended before the wipe looks.
+    assert re.search(r"(will be tried again|refreshing).*wipe of \S+ ended", driver.log, re.DOTALL)
 
 
 @pytest.mark.parametrize("reboot", [False, True], ids=["active", "after a reboot"])

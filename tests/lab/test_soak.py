@@ -1,4 +1,4 @@
-"""Many clients, mixed calls and kills. 2,000 calls with HEADROOM_THOROUGH, else 200."""
+"""Many clients, mixed calls and kills. 2,800 calls with HEADROOM_THOROUGH, else 200."""
 
 import itertools
 import os
@@ -17,7 +17,10 @@ from tests.lab.rig import class_on, noise, write
 from tests.pools import EXTENT, LINEAR, MIRROR, THIN
 
 CLIENTS = 16
-CALLS = 2000 if os.environ.get("HEADROOM_THOROUGH") else 200
+# The call at which each phase ends. The heap of a new process grows for about 1,200 calls.
+KILLING, WARMING, CALLS = (800, 2000, 2800) if os.environ.get("HEADROOM_THOROUGH") else (80, 120, 200)
+# On a busy host, a snapshot can wait minutes behind the other clients of its volume group.
+RETRIED = (Code.UNAVAILABLE, Code.ABORTED, Code.CANCELLED, Code.DEADLINE_EXCEEDED)
 
 
 class Client:
@@ -40,10 +43,7 @@ class Client:
             try:
                 return getattr(self.driver, method)(*arguments, **options)
             except grpc.RpcError as error:
-                if (
-                    error.code() not in (Code.UNAVAILABLE, Code.ABORTED, Code.CANCELLED)
-                    or time.monotonic() > deadline
-                ):
+                if error.code() not in RETRIED or time.monotonic() > deadline:
                     raise
                 time.sleep(1)
 
@@ -137,9 +137,9 @@ def test_soak(rig, record_count):
         print(f"the ledger is exact after {len(done)} calls")
         return killed
 
-    record_count("soak, kills", phase(CALLS * 2 // 5, kills=True))
+    record_count("soak, kills", phase(KILLING, kills=True))
     # The rest is served by one process, so that a leak can show.
-    phase(CALLS * 3 // 5, kills=False)
+    phase(WARMING, kills=False)
     warm = footprint(driver.pid)
     phase(CALLS, kills=False)
     last = footprint(driver.pid)
