@@ -16,10 +16,13 @@ OUR_DEVICE = re.compile(
     r"(_(rimage|rmeta)_\w+|_w?corig\w*)?(-real|-cow)?"
 )
 _DATABASE = Path("/run/udev/data")
+# It exists while udev has events to handle.
+_QUEUE = Path("/run/udev/queue")
 _MAPPER_CONTROL = Path("/sys/class/misc/device-mapper")
 _MARK = "E:HEADROOM_RULE=1"
 # udev looks for changed rules at most this often.
 _RELOAD_SECONDS = 3.0
+_SETTLE_SECONDS = 10.0
 
 
 def is_running() -> bool:
@@ -44,6 +47,18 @@ def install_rule(directory: Path) -> None:
 def devices_without_rule() -> list[str]:
     """The names of the driver's devices that udev has last seen without the rule. If the driver has no
     device, the control device stands for those to come."""
+    # The rule reads sysfs, so a late event of a device that LVM has removed and made again leaves a record
+    # with no mark, until udev gets to the next event.
+    deadline = time.monotonic() + _SETTLE_SECONDS
+    while True:
+        is_behind = _QUEUE.exists()
+        names = _unmarked()
+        if not names or not (is_behind or _QUEUE.exists()) or time.monotonic() > deadline:
+            return names
+        time.sleep(0.1)
+
+
+def _unmarked() -> list[str]:
     records = {name: _record("b", device) for device, name in _our_devices().items()}
     # A device that has no name there is one that udev is not done with.
     seen = {name: lines for name, lines in records.items() if f"E:DM_NAME={name}" in lines}

@@ -6,7 +6,7 @@ import re
 import pytest
 
 from tests.lab.commands import as_json
-from tests.lab.disks import run, settle
+from tests.lab.disks import run
 from tests.lab.rig import class_on
 from tests.lab.test_host import settings_of
 from tests.pools import EXTENT, MIRROR
@@ -35,7 +35,6 @@ def live_a_life(driver):
 
 
 def problems(driver, status=0):
-    settle()  # While udev is behind, its record of a new device can lack the mark of our rule.
     findings = (each for each in as_json(driver, "check", status=status) if each["level"] != "ok")
     return " ".join(f"{each['message']}. {each['advice']}" for each in findings)
 

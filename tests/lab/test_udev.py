@@ -4,6 +4,7 @@ import os
 import secrets
 import shutil
 import stat
+import threading
 from pathlib import Path
 
 import pytest
@@ -162,6 +163,23 @@ def test_the_host_does_not_read_tenants_data(rig, without_the_rule):
         # Every rule that assembles or activates something needs the first, and is stopped by the second.
         assert ("ID_FS_TYPE" in said, said["DM_UDEV_DISABLE_OTHER_RULES_FLAG"]) == (False, "1"), name
         assert not Path(f"/run/udev/watch/b{said['MAJOR']}:{said['MINOR']}").is_symlink()
+
+
+def test_a_record_that_udev_is_about_to_renew_is_no_warning(rig):
+    group, driver = rig.serve(4)
+    id_ = driver.create("v", EXTENT).volume_id
+    driver.stage(id_)
+    number = node_of(group, id_).stat().st_rdev
+    device = f"{os.major(number)}:{os.minor(number)}"
+    settle()
+    record = Path(f"/run/udev/data/b{device}")
+    record.write_text(record.read_text().replace("E:HEADROOM_RULE=1\n", ""))
+    assert udev.devices_without_rule()
+    run("udevadm", "control", "--stop-exec-queue")
+    threading.Timer(2, run, ["udevadm", "control", "--start-exec-queue"]).start()
+    Path(f"/sys/dev/block/{device}/uevent").write_text("change")
+    run("udevadm", "control", "--ping")
+    assert not udev.devices_without_rule()
 
 
 def test_the_rule_and_the_driver_agree_on_what_is_ours(rig):
