@@ -41,7 +41,8 @@ def _during_disk_work(
     of_the_work = projection.obstacle(inventory, classes)
     obstacle = _obstacle(inventory, layout_of(classes[name].layout))
     if reason := obstacle or (of_the_work and f"group {inventory.vg.name}: {of_the_work}"):
-        return ClassCapacity(capacity.figures.blocked(reason), basis=capacity.basis)
+        soon = capacity if not obstacle and projection.obstacle_ends_soon(inventory, classes) else None
+        return ClassCapacity(capacity.figures.blocked(reason), basis=capacity.basis, soon=soon)
     # The order may yet be cancelled.
     return replace(capacity, unrecorded=None)
 

@@ -32,6 +32,8 @@ class ClassCapacity:
     choice: Choice = ANYWHERE
     # For a thin class that can be used: what its pool can lend to a temporary snapshot.
     lendable_bytes: int = 0
+    # While work on the disks holds the class up briefly: its capacity without that obstacle.
+    soon: "ClassCapacity | None" = None
 
     def within(self, choice: Choice, pool_disks: frozenset[str], growing: bool = False) -> "ClassCapacity":
         """The capacity for a volume that has this choice of disks. A thin one may come to lie on any of its

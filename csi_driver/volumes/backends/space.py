@@ -65,7 +65,8 @@ def require(
     hints: Hints = NO_HINTS,
     growing: Volume | None = None,
 ) -> ClassCapacity:
-    """The class's capacity, if `what` fits now. It is pending if it will fit when wipes and copies end."""
+    """The class's capacity, if `what` fits now. It is pending if it will fit when wipes and copies end, or
+    when a brief step of the work on the disks does."""
     if unrecorded := _unrecorded(group):
         raise refusal(f"class {name} has no room for {what}: {unrecorded}")
     plain = capacity_of(inventory, group.classes, name)
@@ -78,10 +79,11 @@ def require(
     leaving = {
         volume.id for volume in (*inventory.where(State.DELETED, State.WIPING), *inventory.temporary())
     }
-    if leaving and fits(
-        _hinted(capacity_of(inventory, group.classes, name, leaving), group, inventory, name, hints, growing)
-    ):
-        raise Pending(f"{message}; there will be once a wipe or a copy ends")
+    later = capacity_of(inventory, group.classes, name, leaving)
+    if (leaving or later.soon) and fits(_hinted(later.soon or later, group, inventory, name, hints, growing)):
+        raise Pending(
+            f"{message}; there will be once {'that step' if later.soon else 'a wipe or a copy'} ends"
+        )
     raise refusal(message)
 
 

@@ -45,7 +45,7 @@ def run(store: Store, group: Group, _: str, stop: threading.Event) -> bool:
         bad_rounds = bad_rounds + 1 if reason else 0
         if reason:
             log.warning("the work on the disks of group %s will be tried again: %s", group.name, reason)
-        _say_stuck(group, reason if bad_rounds >= ROUNDS_UNTIL_STUCK else "")
+        _say_stuck(store, group, reason if bad_rounds >= ROUNDS_UNTIL_STUCK else "")
         if reason:
             if not work.sit_out(min(2.0 ** min(bad_rounds - 1, 16), MAX_RETRY_SECONDS)):
                 bad_rounds = 0
@@ -54,12 +54,13 @@ def run(store: Store, group: Group, _: str, stop: threading.Event) -> bool:
     return not stop.is_set()
 
 
-def _say_stuck(group: Group, reason: str) -> None:
+def _say_stuck(store: Store, group: Group, reason: str) -> None:
     vg = group.cache.require().vg
     old, new = orders.stuck_tags(vg.tags), {orders.stuck_tag(reason)} if reason else set()
     if old != new:
         with group.lock.held():
             commands.retag_group(vg, old, new)
+        store.jobs.announce()  # A call that waits for this work is now refused.
 
 
 class _Work:

@@ -19,7 +19,7 @@ _T = TypeVar("_T")
 
 
 class Pending(Busy):
-    """The call can go on once a wipe or a copy ends."""
+    """The call can go on once a wipe, a copy or another brief piece of work ends."""
 
 
 class RunningJobs:

@@ -118,7 +118,7 @@ class _Planner:
         removed += [holder.lv for holder in self.holders if holder.is_going and self.hopeful]
         wiped = [run for step in self._wipes_where_disks_stay() for run in step.runs]
         after = outcome.after(self.tagged, self.orders.keys(), self.room, removed, moves, self.spare, wiped)
-        return Plan(tuple(steps), tuple(ready), tuple(self.left), after, self._obstacle(steps))
+        return Plan(tuple(steps), tuple(ready), tuple(self.left), after, *self._obstacle(steps))
 
     # What becomes of each volume.
 
@@ -354,18 +354,21 @@ class _Planner:
             Finish(each) for disk, each in self.orders.items() if disk in out or disk not in self.vg.disks
         ]
 
-    def _obstacle(self, steps: list[Step]) -> str | None:
+    def _obstacle(self, steps: list[Step]) -> tuple[str | None, bool]:
+        """And whether it is brief."""
         if refusal := next((each for each in self.left if each.refuses), None):
-            return f"the work on its disks cannot go on: {refusal}"
+            return f"the work on its disks cannot go on: {refusal}", False
         if self.hopeful:
-            return "the work on its disks waits for the space that a wipe or a copy will give back"
+            return "the work on its disks waits for the space that a wipe or a copy will give back", True
         if self.room.is_tight:  # With one more volume, the next plan might not find this way.
-            return "a disk is being drained onto others that have little room"
+            return "a disk is being drained onto others that have little room", False
         if any(isinstance(step, Join) for step in steps):
-            return "a new disk has yet to join it"
+            return "a new disk has yet to join it", True
         if any(isinstance(step, Rebuild) for step in steps):
-            return "its legs are being rebuilt"
-        return "some free extents are yet to be wiped" if any(self._wipes_where_disks_stay()) else None
+            return "its legs are being rebuilt", False
+        if any(self._wipes_where_disks_stay()):
+            return "some free extents are yet to be wiped", True
+        return None, False
 
 
 def _hardest_first(holder: Holder) -> tuple[bool, int, int, str]:

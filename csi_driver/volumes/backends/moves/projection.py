@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 from csi_driver.config import StorageClass
 from csi_driver.volumes.backends.moves import planning
+from csi_driver.volumes.backends.moves.steps import Plan
 from csi_driver.volumes.state.inventory import Inventory
 from csi_driver.volumes.state.upkeep import orders
 
@@ -22,13 +23,17 @@ def projected(inventory: Inventory, classes: Mapping[str, StorageClass]) -> Inve
 
 def obstacle(inventory: Inventory, classes: Mapping[str, StorageClass]) -> str | None:
     """Why the extents that are free in the projection cannot be had yet."""
-    return _projection(inventory, classes)[1] if has_leaving_disk(inventory) else None
+    return _projection(inventory, classes)[1].obstacle if has_leaving_disk(inventory) else None
 
 
-def _projection(inventory: Inventory, classes: Mapping[str, StorageClass]) -> tuple[Inventory, str | None]:
+def obstacle_ends_soon(inventory: Inventory, classes: Mapping[str, StorageClass]) -> bool:
+    return _projection(inventory, classes)[1].obstacle_is_brief and not orders.stuck_tags(inventory.vg.tags)
+
+
+def _projection(inventory: Inventory, classes: Mapping[str, StorageClass]) -> tuple[Inventory, Plan]:
     key = ("projection", tuple(classes.items()))
     if key not in inventory.memo:
         plan = planning.plan(inventory, classes)
-        inventory.memo[key] = (Inventory(plan.after, inventory), plan.obstacle)
-    found: tuple[Inventory, str | None] = inventory.memo[key]
+        inventory.memo[key] = (Inventory(plan.after, inventory), plan)
+    found: tuple[Inventory, Plan] = inventory.memo[key]
     return found

@@ -167,3 +167,5 @@ class Plan:
     after: VolumeGroup
     # Why nothing can be allocated until more steps are done.
     obstacle: str | None = None
+    # It lasts no longer than a command, a wipe or a copy, so that a call does well to wait.
+    obstacle_is_brief: bool = False
