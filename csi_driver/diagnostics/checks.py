@@ -12,6 +12,7 @@ from csi_driver.errors import HeadroomError
 from csi_driver.host import throttle
 from csi_driver.host.filesystems import DEFAULT_FILESYSTEM, FILESYSTEMS
 from csi_driver.lvm import settings
+from csi_driver.lvm.advice import FOR_STALE_METADATA
 from csi_driver.volumes.backends import thin_pools
 from csi_driver.volumes.backends.choosing import backend_of
 from csi_driver.volumes.backends.class_capacity import rivals_of
@@ -56,7 +57,10 @@ def check(store: Store) -> Iterator[Finding]:
             yield from _hidden(group, "error") or [finding("error", subject, str(error), advice)]
             continue
         if inventory is None:
-            if causes := _hidden(group, "warning"):
+            if stale := group.cache.stale:
+                present = True
+                yield finding("error", subject, stale.reason, FOR_STALE_METADATA)
+            elif causes := _hidden(group, "warning"):
                 yield from causes
             elif group.patterns:
                 plan = disks.plan_of(store, group)

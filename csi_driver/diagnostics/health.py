@@ -100,7 +100,7 @@ def _of_group(vg: VolumeGroup, classes: Iterable[StorageClass]) -> Iterator[Cond
 def _trouble_reading(group: Group) -> Condition | None:
     """If there is none, `group.cache.last` is the group as it is now."""
     try:
-        return None if group.cache.read(fresh=True) else _unreachable(Gone(group.name, None))
+        return None if group.cache.read(fresh=True) else _unreachable(Gone(group, None))
     except HeadroomError as error:
         return _unreachable(error)
 

@@ -7,6 +7,7 @@ from csi_driver.capacity.extents import Leg
 from csi_driver.lvm.model import VolumeGroup
 
 FOR_MISSING_DISK = "Bring the disk back, or run `headroom replace missing NEW`."
+FOR_STALE_METADATA = "Until then, do not change the group with LVM's commands."
 FOR_VACANT_LEG = "Run `headroom replace missing NEW`."
 FOR_DEAD_POOL = "Stop all users of the thin pool's volumes. Staging one of them then starts the pool anew."
 FOR_DEAD_ARRAY = "The kernel's log has the details. LVM cannot mend that: restore from a backup."
@@ -43,3 +44,24 @@ def for_shared_disk(vg: VolumeGroup, leg: Leg, disk: str) -> str:
     # By extents, since the pvmove of LVM 2.03.16 does not find a leg's metadata by its name.
     source = shlex.join(vg.ranges(run for run in leg if run.disk == disk))
     return f"Move a leg to a disk that has none: `pvmove --alloc anywhere {source} OTHER`."
+
+
+def for_stale_metadata(vg: VolumeGroup, newer: Iterable[str]) -> str:
+    here = [disk for disk in vg.disks.values() if disk.is_here]
+    return (
+        f"what {vg.describe(disk.uuid for disk in here)} can tell of group {vg.name} is stale: it has missed "
+        f"changes, and may have missed writes, that only {_newer(vg, newer)} can give. Bring that back. "
+        f"If it is gone for good, accept old data with `headroom rejoin {here[0].path} --stale --apply`"
+    )
+
+
+def before_overruling(vg: VolumeGroup, newer: Iterable[str]) -> str:
+    return (
+        f"This GIVES UP the later changes to group {vg.name}, even if {_newer(vg, newer)} should return. "
+        "Volumes that were being made are removed, and a thin pool that has changed may never start again."
+    )
+
+
+def _newer(vg: VolumeGroup, disks: Iterable[str]) -> str:
+    """A disk that joined later is not in this metadata."""
+    return vg.describe(vg.disks.keys() & set(disks) or vg.missing_disks)

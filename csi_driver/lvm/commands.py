@@ -178,6 +178,11 @@ def retag_group(group: VolumeGroup, old: Set[str], new: Set[str]) -> None:
     change(group.scope, "vgchange", *_tag_flags(old, new), group.name)
 
 
+def commit_unchanged(group: VolumeGroup) -> None:
+    """LVM commits even if the group has no such tag."""
+    retag_group(group, {"headroom.none"}, set())
+
+
 def activate(volume: LogicalVolume, mode: Mode = "degraded") -> None:
     flags = ("--yes", "--activate=y", "--ignoreactivationskip", f"--activationmode={mode}", _NO_POLL)
     change(volume.scope, "lvchange", *flags, volume.full_name)

@@ -87,7 +87,8 @@ class BadDay(Users):
             try:
                 self._stage(volume)
             except grpc.RpcError as error:
-                if self.suspect in (None, late) or error.code() != Code.FAILED_PRECONDITION:
+                is_stale = error.code() == Code.UNAVAILABLE and "is stale" in error.details()
+                if self.suspect in (None, late) or not (is_stale or error.code() == Code.FAILED_PRECONDITION):
                     raise
         self._check_the_data()
         late.recover()

@@ -35,6 +35,7 @@ ALWAYS = [
     "test_a_parity_pool_that_has_grown_survives_a_disk",
     "test_a_stale_leg_is_not_served_and_never_wins[raid1]",
     "test_once_a_stale_leg_is_accepted_the_other_does_not_come_back_over_it[raid1]",
+    "test_stale_metadata_is_not_acted_on[returns]",
     "test_a_first_sync_of_parity_goes_on_after_a_boot_and_a_snapshot_waits_for_it",
     "test_a_repair_that_was_cut_off_leaves_a_leg_that_can_stand_in[raid1-kill]",
     "test_a_raw_volume_reads_zeros_when_new_grown_or_restored[linear]",
@@ -94,6 +95,8 @@ TURNS = {
     (
         "test_a_stale_leg_is_not_served_and_never_wins",
         "test_a_stale_leg_does_not_win_a_tie",
+        "test_stale_metadata_is_not_acted_on",
+        "test_writes_to_a_mirror_whose_disks_swap_places_are_kept",
         "test_a_leg_that_caught_up_unseen_is_not_taken_for_the_stale_one",
         "test_the_host_starts_no_array_at_boot_even_one_that_an_earlier_version_made",
         "test_a_stale_leg_that_the_host_has_started_does_not_win",

@@ -73,6 +73,8 @@ def test_pools_of_each_backing_side_by_side(rig, backings):
         assert made[f"pool{n}_tmeta"] == ("raid1" if copies > 1 else "linear", copies, 1)
     assert made["lvol0_pmspare"] == ("linear", 1, 1)
     group.check_legs_apart()
+    # That job makes a commit for each pool on RAID.
+    eventually(lambda: f"autoactivation in group {group.name} ended" in driver.log)
     sequence = group.sequence()
     assert driver.restart().figures("plain") == (before["total"], before["available"])
     assert group.sequence() == sequence

@@ -9,8 +9,8 @@ from csi_driver.cli.upkeep import asking, following, plans
 from csi_driver.cli.upkeep.asking import Request
 from csi_driver.cli.upkeep.plans import LeftRow, Report
 from csi_driver.diagnostics import disk_work
-from csi_driver.errors import InvalidRequest
-from csi_driver.lvm import redundancy
+from csi_driver.errors import InvalidRequest, NotFound
+from csi_driver.lvm import advice, redundancy, stale_metadata
 from csi_driver.volumes.disks import ordering
 from csi_driver.volumes.disks.naming import Named
 from csi_driver.volumes.health import device_health
@@ -26,8 +26,15 @@ NOT_APPLIED = "Nothing was changed. To do this, add --apply."
 def run(request: Request) -> bool:
     """False if something keeps the work from ending."""
     store = show.open_store(request.config)
+    for group in store.groups.values():
+        group.cache.shows_stale_metadata = request.stale
     reads = {group: group.cache.read() for group in store.groups.values()}
-    disk = asking.find_disk({group: each for group, each in reads.items() if each}, request)
+    try:
+        disk = asking.find_disk({group: each for group, each in reads.items() if each}, request)
+    except NotFound as error:
+        if reasons := [stale.reason for group in reads if (stale := group.cache.stale)]:
+            raise NotFound(f"{'. '.join(reasons)}. Apart from that, {error}") from None
+        raise
 
     def say(*lines: RenderableType) -> None:
         if lines and not request.as_json:
@@ -39,9 +46,14 @@ def run(request: Request) -> bool:
         if proposal:
             report = plans.report_of(disk.group, proposal)
             say(*plans.drawing(report))
+            if later := stale_metadata.missed(inventory.vg):
+                say(show.text(advice.before_overruling(inventory.vg, later.disks)))
+            accepts_old_data = request.apply and asking.is_taken_as_it_is(inventory, disk, request)
+            if accepts_old_data:
+                stale_metadata.overrule(inventory.vg)
             if request.apply:
                 ordering.give(proposal)
-            if request.apply and asking.is_taken_as_it_is(inventory, disk, request):
+            if accepts_old_data:
                 if inventory.vg.disks[disk.uuid].missing:
                     disk_steps.restore(inventory.vg, [proposal.order])
                 redundancy.accept_stale(disk.group.cache.require().vg, disk.uuid)

@@ -19,6 +19,8 @@ from csi_driver.volumes.state.states import State
 
 def figures_in(group: Group, inventory: Inventory | None, name: str, hints: Hints = NO_HINTS) -> Figures:
     """Of the hints, only those that are about disks count here."""
+    if inventory is None and (stale := group.cache.stale):
+        return group.figure_log.note(name, Figures().blocked(stale.reason))
     if inventory is None:
         why = f": {group.why_absent or '`headroom disks` says why'}" if group.patterns else ""
         return group.figure_log.note(

@@ -8,7 +8,7 @@ import time
 from csi_driver.errors import HeadroomError
 from csi_driver.host import devices, mapper
 from csi_driver.lvm import activation, redundancy, stale_legs, superblocks
-from csi_driver.lvm.model import LogicalVolume, VolumeGroup
+from csi_driver.lvm.model import LogicalVolume, VolumeGroup, device_name
 from csi_driver.volumes.backends.moves.holders import Holder, holders_in
 from csi_driver.volumes.disks import ordering, proposing
 from csi_driver.volumes.disks.standby import Standby
@@ -54,12 +54,15 @@ class _Watcher:
                     if started >= due:
                         due = started + pause
                         self._look()
-                    elif inventory := self._group.cache.last:
+                    elif inventory := self._last_seen():
                         _out_of_step(inventory.vg, self._arrays(inventory))
                 except Exception as error:
                     self._say(f"cannot look after the disks of group {self._group.name}: {error}", error)
                 time.sleep(min(PAUSE_FACTOR * (time.thread_time() - spent), pause))
                 await_event(due - time.monotonic())
+
+    def _last_seen(self) -> Inventory | None:
+        return stale.inventory if (stale := self._group.cache.stale) else self._group.cache.last
 
     def _arrays(self, inventory: Inventory) -> list[Holder]:
         holders = holders_in(inventory, self._group.classes)
@@ -75,7 +78,13 @@ class _Watcher:
             )
 
     def _look(self) -> None:
-        inventory = None if self._group.cache.is_gone else self._group.cache.read()
+        cache = self._group.cache
+        # An array that is still active uses a disk from the moment that it is back.
+        if cache.is_gone and not (cache.stale or devices.active_volumes(device_name(self._group.name, ""))):
+            return
+        inventory = cache.read()
+        if stale := cache.stale:  # Its volumes that were staged before are still written to.
+            _out_of_step(stale.inventory.vg, self._arrays(stale.inventory))
         if inventory is None or not inventory.vg.writable:
             return
         vg, holders = inventory.vg, self._arrays(inventory)

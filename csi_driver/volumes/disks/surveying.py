@@ -6,7 +6,7 @@ from pathlib import Path
 
 from csi_driver.errors import HeadroomError, WrongState
 from csi_driver.host import blocks, devices
-from csi_driver.lvm import hidden, settings
+from csi_driver.lvm import advice, hidden, settings
 from csi_driver.lvm.model import VolumeGroup, device_name
 from csi_driver.volumes.disks.matching import Matcher
 from csi_driver.volumes.disks.plan import IF_GONE, Answers, Obstacle, Plan, Survey, plan
@@ -33,6 +33,8 @@ def plan_for(group: Group, matcher: Matcher, replacing: str = "") -> Plan:
         if inventory := group.cache.read(fresh=True):
             vg = inventory.vg
             survey = replace(survey, vg=vg, matches=matcher.matches(), sector_sizes=_sector_sizes(vg))
+        elif stale := group.cache.stale:
+            return replace(plan(survey), obstacle=Obstacle(stale.reason, advice.FOR_STALE_METADATA))
         else:
             survey = _meeting(replace(survey, matches=matcher.matches()), *traces_of(group.name))
         survey = _meeting(survey, *_on_the_host(group, making=inventory is None, recording=not replacing))

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from csi_driver.errors import HeadroomError, Unavailable, WrongState
 from csi_driver.host import devices
-from csi_driver.lvm import namesakes
+from csi_driver.lvm import advice, namesakes, stale_metadata
 from csi_driver.lvm.cache.view import View
 from csi_driver.lvm.model import VolumeGroup
 from csi_driver.lvm.runner import epochs, hide_namesakes
@@ -34,6 +34,14 @@ class _UnderLock(NamedTuple):
     change: object
 
 
+class StaleGroup(NamedTuple):
+    """A group as disks that have missed commits show it. Only its active arrays may be looked at."""
+
+    inventory: Inventory
+    # With the way out.
+    reason: str
+
+
 class GroupCache:
     def __init__(
         self, name: str, lock: GroupLock, exclusive: bool, record: GroupRecord, noting: bool
@@ -47,6 +55,10 @@ class GroupCache:
         self.last: Inventory | None = None
         # Whether the last read found none of its disks.
         self.is_gone = False
+        # If it found only disks that have missed commits. The group then counts as gone too.
+        self.stale: StaleGroup | None = None
+        # Only for the command with which an operator accepts old data.
+        self.shows_stale_metadata = False
         self._view = View(name)
         namesakes.claim(name, record.served)
         # The UUID of a group of this name that is not ours.
@@ -87,7 +99,7 @@ class GroupCache:
     def require(self) -> Inventory:
         inventory = self.read()
         if inventory is None:
-            raise Unavailable(f"volume group {self._name} is gone")
+            raise Unavailable(stale.reason if (stale := self.stale) else f"volume group {self._name} is gone")
         return inventory
 
     def reread(self, id_: str) -> Volume:
@@ -114,6 +126,11 @@ class GroupCache:
         is_familiar = vg and last and (last.vg is vg or last.vg.disks.keys() == vg.disks.keys())
         if vg and (vg.missing_disks or not is_familiar) and self._is_outdated(vg):
             vg = None
+        later = stale_metadata.missed(vg) if vg else None
+        if vg and later and not self.shows_stale_metadata:
+            self.stale, vg = StaleGroup(Inventory(vg), advice.for_stale_metadata(vg, later.disks)), None
+        else:
+            self.stale = None
         self.is_gone = vg is None
         if vg is None:
             return None
@@ -131,6 +148,8 @@ class GroupCache:
         if inventory is not last:
             if self.ownership:
                 self._record.note_served(vg.uuid, bool(inventory.volumes))
+            if self.ownership and not later:
+                stale_metadata.note(vg)
             if self._noting:
                 self._record.note(vg)
             self.last = inventory

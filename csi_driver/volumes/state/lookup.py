@@ -9,10 +9,12 @@ from csi_driver.volumes.state.inventory import Volume
 
 
 class Gone(Unavailable):
-    """None of the disks of the volume's group is here. `volume` is as it was last seen, if it was."""
+    """None of the disks of the volume's group is here, or only stale ones. `volume` is as it was last seen,
+    if it was."""
 
-    def __init__(self, group: str, volume: Volume | None) -> None:
-        super().__init__(f"the device is gone: volume group {group} is no longer on this node")
+    def __init__(self, group: Group, volume: Volume | None) -> None:
+        absent = f"the device is gone: volume group {group.name} is no longer on this node"
+        super().__init__(stale.reason if (stale := group.cache.stale) else absent)
         self.volume = volume
 
 
@@ -37,7 +39,6 @@ class Lookup:
         likely = [group for group in self._groups if group.cache.last and id_ in group.cache.last.volumes]
         if len(likely) > 1:
             raise WrongState(f"{id_} is in both {likely[0].name} and {likely[1].name}")
-        made_in = [group for group in self._groups if self._was_made_in(group, id_)]
         trouble: HeadroomError | None = None
         for group in dict.fromkeys([*likely, *self._groups]):
             try:
@@ -50,14 +51,17 @@ class Lookup:
             if inventory and (volume := inventory.get(id_)):
                 return volume
             if inventory is None and group in likely and group.cache.last:
-                trouble = Gone(group.name, group.cache.last.volumes.get(id_))
-            elif inventory is None and group.cache.last is None and group in made_in:
-                trouble = Gone(group.name, None)
+                trouble = Gone(group, group.cache.last.volumes.get(id_))
+            elif inventory is None and group.cache.last is None and self._is_from(group, id_):
+                trouble = Gone(group, None)
         if trouble:
             raise trouble
         return None
 
-    def _was_made_in(self, group: Group, id_: str) -> bool:
+    def _is_from(self, group: Group, id_: str) -> bool:
+        """For a group that has not been served since the start."""
+        if (stale := group.cache.stale) and id_ in stale.inventory.volumes:
+            return True
         return ids.node_of(id_) == self._node_label and ids.names_group(id_, group.name)
 
     def named(self, kind: ids.Kind, name: str) -> Volume | None:
@@ -67,7 +71,7 @@ class Lookup:
             if seen := next((v for v in known if v.record.name == name and v.record.kind is kind), None):
                 inventory = group.cache.read()
                 if inventory is None:
-                    raise Gone(group.name, seen)
+                    raise Gone(group, seen)
                 if volume := inventory.named(kind, name):
                     return volume
         return None
