@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import secrets
+import signal
 import ssl
 import subprocess
 import time
@@ -55,6 +56,7 @@ class Plane(contextlib.ExitStack):
         self.directory = directory
         self.certificate, self.key, self.kubeconfig = (directory / n for n in ("ca.crt", "key", "kubeconfig"))
         self.environment = os.environ | {"KUBECONFIG": str(self.kubeconfig), "HOME": str(directory)}
+        self._processes = {}
 
     def start(self):
         directory, token = self.directory, secrets.token_hex(16)
@@ -130,6 +132,15 @@ class Plane(contextlib.ExitStack):
             )
         self.callback(process.wait)
         self.callback(process.kill)
+        self._processes[program] = process
+
+    @contextlib.contextmanager
+    def paused(self, program):
+        self._processes[program].send_signal(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            self._processes[program].send_signal(signal.SIGCONT)
 
     def add_snapshots(self):
         self.kubectl("create", "-f", CACHE / "snapshot-crds.yaml")

@@ -245,16 +245,19 @@ def test_an_adopted_volume_is_bound_and_counts_once(plane, nodes):
     nodes.lvm("b", "lvcreate", "--activate=n", "--zero=n", "--size=200m", "--name=old", "data")
     options = ("--as=block", "--claim=default/old", "--apply")
     plane.kubectl("create", "-f-", input=nodes.exec("b", "headroom", "adopt", "data/old", *options))
-    plane.create("persistentvolumeclaims", workloads.claim("old", "200Mi", volumeMode="Block"))
-    plane.create("pods", workloads.pod("old", ["old"]))
-    assert node_of(plane, "old") == "b"
+    volume = plane.list("persistentvolumes")[0]["metadata"]["name"]
+    plane.patch("persistentvolumes", volume, {"spec": {"persistentVolumeReclaimPolicy": "Delete"}})
     submit(plane, "fresh", "4Mi", **only("b"))
     node_of(plane, "fresh")
+    # The scheduler may see the pod before Kubernetes has bound its claim.
+    with plane.paused("kube-controller-manager"):
+        plane.create("persistentvolumeclaims", workloads.claim("old", "200Mi", volumeMode="Block"))
+        plane.create("pods", workloads.pod("old", ["old"]))
+        refused(plane, "old", f"claim old is not yet bound to {volume}, which is reserved for it")
+    assert node_of(plane, "old") == "b"
+    assert plane.get("persistentvolumeclaims", "old")["spec"]["volumeName"] == volume
     submit(plane, "large", "500Mi", "500Mi", **only("b"))
     refused(plane, "large", "has 820Mi of 1Gi free")
-    volume = plane.get("persistentvolumeclaims", "old")["spec"]["volumeName"]
-    plane.delete("pods", "large")
-    plane.patch("persistentvolumes", volume, {"spec": {"persistentVolumeReclaimPolicy": "Delete"}})
 
 
 def test_a_clone_goes_to_its_source_s_node(plane):

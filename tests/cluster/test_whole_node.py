@@ -171,7 +171,8 @@ def test_the_manual_adopts_another_driver_s_claim(plane, tmp_path):
     plane.create("persistentvolumeclaims", theirs)
     variables = {"CLAIM": "old", "GROUP": "data", "NODE": guest.NAME}
     run("sh", "-c", manual.block("Adopt the volume"), env=plane.environment | variables, cwd=tmp_path)
-    plane.create("persistentvolumeclaims", workloads.claim("old", "16Mi"))
+    name = plane.kubectl("get", "-f", tmp_path / "old.yaml", "-o", "jsonpath={.metadata.name}")
+    plane.create("persistentvolumeclaims", workloads.claim("old", "16Mi", volumeName=name))
     start(plane, "heir", "old")
     assert inside(plane, "heir", "cat /old/file") == "theirs"
     plane.delete("pods", "heir")

@@ -69,6 +69,8 @@ class Volume(_Cached, frozen=True):
     storage_class: str = ""
     claim: Key | None = None
     created: float = 0
+    # It names its claim without a UID, as an adopted volume does until Kubernetes has bound the two.
+    awaits_claim: bool = False
 
 
 class Snapshot(_Cached, frozen=True):

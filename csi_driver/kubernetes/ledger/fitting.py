@@ -29,7 +29,7 @@ class Until(Enum):
     """What a refusal lasts until."""
 
     CHANGE = auto()
-    # The node has made a volume that it is making.
+    # A volume that is being made, or being bound, is there.
     REPORT = auto()
     # The node of an earlier pod is known.
     CHOICE = auto()

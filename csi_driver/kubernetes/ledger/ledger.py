@@ -51,6 +51,8 @@ class Need:
     source_node: str = ""
     # The provisioner refuses a copy that asks for less than the API says of its source.
     least_request: int = 0
+    # A PersistentVolume that is reserved for it, and not yet bound.
+    reserved_volume: str = ""
 
     @property
     def unplaced(self) -> "Need":
@@ -67,6 +69,8 @@ class Ledger:
         self.snapshot_names = Table[cached.SnapshotName]()
         self.leases = Table[cached.Lease]()
         self.nodes: dict[str, NodeCapacity] = {}
+        # The names of the PersistentVolumes that wait for each claim.
+        self._reserved_volumes: dict[Key, set[str]] = {}
         # Why each such object could not be read.
         self.unreadable: dict[type[Cached], dict[Key, str]] = {kind: {} for kind in KINDS}
         # The kinds that have not been read yet, or whose watch has failed.
@@ -94,6 +98,7 @@ class Ledger:
                 unreadable[key], new = new.reason, None
             if old != new:
                 table.put(key, new)
+                self._index_reserved_volume(key[1], old, new)
                 touched.update(self._nodes_of(old), self._nodes_of(new))
         # The first VolumeSnapshot and the last change how every source is found.
         if kind is cached.SnapshotName and len(table.all) <= len(changes):
@@ -103,6 +108,14 @@ class Ledger:
                 self.nodes[node] = capacity_of(lease, self._charges(node))
             else:
                 self.nodes.pop(node, None)
+
+    def _index_reserved_volume(self, name: str, old: Cached | None, new: Cached | None) -> None:
+        if isinstance(old, cached.Volume) and old.claim and old.awaits_claim:
+            self._reserved_volumes[old.claim].remove(name)
+            if not self._reserved_volumes[old.claim]:
+                del self._reserved_volumes[old.claim]
+        if isinstance(new, cached.Volume) and new.claim and new.awaits_claim:
+            self._reserved_volumes.setdefault(new.claim, set()).add(name)
 
     def fall_behind(self, kind: type[Cached]) -> None:
         """Place no claim until the whole of this kind has been given again."""
@@ -146,6 +159,7 @@ class Ledger:
             size_bytes,
             source.node if source else "",
             self._least_request(claim, source),
+            min(self._reserved_volumes.get(key, ()), default=""),
         )
 
     def _least_request(self, claim: cached.Claim, source: cached.Volume | cached.Snapshot | None) -> int:

@@ -125,6 +125,7 @@ def volume(item: Object) -> cached.Volume | None:
         storage_class=spec.get("storageClassName", ""),
         claim=(reference.get("namespace", ""), reference.get("name", "")) if reference else None,
         created=_seconds(item["metadata"]["creationTimestamp"]),
+        awaits_claim=bool(reference) and "uid" not in reference,
     )
 
 

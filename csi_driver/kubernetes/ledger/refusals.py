@@ -48,6 +48,10 @@ def _tie(need: Need) -> tuple[str, Refusal] | None:
     claim, name = need.claim, need.key[1]
     if claim.node:
         return claim.node, Refusal(f"claim {name} is being made on {claim.node}", Until.REPORT)
+    if need.reserved_volume:
+        # kube-scheduler would have an empty volume made on any node that the reserved one is not on.
+        reason = f"claim {name} is not yet bound to {need.reserved_volume}, which is reserved for it"
+        return "", Refusal(reason, Until.REPORT)
     if need.storage_class.problem:
         return "", Refusal(f"StorageClass {claim.storage_class}: {need.storage_class.problem}")
     if claim.source:

@@ -90,6 +90,25 @@ def test_a_copy_goes_to_its_source_and_is_as_large(source):
     assert "needs 600Mi, and has 424Mi" in cluster.refusals(1, 1, nodes="b", dataSource=source)["b"]
 
 
+def test_a_claim_gets_no_new_volume_while_one_is_reserved_for_it():
+    cluster = Cluster(lease("a", main=class_report(GIB)), lease("b", main=class_report(GIB)))
+    adopted = api.volume("probe0", "200Mi", "b")
+    adopted["metadata"]["name"] = "adopted"
+    del adopted["spec"]["claimRef"]["uid"]
+    cluster.put(adopted)
+    with pytest.raises(Busy, match="claim probe0 is not yet bound to adopted, which is reserved for it"):
+        cluster.refusals("200Mi", nodes="ab")
+    assert cluster.extender.filter(cluster.submit("other", "200Mi"), ["a", "b"]) == {}
+    cluster.remove(adopted)
+    assert cluster.refusals("200Mi", nodes="ab") == {}
+
+
+def test_a_volume_of_an_earlier_claim_of_that_name_holds_no_claim_back():
+    released = api.volume("probe0", "200Mi", "a")
+    released["metadata"]["name"], released["spec"]["claimRef"]["uid"] = "released", "earlier"
+    assert one_node(released).refusals("200Mi") == {}
+
+
 def shared(*items, volumes=None):
     """Two disks of 1 GiB."""
     used = sum((volumes or {}).values())
