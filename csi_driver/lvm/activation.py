@@ -151,8 +151,19 @@ def _restart_pool(vg: VolumeGroup, pool: LogicalVolume) -> None:
             activate(vg, lv)
 
 
+def awaits_pool(vg: VolumeGroup, lv: LogicalVolume) -> bool:
+    """Whether it is a thin volume whose pool does not run, or not whole, for lack of a disk. LVM would remove
+    it and fail to tell the pool, which would then keep its blocks until its next change."""
+    if not (lv.is_thin and vg.missing_disks):
+        return False
+    state = redundancy.examine(vg, lv)
+    return bool(state.missing_disks) and not (state.active and state.readable and not state.stale_disks)
+
+
 def remove(vg: VolumeGroup, lv: LogicalVolume) -> None:
     """Remove a volume, even with a disk missing. Its extents are freed as they are."""
+    if awaits_pool(vg, lv):
+        raise Incomplete(f"its thin pool {lv.pool} needs {vg.describe(vg.missing_disks)}")
     if not lv.is_classic_snapshot:
         _remove_placeholders(lv)
         commands.remove(lv)

@@ -2,6 +2,7 @@
 
 from csi_driver.errors import Busy, WrongState
 from csi_driver.host import mapper
+from csi_driver.lvm import activation
 from csi_driver.volumes.attach import attachments, ceilings, layers
 from csi_driver.volumes.jobs import wiping
 from csi_driver.volumes.state import ids, writing
@@ -52,7 +53,8 @@ def discard(store: Store, volume: Volume) -> None:
             return
         wiping.refuse_foreign_snapshots(inventory, current)
         idle = current.record.state is State.READY and current.id not in wiping.being_read(store)
-        if idle and wiping.method(store, current) == "none" and writing.is_removable(current):
+        removable = writing.is_removable(current) and not activation.awaits_pool(current.vg, current.lv)
+        if idle and removable and wiping.method(store, current) == "none":
             writing.remove(group, current)
         else:
             writing.update(group, current, Event.DELETE)
