@@ -6,7 +6,7 @@ import threading
 
 from csi_driver.capacity.extents import within
 from csi_driver.errors import Busy, ProgramFailed, Unavailable, WrongState
-from csi_driver.host import mapper, mount_table
+from csi_driver.host import mapper, mount_table, targets
 from csi_driver.lvm import advice, commands, redundancy, stale_legs
 from csi_driver.lvm.model import LogicalVolume, VolumeGroup
 from csi_driver.lvm.redundancy import Redundancy
@@ -152,9 +152,14 @@ def _restart_pool(vg: VolumeGroup, pool: LogicalVolume) -> None:
 
 
 def awaits_pool(vg: VolumeGroup, lv: LogicalVolume) -> bool:
-    """Whether it is a thin volume whose pool does not run, or not whole, for lack of a disk. LVM would remove
+    """Whether it is a thin volume whose pool has failed, or cannot run for lack of a disk. LVM would remove
     it and fail to tell the pool, which would then keep its blocks until its next change."""
-    if not (lv.is_thin and vg.missing_disks):
+    if not lv.is_thin:
+        return False
+    status = targets.thin_pool(vg.holder_of(lv).device_name)
+    if status and status.mode is targets.PoolMode.FAILED:
+        return True
+    if not vg.missing_disks:
         return False
     state = redundancy.examine(vg, lv)
     return bool(state.missing_disks) and not (state.active and state.readable and not state.stale_disks)
@@ -162,8 +167,6 @@ def awaits_pool(vg: VolumeGroup, lv: LogicalVolume) -> bool:
 
 def remove(vg: VolumeGroup, lv: LogicalVolume) -> None:
     """Remove a volume, even with a disk missing. Its extents are freed as they are."""
-    if awaits_pool(vg, lv):
-        raise Incomplete(f"its thin pool {lv.pool} needs {vg.describe(vg.missing_disks)}")
     if not lv.is_classic_snapshot:
         _remove_placeholders(lv)
         commands.remove(lv)

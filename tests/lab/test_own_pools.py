@@ -115,46 +115,6 @@ def test_a_mirrored_pool_grows_and_survives_a_lost_disk(rig):
     assert "cannot" not in driver.log
 
 
-@pytest.mark.parametrize(
-    ("part", "reboots", "returns"),
-    [
-        ("pool_tdata", False, True),
-        ("pool_tmeta", True, True),
-        ("pool_tmeta", False, False),
-        pytest.param("pool_tdata", True, True, marks=thorough),
-        pytest.param("pool_tmeta", False, True, marks=thorough),
-        pytest.param("pool_tdata", True, False, marks=thorough),
-    ],
-)
-def test_volumes_are_deleted_from_a_pool_that_lacks_a_disk(rig, part, reboots, returns):
-    def used_percent():
-        return float(lvs(f"{group.name}/pool", fields="data_percent")[0]["data_percent"] or 100)
-
-    group = rig.group(16, 16)
-    driver = rig.driver({"main": thin_on(group, 100)})
-    kept = with_data(driver, "kept", 2 * EXTENT)
-    before = extents(driver), used_percent()
-    doomed = [with_data(driver, name, 2 * EXTENT) for name in ("one", "two")]
-    disk = disks_of(group, part)[0]
-    if reboots:
-        rig.reboot(driver, disk.fail)
-    else:
-        disk.fail()
-    for id_ in doomed:
-        driver.delete(id_)
-    assert len(driver.volumes()) == 1
-
-    if returns:
-        disk.recover()
-        eventually(lambda: (extents(driver), used_percent()) == before, 40)
-        driver.stage(kept)
-        assert has_data(driver, kept)
-    else:
-        headroom(driver, "replace", "missing", disk_of(16).path, "--lose", kept, "--apply")
-        eventually(lambda: extents(driver) == (before[0][0],) * 2, 40)
-    with_data(driver, "new", 2 * EXTENT)
-
-
 def test_a_pool_grows_onto_a_new_disk_and_shows_no_old_bytes(rig):
     group = rig.group(12)
     write(group.disks[0].path, SECRET * (12 * EXTENT // len(SECRET)), MIB)

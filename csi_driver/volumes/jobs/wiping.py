@@ -80,6 +80,9 @@ def run(store: Store, group: Group, id_: str, stop: threading.Event) -> bool:
             raise WrongState("it is not deleted")
         refuse_foreign_snapshots(inventory, volume)
         how = method(store, volume)
+        # A temporary snapshot does not wait, since it would keep a replacement from giving the pool up.
+        if not volume.record.serves and activation.awaits_pool(volume.vg, volume.lv):
+            raise WrongState(f"its thin pool {volume.lv.pool} has failed, or lacks a disk")
         if how == "none":
             _remove(group, volume)
             return True
