@@ -104,3 +104,17 @@ def test_an_empty_disk_stays_stale_after_its_return_and_holds_up_no_other_group(
     headroom(driver, "drain", healthy.disks[0].path)
     newer.recover()
     driver.await_available(16 * EXTENT, "main")
+
+
+@pytest.mark.long
+def test_a_delete_is_on_record_before_it_is_answered(rig):
+    group, driver = rig.serve(12, 12, layout=MIRROR)
+    doomed = with_data(driver, "doomed", EXTENT)
+    stale, newer = group.disks
+    rig.reboot(driver, stale.fail)
+    eventually(lambda: "has nothing available" in driver.log)
+    driver.delete(doomed)
+    driver.stop()
+    rig.reboot(driver, lambda: (stale.recover(), newer.fail()))
+    with refused(Code.UNAVAILABLE, "is stale"):
+        driver.stage(doomed)

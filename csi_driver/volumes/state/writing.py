@@ -1,6 +1,8 @@
 """The only code that writes a volume's tags or removes it. It checks each change against the table of states,
 and against the volume as it is now."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TypedDict, Unpack
 
 import msgspec
@@ -49,8 +51,7 @@ def update(group: Group, volume: Volume, event: Event | None = None, **changes: 
     state = states.after(event, old.kind, old.state) if event else old.state
     new = msgspec.structs.replace(old, state=state, **changes)
     if new != old:
-        with group.lock.held():
-            _refuse_stale(group, volume)
+        with _committing(group, volume):
             # `lvcreate` cannot turn autoactivation off for a RAID or thin volume.
             not_at_boot = old.state is states.State.BUILDING and volume.vg.is_on_raid(volume.lv)
             commands.retag(volume.lv, old.tags(), new.tags(), not_at_boot)
@@ -60,8 +61,8 @@ def update(group: Group, volume: Volume, event: Event | None = None, **changes: 
 def remove(group: Group, volume: Volume) -> None:
     """Free the volume's extents as they are."""
     states.after(Event.REMOVE, volume.record.kind, volume.record.state)
-    with group.lock.held():
-        if not is_removable(_refuse_stale(group, volume)):
+    with _committing(group, volume) as current:
+        if not is_removable(current):
             raise WrongState("its tags list other extents that are yet to be wiped")
         if volume.record.zeroes_for:
             commands.remove_without_discards(volume.lv)
@@ -82,8 +83,13 @@ def is_removable(volume: Volume) -> bool:
     return not records.read_unwiped(volume.lv.tags)
 
 
-def _refuse_stale(group: Group, volume: Volume) -> Volume:
-    current = group.cache.reread(volume.id)
-    if current.record != volume.record:
-        raise Stale(f"{volume.id} was changed meanwhile")
-    return current
+@contextmanager
+def _committing(group: Group, volume: Volume) -> Iterator[Volume]:
+    with group.lock.held():
+        current = group.cache.reread(volume.id)
+        if current.record != volume.record:
+            raise Stale(f"{volume.id} was changed meanwhile")
+        yield current
+        # A read puts the commit on record as one that the missing disks lack, before any caller learns of it.
+        if current.vg.missing_disks:
+            group.cache.read()
