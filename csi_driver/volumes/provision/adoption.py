@@ -12,7 +12,7 @@ from csi_driver.capacity.figures import Figures
 from csi_driver.capacity.layouts import layout_of
 from csi_driver.config import StorageClass
 from csi_driver.errors import InvalidRequest, NotFound, WrongState
-from csi_driver.host import filesystems
+from csi_driver.host import filesystems, mapper
 from csi_driver.host.filesystems import FILESYSTEMS
 from csi_driver.lvm import activation, commands
 from csi_driver.lvm.model import LogicalVolume, VolumeGroup
@@ -21,12 +21,14 @@ from csi_driver.volumes.attach import attachments
 from csi_driver.volumes.backends.class_capacity import capacity_of
 from csi_driver.volumes.jobs import wiping
 from csi_driver.volumes.provision import matching, naming
+from csi_driver.volumes.provision.removal import UDEV_SECONDS
 from csi_driver.volumes.state import ids, records, writing
 from csi_driver.volumes.state.group import Group
 from csi_driver.volumes.state.inventory import Inventory, Volume
 from csi_driver.volumes.state.records import RAW, Record
 from csi_driver.volumes.state.states import Event, State
 from csi_driver.volumes.state.store import Store
+from csi_driver.waiting import poll
 
 
 @dataclass(frozen=True)
@@ -125,7 +127,7 @@ def plan_undo(store: Store, source: str) -> tuple[LogicalVolume, str]:
         raise WrongState(f"{volume.id} was made by Headroom, and not adopted")
     if volume.record.state is not State.READY:
         raise WrongState(f"{volume.id} has been deleted")
-    if volume.lv.is_open or attachments.mounts_of(volume.id) or volume.id in wiping.being_read(store):
+    if _stays_open(volume.lv) or attachments.mounts_of(volume.id) or volume.id in wiping.being_read(store):
         raise WrongState(f"{volume.id} is in use: unmount it, and let copies of it end")
     if not writing.is_removable(volume):
         raise WrongState(f"the tags of {volume.id} list extents that the driver has yet to wipe")
@@ -181,6 +183,11 @@ def _adopted_as(inventory: Inventory, name: str) -> Volume | None:
     return found[0] if found else None
 
 
+def _stays_open(lv: LogicalVolume) -> bool:
+    """udev opens a device for a moment once a writer has closed it."""
+    return lv.is_open and not poll(lambda: mapper.open_count(lv.device_name) == 0, UDEV_SECONDS, pause=0.05)
+
+
 def _refuse_unfit(inventory: Inventory, lv: LogicalVolume) -> None:
     snapshots = [other.name for other in inventory.vg.volumes.values() if other.origin == lv.name]
     thins = [other.name for other in inventory.foreign() if other.pool == lv.name]
@@ -191,7 +198,7 @@ def _refuse_unfit(inventory: Inventory, lv: LogicalVolume) -> None:
             + (f", and adopt the volumes in it: {', '.join(thins)}" if thins else ""),
         ),
         (lv not in inventory.foreign() or lv.name in inventory.unreadable, "it is Headroom's already"),
-        (lv.is_open, "it is in use. Stop its workload and unmount it"),
+        (_stays_open(lv), "it is in use. Stop its workload and unmount it"),
         (inventory.vg.missing_disks, "its group is missing a disk"),
         (not lv.writable, "it is read-only"),
         (lv.origin and not lv.is_thin, "it is a classic snapshot"),
