@@ -187,15 +187,10 @@ def test_trims_give_deleted_files_back(rig, kind):
     write(path / "deleted", noise(12 * MIB))
     full = used()
     (path / "deleted").unlink()
-
-    def is_trimmed():
-        # ext4 passes over a group that it has trimmed, even if blocks were freed there during that trim.
-        write(path / "small", b"freed")
-        (path / "small").unlink()
-        run("sync", "--file-system", path)
-        return used() < full - 10 * MIB
-
-    eventually(is_trimmed)
+    # Until it is mounted anew, ext4 can pass over a block group in which blocks were freed during a trim.
+    driver.unstage(id_)
+    driver.stage(id_, kind)
+    eventually(lambda: used() < full - 10 * MIB)
     for _ in range(3):
         driver.unstage(id_)
         assert (driver.stage(id_, kind) / "kept").read_bytes() == noise(MIB)
