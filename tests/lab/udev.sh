@@ -13,6 +13,6 @@ cp .lab/bin/quick-dmsetup /run
 sed -i -E 's,(/usr)?/sbin/dmsetup (udevflags|udevcomplete|splitname),/run/quick-dmsetup \2,' /run/stock-rules/*
 mount --bind /run/stock-rules /usr/lib/udev/rules.d
 find csi_driver -name '*.rules' -exec cp {} /etc/udev/rules.d \;
-SYSTEMD_IGNORE_CHROOT=1 /usr/lib/systemd/systemd-udevd --daemon >/run/udev.log 2>&1
+python -I -S tests/lab/udevd.py >/run/udev.log 2>&1
 # As at a boot, udev is told of the device that was there before it.
 echo add >/sys/class/misc/device-mapper/uevent
