@@ -15,9 +15,10 @@ from pathlib import Path
 from csi_driver.errors import Unavailable
 from csi_driver.host import files, programs, udev
 from csi_driver.host.programs import run_hot
-from csi_driver.waiting import in_thread
+from csi_driver.waiting import in_thread, poll
 
 DETOUR_PREFIX = "headroom.move-"
+_UDEV_SECONDS = 1.0
 # A line of a table: its sectors, its kind and its parameters.
 Target = tuple[int, str, str]
 
@@ -167,6 +168,11 @@ def open_count(name: str) -> int | None:
     """None if there is no such device."""
     reply = _ask(_DEVICE_STATUS, name)
     return _REQUEST.unpack_from(reply)[6] if reply else None
+
+
+def stays_open(name: str) -> bool:
+    """Whether it has a user. udev may open a device for a moment after each change to it."""
+    return not poll(lambda: not open_count(name), _UDEV_SECONDS, pause=0.05)
 
 
 def target_status(name: str, kind: str) -> str | None:

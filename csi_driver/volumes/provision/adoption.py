@@ -21,14 +21,12 @@ from csi_driver.volumes.attach import attachments
 from csi_driver.volumes.backends.class_capacity import capacity_of
 from csi_driver.volumes.jobs import wiping
 from csi_driver.volumes.provision import matching, naming
-from csi_driver.volumes.provision.removal import UDEV_SECONDS
 from csi_driver.volumes.state import ids, records, writing
 from csi_driver.volumes.state.group import Group
 from csi_driver.volumes.state.inventory import Inventory, Volume
 from csi_driver.volumes.state.records import RAW, Record
 from csi_driver.volumes.state.states import Event, State
 from csi_driver.volumes.state.store import Store
-from csi_driver.waiting import poll
 
 
 @dataclass(frozen=True)
@@ -184,8 +182,7 @@ def _adopted_as(inventory: Inventory, name: str) -> Volume | None:
 
 
 def _stays_open(lv: LogicalVolume) -> bool:
-    """udev opens a device for a moment once a writer has closed it."""
-    return lv.is_open and not poll(lambda: mapper.open_count(lv.device_name) == 0, UDEV_SECONDS, pause=0.05)
+    return lv.is_open and mapper.stays_open(lv.device_name)
 
 
 def _refuse_unfit(inventory: Inventory, lv: LogicalVolume) -> None:

@@ -9,10 +9,7 @@ from csi_driver.volumes.state import ids, writing
 from csi_driver.volumes.state.inventory import Volume
 from csi_driver.volumes.state.states import Event, State
 from csi_driver.volumes.state.store import Store
-from csi_driver.waiting import poll, time_left
-
-# udev may open a device for a moment after each change to it.
-UDEV_SECONDS = 1.0
+from csi_driver.waiting import time_left
 
 
 def delete(store: Store, id_: str, kind: ids.Kind) -> None:
@@ -38,7 +35,7 @@ def refuse_in_use(volume: Volume) -> None:
     if any(volume.record.ceilings):
         ceilings.remove(volume.id)
     layers.close_unused(volume.id)
-    if not poll(lambda: not mapper.open_count(device), UDEV_SECONDS, pause=0.05):
+    if mapper.stays_open(device):
         # A call that had no time to wait cannot tell udev from a user.
         raise (WrongState if time_left.get()() > 0 else Busy)(f"{volume.id} is in use: its device is open")
 
