@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from csi_driver import DRIVER_NAME, TOPOLOGY_KEY
 from csi_driver.kubernetes.ledger import objects
 from csi_driver.kubernetes.report import ClassReport, Listed, Report
-from csi_driver.kubernetes.reporter.reporting import lease_of
+from csi_driver.kubernetes.reporter.lease import lease_of
 from tests.pools import EXTENT
 
 

@@ -9,9 +9,9 @@ from ruamel.yaml import YAML
 
 from csi_driver.cli import persistent_volumes, show
 from csi_driver.errors import InvalidRequest
-from csi_driver.volumes.provision import adoption
-from csi_driver.volumes.provision.adoption import AdoptRequest, Plan
-from csi_driver.volumes.state.records import RAW
+from csi_driver.metadata.volume_tags import RAW
+from csi_driver.volumes.adopt import adoption
+from csi_driver.volumes.adopt.adoption import Adoption, AdoptRequest
 
 _LABEL = "[a-z0-9]([a-z0-9-]*[a-z0-9])?"
 _NAME = re.compile(rf"{_LABEL}(\.{_LABEL})*")
@@ -36,12 +36,12 @@ def run(
             raise InvalidRequest(
                 f"{option}: {value[:80]!r} is not a Kubernetes name of at most {most} characters"
             )
-    store = show.open_store(config, node_id)
-    plan = adoption.plan(store, request)
-    volume = adoption.adopt(store, plan) if apply or plan.done else None
+    node = show.open_node(config, node_id)
+    plan = adoption.plan(node, request)
+    volume = adoption.adopt(node, plan) if apply or plan.done else None
     record = (volume or plan.volume).record
     named = persistent_volumes.storage_class_of(record.class_name) if storage_class is None else storage_class
-    manifest = persistent_volumes.manifest(volume, store.node_label, named) if volume else None
+    manifest = persistent_volumes.manifest(volume, node.node_label, named) if volume else None
     if as_json:
         show.print_json(
             {
@@ -51,7 +51,7 @@ def run(
                 "class": record.class_name,
                 "size": plan.volume.size_bytes,
                 "content": record.content or None,
-                "node": store.node_label,
+                "node": node.node_label,
                 "before": {"total": plan.before.total, "available": plan.before.available},
                 "after": {"total": plan.after.total, "available": plan.after.available},
                 "persistentVolume": manifest,
@@ -68,7 +68,7 @@ def run(
         yaml.dump(manifest, sys.stdout, transform=lambda text: text.removeprefix("%YAML 1.1\n"))
 
 
-def _steps(plan: Plan, node_id: str) -> Iterator[str]:
+def _steps(plan: Adoption, node_id: str) -> Iterator[str]:
     record, lv, _ = plan.volume
     holding = {"": "contents not looked at, as it is not active", RAW: "raw block"}.get(
         record.content, record.content
@@ -87,7 +87,7 @@ def _steps(plan: Plan, node_id: str) -> Iterator[str]:
 
 
 def undo(config: Path | None, source: str, apply: bool, as_json: bool) -> None:
-    lv, former = adoption.plan_undo(show.open_store(config), source)
+    lv, former = adoption.plan_undo(show.open_node(config), source)
     if apply:
         adoption.undo(lv, former)
     restored = f"{lv.group}/{former}"

@@ -10,9 +10,9 @@ BAR_WIDTH = 20
 
 def run(config: Path | None, endpoint: str | None, as_json: bool) -> None:
     if endpoint is None:
-        store = show.open_store(config)
-        disks.learn_why_absent(store)
-        rows = overview.class_rows(store)
+        node = show.open_node(config)
+        disks.learn_why_absent(node)
+        rows = overview.class_rows(node)
     else:
         from csi_driver.rpc import client
 

@@ -14,16 +14,16 @@ def run(config: Path | None, strict: bool, as_json: bool, io_cgroup: str) -> boo
     """Whether the node passes."""
     throttle.cgroup = io_cgroup
     try:
-        store = show.open_store(config)
+        node = show.open_node(config)
     except ConfigError as error:
         findings = [
             checks.finding("error", "configuration", str(error), "Correct it by docs/configuration.md.")
         ]
     else:
         findings = [
-            checks.finding("ok", "configuration", f"its classes are {', '.join(store.config.classes)}")
+            checks.finding("ok", "configuration", f"its classes are {', '.join(node.config.classes)}")
         ]
-        findings += checks.check(store)
+        findings += checks.check(node)
     if as_json:
         show.print_json(findings)
     else:

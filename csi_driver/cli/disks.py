@@ -9,7 +9,7 @@ _STYLES = {"ok": "green", "blank": "green", "standby": "green", "missing": "red"
 
 
 def run(config: Path | None, as_json: bool) -> None:
-    listing = disks.listing(show.open_store(config))
+    listing = disks.listing(show.open_node(config))
     if as_json:
         show.print_json(listing)
         return

@@ -9,16 +9,15 @@ from rich.table import Table
 from rich.text import Text
 
 from csi_driver.capacity.account import Part
+from csi_driver.classes.disks import how_to_open
 from csi_driver.cli import show
-from csi_driver.diagnostics import explaining
+from csi_driver.diagnostics import explanations
 from csi_driver.diagnostics.disks import learn_why_absent
-from csi_driver.diagnostics.explaining import Explanation
+from csi_driver.diagnostics.explanations import Explanation
 from csi_driver.errors import InvalidRequest
-from csi_driver.volumes.backends.class_disks import how_to_open
-from csi_driver.volumes.provision import naming
-from csi_driver.volumes.state import info
-from csi_driver.volumes.state.inventory import Volume
-from csi_driver.volumes.state.store import Store
+from csi_driver.node.inventory import Volume
+from csi_driver.node.node import Node
+from csi_driver.volumes import info, volume_names
 
 BAR_WIDTH = 36
 # The fields of a disk's use, in the order in which they are drawn.
@@ -50,29 +49,29 @@ _MEANINGS = {
 
 
 def run(config: Path | None, what: str | None, more_disks: Sequence[int], as_json: bool) -> None:
-    store = show.open_store(config)
-    name = what or store.config.default_class or ""
-    if settings := store.config.classes.get(name):
-        group = store.groups[settings.volume_group]
-        learn_why_absent(store)
-        explanation = explaining.explain(group, group.cache.read(), name, more_disks)
+    node = show.open_node(config)
+    name = what or node.config.default_class or ""
+    if settings := node.config.classes.get(name):
+        group = node.groups[settings.volume_group]
+        learn_why_absent(node)
+        explanation = explanations.explain(group, group.cache.read(), name, more_disks)
         if as_json:
             show.print_json(explanation)
         else:
             show.console().print(*drawing(explanation), sep="\n")
         return
-    volume = _volume(store, name)
+    volume = _volume(node, name)
     if more_disks:
         raise InvalidRequest("--add-disk is for a class, and this is a volume")
     show.print_json(msgspec.Raw(info.document(volume)))
 
 
-def _volume(store: Store, name: str) -> Volume:
-    inventories = list(filter(None, (group.cache.read() for group in store.groups.values())))
-    found = naming.matches(name, inventories)
+def _volume(node: Node, name: str) -> Volume:
+    inventories = list(filter(None, (group.cache.read() for group in node.groups.values())))
+    found = volume_names.matches(name, inventories)
     if not found:
-        raise naming.not_found(name, inventories, store.config.classes)
-    return naming.only(name, found)
+        raise volume_names.not_found(name, inventories, node.config.classes)
+    return volume_names.only(name, found)
 
 
 def drawing(now: Explanation) -> Iterator[RenderableType]:

@@ -175,7 +175,7 @@ def adopt(
     GROUP/NAME, a path to its device, or its name alone.
     """
     from csi_driver.cli import adopt as command
-    from csi_driver.volumes.provision.adoption import AdoptRequest
+    from csi_driver.volumes.adopt.adoption import AdoptRequest
 
     namespace, _, claim_name = claim.partition("/")
     if claim and not (namespace and claim_name):
@@ -192,7 +192,7 @@ def adopt(
 def schema(of: str) -> None:
     """Print the JSON Schema of the configuration or the info document."""
     from csi_driver import config
-    from csi_driver.volumes.state import info
+    from csi_driver.volumes import info
 
     body = config.schema() if of == "config" else info.schema()
     click.echo(json.dumps({"$schema": "https://json-schema.org/draft/2020-12/schema", **body}, indent=2))

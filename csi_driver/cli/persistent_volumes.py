@@ -8,9 +8,9 @@ import msgspec
 
 from csi_driver import DRIVER_NAME, TOPOLOGY_KEY
 from csi_driver.errors import InvalidRequest
-from csi_driver.volumes.state import info
-from csi_driver.volumes.state.inventory import Volume
-from csi_driver.volumes.state.records import RAW
+from csi_driver.metadata.volume_tags import RAW
+from csi_driver.node.inventory import Volume
+from csi_driver.volumes import info
 
 MAX_LIST_BYTES = 1 << 30
 

@@ -13,10 +13,10 @@ from csi_driver.addresses import host_and_port
 from csi_driver.errors import ConfigError
 from csi_driver.kubernetes import api, report
 from csi_driver.kubernetes.controller.loop import Controller
-from csi_driver.kubernetes.extender import explaining, web
+from csi_driver.kubernetes.extender import pending_claims, web
 from csi_driver.kubernetes.extender.extender import Extender
-from csi_driver.kubernetes.extender.scoring import Strategy
-from csi_driver.kubernetes.ledger import watching
+from csi_driver.kubernetes.extender.scores import Strategy
+from csi_driver.kubernetes.ledger import watches
 
 log = logging.getLogger(__name__)
 
@@ -42,14 +42,16 @@ def run_extender(namespace: str, listen: str, strategy: str, metrics_address: st
     threading.Thread(target=server.serve_forever, daemon=True).start()
     log.info("Headroom %s is set to %s, and listens on %s:%d", VERSION, strategy, host, server.server_port)
     time.sleep(START_DELAY_SECONDS)
-    asyncio.run(_together(watching.follow(client, extender, namespace), explaining.explain(client, extender)))
+    asyncio.run(
+        _together(watches.follow(client, extender, namespace), pending_claims.explain(client, extender))
+    )
 
 
 def run_controller(namespace: str, steer: str) -> None:
     client = _start(namespace)
     controller = Controller(client, steer_ahead=steer == "ahead")
     log.info("Headroom %s steers restores and clones %s", VERSION, steer)
-    asyncio.run(_together(watching.follow(client, controller, namespace), controller.run()))
+    asyncio.run(_together(watches.follow(client, controller, namespace), controller.run()))
 
 
 def _start(namespace: str) -> api.Api:

@@ -10,13 +10,13 @@ from pathlib import Path
 from csi_driver import VERSION, config
 from csi_driver.capacity import hints
 from csi_driver.cli import logs
+from csi_driver.engine import loop
 from csi_driver.errors import ConfigError
 from csi_driver.host import programs, throttle
+from csi_driver.node.node import Node
 from csi_driver.rpc.options import Options
 from csi_driver.rpc.server import Server, free_socket
 from csi_driver.volumes.attach import ceilings
-from csi_driver.volumes.reconcile import loop
-from csi_driver.volumes.state.store import Store
 
 log = logging.getLogger(__name__)
 
@@ -45,7 +45,7 @@ def run(
         raise ConfigError(
             f"--location must be a dotted name of at most {MAX_LOCATION_BYTES} bytes, such as rack7.dc1"
         )
-    store = Store(config.load(config_path), node_id, location)
+    node = Node(config.load(config_path), node_id, location)
     programs.deadline_seconds = command_timeout
     throttle.cgroup = io_cgroup
     programs.locate("lvm")
@@ -59,22 +59,22 @@ def run(
         signal.signal(number, lambda *_: None)
 
     if report_namespace is not None:
-        from csi_driver.kubernetes.reporter import reporting
+        from csi_driver.kubernetes.reporter import lease
 
-        reporting.start(store, report_namespace)
+        lease.start(node, report_namespace)
     observe = None
     if metrics_address is not None:
         from csi_driver.diagnostics import metrics
 
-        observe = metrics.serve(store, metrics_address)
+        observe = metrics.serve(node, metrics_address)
     # A thread that computes hands over this soon, so that GetCapacity does not queue behind a create.
     sys.setswitchinterval(0.0002)
     # The modules need not be searched for garbage again and again.
     gc.freeze()
-    loop.start(store)
-    ceilings.keep(store)
-    server = Server(store, path, Options(advertise_health, snapshot_size == "requested"), observe)
+    loop.start(node)
+    ceilings.keep(node)
+    server = Server(node, path, Options(advertise_health, snapshot_size == "requested"), observe)
     log.info("Headroom %s serves node %r on %s", VERSION, node_id, endpoint)
     log.info("stopping on %s", signal.Signals(os.read(signals, 1)[0]).name)
     server.stop(grace_seconds=2 * command_timeout)
-    store.jobs.stop(JOB_GRACE_SECONDS)
+    node.jobs.stop(JOB_GRACE_SECONDS)

@@ -13,17 +13,17 @@ from rich.text import Text
 from csi_driver import config
 from csi_driver.errors import ConfigError
 from csi_driver.host.devices import printable
-from csi_driver.volumes.state.store import Store
+from csi_driver.node.node import Node
 
 _UNITS = ("B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB")
 
 
-def open_store(path: Path | None, node_id: str = "operator") -> Store:
+def open_node(path: Path | None, node_id: str = "operator") -> Node:
     if path is None:
         raise ConfigError("name the configuration with --config FILE, or in HEADROOM_CONFIG")
     # What the driver would log, these commands print.
     logging.disable()
-    return Store(config.load(path), node_id, serving=False)
+    return Node(config.load(path), node_id, serving=False)
 
 
 def print_json(value: object) -> None:

@@ -11,9 +11,9 @@ from csi_driver.diagnostics.overview import DiskRow, VolumeRow
 
 
 def run(config: Path | None, pvs: BinaryIO | None, as_json: bool) -> None:
-    store = show.open_store(config)
+    node = show.open_node(config)
     handles = persistent_volumes.handles_in(pvs) if pvs else None
-    rows = overview.volume_rows(store)
+    rows = overview.volume_rows(node)
     for row in rows:
         if handles is not None and (row.kind, row.state) == ("volume", "ready"):
             row.orphan = row.id not in handles

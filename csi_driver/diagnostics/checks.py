@@ -4,25 +4,25 @@ from collections.abc import Iterator
 from itertools import starmap
 
 from csi_driver.capacity.layouts import layout_of
+from csi_driver.classes.backends import backend_of
+from csi_driver.classes.capacity import rivals_of
+from csi_driver.classes.metadata_area import volumes_in_metadata
+from csi_driver.classes.thin import sized_pools
 from csi_driver.config import LayoutSettings, Thin
 from csi_driver.diagnostics import disks, health, host_checks
 from csi_driver.diagnostics.abilities import FEATURES, Abilities
 from csi_driver.diagnostics.overview import Row, class_row
+from csi_driver.disks.discovery.scan import FOR_THE_RECORD
 from csi_driver.errors import HeadroomError
+from csi_driver.health import device_health
+from csi_driver.health.conditions import Condition, Level
 from csi_driver.host import throttle
 from csi_driver.host.filesystems import DEFAULT_FILESYSTEM, FILESYSTEMS
 from csi_driver.lvm import settings
 from csi_driver.lvm.advice import FOR_STALE_METADATA
-from csi_driver.volumes.backends import thin_pools
-from csi_driver.volumes.backends.choosing import backend_of
-from csi_driver.volumes.backends.class_capacity import rivals_of
-from csi_driver.volumes.backends.metadata_area import volumes_in_metadata
-from csi_driver.volumes.disks.surveying import FOR_THE_RECORD
-from csi_driver.volumes.health import device_health
-from csi_driver.volumes.health.conditions import Condition, Level
-from csi_driver.volumes.state.group import Group
-from csi_driver.volumes.state.inventory import Inventory
-from csi_driver.volumes.state.store import Store
+from csi_driver.node.group import Group
+from csi_driver.node.inventory import Inventory
+from csi_driver.node.node import Node
 
 
 class Finding(Row):
@@ -37,18 +37,18 @@ def finding(level: Level, subject: str, message: str, advice: str | None = None)
     return Finding(level=level, subject=subject, message=message, advice=advice)
 
 
-def check(store: Store) -> Iterator[Finding]:
+def check(node: Node) -> Iterator[Finding]:
     try:
-        node = Abilities()
+        abilities = Abilities()
     except (HeadroomError, OSError) as error:
         yield finding(
             "error", "LVM", str(error), "Install lvm2, run this as root, and see `lvmconfig --validate`."
         )
         return
-    yield from _tools(store, node)
+    yield from _tools(node, abilities)
     yield from starmap(finding, host_checks.of_node())
     present = False
-    for group in store.groups.values():
+    for group in node.groups.values():
         subject = f"group {group.name}"
         try:
             inventory = group.cache.read(report=True)
@@ -63,7 +63,7 @@ def check(store: Store) -> Iterator[Finding]:
             elif causes := _hidden(group, "warning"):
                 yield from causes
             elif group.patterns:
-                plan = disks.plan_of(store, group)
+                plan = disks.plan_of(node, group)
                 present = present or bool(plan.due)
                 message = f"it is not on this node: {plan.absence.message}"
                 yield finding("warning", subject, message, plan.absence.advice)
@@ -83,23 +83,23 @@ def check(store: Store) -> Iterator[Finding]:
             # The disks are here, so advice on replacing them would mislead.
             yield from causes
             continue
-        yield from _group(store, group, inventory)
+        yield from _group(node, group, inventory)
         yield from starmap(finding, host_checks.of_backup(inventory.vg))
         if group.patterns:
-            yield from _listed(store, group)
+            yield from _listed(node, group)
         if group.settings.standby:
-            yield _standby(store, group)
+            yield _standby(node, group)
         for name in group.classes:
-            yield from _class(group, inventory, name, node)
-    yield _ceilings(store)
+            yield from _class(group, inventory, name, abilities)
+    yield _ceilings(node)
     if not present:
-        listed = any(group.patterns for group in store.groups.values())
+        listed = any(group.patterns for group in node.groups.values())
         advice = "See `headroom disks`." if listed else "Create a group, or correct `volumeGroup`."
         yield finding("error", "node", "no class has a group here", advice)
 
 
-def _ceilings(store: Store) -> Finding:
-    count = sum(volume.visible and any(volume.record.ceilings) for volume in store.lookup.known())
+def _ceilings(node: Node) -> Finding:
+    count = sum(volume.visible and any(volume.record.ceilings) for volume in node.lookup.known())
     if (why := throttle.obstacle()) is None:
         return finding("ok", "I/O ceilings", "they can be enforced")
     if not count:
@@ -109,8 +109,8 @@ def _ceilings(store: Store) -> Finding:
     return finding(level, "I/O ceilings", message, "Name the pods' cgroup v2 with --io-cgroup.")
 
 
-def _listed(store: Store, group: Group) -> Iterator[Finding]:
-    plan, subject = disks.plan_of(store, group), f"group {group.name}"
+def _listed(node: Node, group: Group) -> Iterator[Finding]:
+    plan, subject = disks.plan_of(node, group), f"group {group.name}"
     if cause := group.record.why_not_kept():
         yield finding("warning" if plan.survey.known.uuid else "error", subject, cause, FOR_THE_RECORD)
     elif not plan.survey.known.uuid:
@@ -121,8 +121,8 @@ def _listed(store: Store, group: Group) -> Iterator[Finding]:
         yield finding("warning", subject, message, plan.obstacle.advice)
 
 
-def _standby(store: Store, group: Group) -> Finding:
-    subject, ready = f"group {group.name}", disks.standby_plan(store, group).fit
+def _standby(node: Node, group: Group) -> Finding:
+    subject, ready = f"group {group.name}", disks.standby_plan(node, group).fit
     if ready:
         return finding("ok", subject, f"it has {len(ready)} blank standby disk{'s' * (len(ready) > 1)}")
     return finding("warning", subject, "it has no blank standby disk", "Add one. See `headroom disks`.")
@@ -132,7 +132,7 @@ def _hidden(group: Group, level: Level) -> list[Finding]:
     return [finding(level, f"group {group.name}", *cause) for cause in host_checks.of_hidden(group.name)]
 
 
-def _tools(store: Store, node: Abilities) -> Iterator[Finding]:
+def _tools(node: Node, abilities: Abilities) -> Iterator[Finding]:
     if not settings.current().activation:
         advice = "Set global/activation=1 in lvm.conf, unless this node is only for tests."
         yield finding(
@@ -140,11 +140,11 @@ def _tools(store: Store, node: Abilities) -> Iterator[Finding]:
         )
         return
     # What thin copies need, a thin class needs anyway, and its own finding says so.
-    copies = {backend_of(each).copies_feature for each in store.config.classes.values()} - {"thin-copies"}
-    encrypting = ["encryption"] * any(each.encrypted for each in store.config.classes.values())
+    copies = {backend_of(each).copies_feature for each in node.config.classes.values()} - {"thin-copies"}
+    encrypting = ["encryption"] * any(each.encrypted for each in node.config.classes.values())
     lacking = False
     for feature in (*FILESYSTEMS, *copies, *encrypting):
-        if lacks := node.lacks(FEATURES[feature]):
+        if lacks := abilities.lacks(FEATURES[feature]):
             lacking = True
             level: Level = "error" if feature in (DEFAULT_FILESYSTEM, *encrypting) else "warning"
             yield finding(level, "tools", f"{feature} cannot be used", _provide(lacks))
@@ -162,7 +162,7 @@ def _provide(lacks: list[str]) -> str:
     return f"Provide {', '.join(lacks)}."
 
 
-def _group(store: Store, group: Group, inventory: Inventory) -> Iterator[Finding]:
+def _group(node: Node, group: Group, inventory: Inventory) -> Iterator[Finding]:
     vg, subject = inventory.vg, f"group {group.name}"
     if trouble := device_health.of_group(vg):
         yield _of(subject, trouble)
@@ -183,7 +183,7 @@ def _group(store: Store, group: Group, inventory: Inventory) -> Iterator[Finding
         yield finding(
             "warning", subject, message, "Configure the class again, or move the data and delete them."
         )
-    examiner = health.Examiner(store)
+    examiner = health.Examiner(node)
     for volume in inventory.volumes.values():
         if volume.visible and (condition := examiner.condition_of(volume)).abnormal:
             yield _of(f"volume {volume.id}", condition)
@@ -211,12 +211,12 @@ def _metadata(group: Group, inventory: Inventory) -> Finding:
     return finding("warning", subject, f"{message}, which is fewer than maxVolumes allows", advice)
 
 
-def _lacks(node: Abilities, layout: LayoutSettings) -> list[str]:
-    lacks = node.layout_lacks(layout_of(layout).kind)
-    return lacks or (_lacks(node, layout.backing) if isinstance(layout, Thin) else [])
+def _lacks(abilities: Abilities, layout: LayoutSettings) -> list[str]:
+    lacks = abilities.layout_lacks(layout_of(layout).kind)
+    return lacks or (_lacks(abilities, layout.backing) if isinstance(layout, Thin) else [])
 
 
-def _class(group: Group, inventory: Inventory, name: str, node: Abilities) -> Iterator[Finding]:
+def _class(group: Group, inventory: Inventory, name: str, abilities: Abilities) -> Iterator[Finding]:
     subject, each = f"class {name}", group.classes[name]
     row, why = (
         class_row(group, inventory, name),
@@ -225,9 +225,9 @@ def _class(group: Group, inventory: Inventory, name: str, node: Abilities) -> It
     pool_condition = health.of_class_pool(inventory.vg, group.classes[name])
     if pool_condition.abnormal:
         yield _of(subject, pool_condition)
-    elif lacks := _lacks(node, each.layout):
+    elif lacks := _lacks(abilities, each.layout):
         yield finding("error", subject, f"this node cannot build its layout, {row.layout}", _provide(lacks))
-    elif backend_of(each).pool_name(each) in thin_pools.to_come(inventory.vg, group.classes):
+    elif backend_of(each).pool_name(each) in sized_pools.to_come(inventory.vg, group.classes):
         yield finding(
             "warning", subject, row.note or "", "Start `headroom serve`. If it runs, its log says why."
         )

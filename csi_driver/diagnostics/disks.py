@@ -4,22 +4,21 @@ from collections.abc import Iterator
 
 import msgspec
 
-from csi_driver.diagnostics import disk_work
+from csi_driver.classes.disks import disks_of
 from csi_driver.diagnostics.overview import Row
+from csi_driver.disks.discovery.matcher import Matcher, unmatched
+from csi_driver.disks.discovery.plan import Obstacle, Selection
+from csi_driver.disks.discovery.scan import plan_for
+from csi_driver.disks.replace import disk_names, former, progress
 from csi_driver.errors import HeadroomError
 from csi_driver.host import devices, serials
 from csi_driver.lvm import unwritable
 from csi_driver.lvm.model import VolumeGroup
-from csi_driver.volumes.backends.class_disks import disks_of
-from csi_driver.volumes.disks import former, naming
-from csi_driver.volumes.disks.matching import Matcher, unmatched
-from csi_driver.volumes.disks.plan import Obstacle, Plan
-from csi_driver.volumes.disks.surveying import plan_for
-from csi_driver.volumes.state.group import Group
-from csi_driver.volumes.state.inventory import Inventory
-from csi_driver.volumes.state.store import Store
-from csi_driver.volumes.state.upkeep import orders
-from csi_driver.volumes.state.upkeep.orders import Order
+from csi_driver.metadata import orders
+from csi_driver.metadata.orders import Order
+from csi_driver.node.group import Group
+from csi_driver.node.inventory import Inventory
+from csi_driver.node.node import Node
 
 
 class DiskEntry(Row):
@@ -54,23 +53,23 @@ class Listing(Row):
     groups: list[GroupEntry]
 
 
-def listing(store: Store) -> Listing:
+def listing(node: Node) -> Listing:
     result = Listing(disks=[], groups=[])
     # All are read first, since one group's patterns may match another's disks.
-    reads = {group: _read(group) for group in store.groups.values()}
+    reads = {group: _read(group) for group in node.groups.values()}
     for group, read in reads.items():
         inventory = read if isinstance(read, Inventory) else None
-        plan = plan_of(store, group) if group.patterns and not isinstance(read, Obstacle) else None
+        plan = plan_of(node, group) if group.patterns and not isinstance(read, Obstacle) else None
         note = read if isinstance(read, Obstacle) else _work(group, inventory) or _note(plan, inventory)
         if inventory:
-            members = (_member(inventory, named) for named in naming.members(group, inventory))
+            members = (_member(inventory, named) for named in disk_names.members(group, inventory))
             result.disks += sorted(members, key=lambda entry: entry.path)
         left = list(_former(inventory)) if inventory else []
         result.disks += left
         if plan:
             result.disks += [*(() if inventory else _away(plan)), *_outside(plan, left)]
         if group.settings.standby and inventory:
-            result.disks += _outside(standby_plan(store, group), left)
+            result.disks += _outside(standby_plan(node, group), left)
         result.groups.append(
             GroupEntry(
                 volume_group=group.name,
@@ -83,21 +82,21 @@ def listing(store: Store) -> Listing:
     return result
 
 
-def plan_of(store: Store, group: Group) -> Plan:
+def plan_of(node: Node, group: Group) -> Selection:
     """What a driver would do about a listed group now."""
-    return plan_for(group, Matcher(store, group))
+    return plan_for(group, Matcher(node, group))
 
 
-def standby_plan(store: Store, group: Group) -> Plan:
+def standby_plan(node: Node, group: Group) -> Selection:
     """Which of the standby disks could replace one."""
-    return plan_for(group, Matcher(store, group, group.settings.standby), orders.UNKNOWN_DISK)
+    return plan_for(group, Matcher(node, group, group.settings.standby), orders.UNKNOWN_DISK)
 
 
-def learn_why_absent(store: Store) -> None:
+def learn_why_absent(node: Node) -> None:
     """For the classes' notes, in a process that does not serve."""
-    for group in store.groups.values():
+    for group in node.groups.values():
         if group.patterns and group.cache.read() is None:
-            group.why_absent = plan_of(store, group).absence.message
+            group.why_absent = plan_of(node, group).absence.message
 
 
 def _read(group: Group) -> Inventory | Obstacle | None:
@@ -108,7 +107,7 @@ def _read(group: Group) -> Inventory | Obstacle | None:
 
 
 def _work(group: Group, inventory: Inventory | None) -> Obstacle | None:
-    status = inventory and disk_work.status_of(group, inventory)
+    status = inventory and progress.status_of(group, inventory)
     if status and status.trouble:
         return Obstacle(f"the work on its disks waits: {status.trouble}", "Then repeat the command.")
     if status:
@@ -132,7 +131,7 @@ def _former(inventory: Inventory) -> Iterator[DiskEntry]:
         )
 
 
-def _note(plan: Plan | None, inventory: Inventory | None) -> Obstacle | None:
+def _note(plan: Selection | None, inventory: Inventory | None) -> Obstacle | None:
     if inventory:
         return plan.obstacle if plan and plan.fit else None
     if plan:
@@ -146,7 +145,7 @@ def _doing(vg: VolumeGroup, order: Order) -> str:
     return f"it is being {order.action.participle}"
 
 
-def _member(inventory: Inventory, named: naming.Named) -> DiskEntry:
+def _member(inventory: Inventory, named: disk_names.Named) -> DiskEntry:
     group, vg, disk = named.group, inventory.vg, inventory.vg.disks[named.uuid]
     names = {lv.name: lv.name for lv in vg.volumes.values() if disk.uuid in vg.disks_under(lv)}
     names |= {volume.lv.name: id_ for id_, volume in inventory.volumes.items() if volume.lv.name in names}
@@ -177,7 +176,7 @@ def _member(inventory: Inventory, named: naming.Named) -> DiskEntry:
     )
 
 
-def _away(plan: Plan) -> Iterator[DiskEntry]:
+def _away(plan: Selection) -> Iterator[DiskEntry]:
     known = plan.survey.known
     for uuid, path in known.disks.items() if known.uuid else ():
         yield DiskEntry(
@@ -185,7 +184,7 @@ def _away(plan: Plan) -> Iterator[DiskEntry]:
         )
 
 
-def _outside(plan: Plan, listed: list[DiskEntry]) -> Iterator[DiskEntry]:
+def _outside(plan: Selection, listed: list[DiskEntry]) -> Iterator[DiskEntry]:
     vg = plan.survey.vg
     worn = {mark.uuid for mark in unwritable.marks(vg.name) if mark.uuid in vg.disks} if vg else set()
     for match in (each for each in plan.survey.matches if each.label not in worn):

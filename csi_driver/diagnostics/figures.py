@@ -2,22 +2,22 @@
 
 from csi_driver.capacity.figures import Figures
 from csi_driver.capacity.hints import NO_HINTS, Hints
+from csi_driver.classes import hint_rules
+from csi_driver.classes.space import figures_in
 from csi_driver.errors import HeadroomError
-from csi_driver.volumes.backends import placing
-from csi_driver.volumes.backends.space import figures_in
-from csi_driver.volumes.reconcile.reading import read_reconciled
-from csi_driver.volumes.state.store import Store
+from csi_driver.node.node import Node
+from csi_driver.work.activity import read_reconciled
 
 
-def figures_of(store: Store, name: str, hints: Hints = NO_HINTS) -> Figures:
+def figures_of(node: Node, name: str, hints: Hints = NO_HINTS) -> Figures:
     """Fresh figures. Trouble is given as nothing available: on an error, callers keep their last answer."""
-    settings = store.config.classes.get(name)
+    settings = node.config.classes.get(name)
     if settings is None:
         return Figures()
-    group = store.groups[settings.volume_group]
+    group = node.groups[settings.volume_group]
     try:
-        inventory = read_reconciled(store, group)
+        inventory = read_reconciled(node, group)
     except HeadroomError as error:
         return group.figure_log.note(name, group.figure_log.last(name).blocked(str(error)))
     here = figures_in(group, inventory, name, hints)
-    return here.blocked(reason) if hints and (reason := placing.unmet(store, hints)) else here
+    return here.blocked(reason) if hints and (reason := hint_rules.unmet(node, hints)) else here

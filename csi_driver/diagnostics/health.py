@@ -7,21 +7,21 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
+from csi_driver.classes.backends import backend_of, backend_under
 from csi_driver.config import StorageClass
 from csi_driver.errors import HeadroomError, NotFound
+from csi_driver.health import device_health, filesystem_health, placement_health
+from csi_driver.health.conditions import Condition, combined
+from csi_driver.health.filesystem_health import FilesystemState
 from csi_driver.host import mapper, mount_table
 from csi_driver.host.mount_table import Mount
 from csi_driver.lvm.model import VolumeGroup
+from csi_driver.metadata.ids import Kind
+from csi_driver.node.group import Group
+from csi_driver.node.inventory import Volume
+from csi_driver.node.lookup import Gone
+from csi_driver.node.node import Node
 from csi_driver.volumes.attach import attachments
-from csi_driver.volumes.backends.choosing import backend_of, backend_under
-from csi_driver.volumes.health import device_health, filesystem_health, placement_health
-from csi_driver.volumes.health.conditions import Condition, combined
-from csi_driver.volumes.health.filesystem_health import FilesystemState
-from csi_driver.volumes.state.group import Group
-from csi_driver.volumes.state.ids import Kind
-from csi_driver.volumes.state.inventory import Volume
-from csi_driver.volumes.state.lookup import Gone
-from csi_driver.volumes.state.store import Store
 
 GROUP_UNREACHABLE = "GroupUnreachable"
 
@@ -37,13 +37,13 @@ class Usage:
 class Examiner:
     """For a listing of many volumes: it reads the whole mount table, once."""
 
-    def __init__(self, store: Store) -> None:
-        self._store = store
+    def __init__(self, node: Node) -> None:
+        self._node = node
 
     def condition_of(self, volume: Volume) -> Condition:
         device = volume.data_device() if volume.record.is_encrypted else None
         mounts = self._mounts.get(device.uuid if device else volume.lv.device_uuid, ())
-        return combined(_findings(self._store, volume, _state_of(mounts)))
+        return combined(_findings(self._node, volume, _state_of(mounts)))
 
     @cached_property
     def _mounts(self) -> dict[str, list[Mount]]:
@@ -55,10 +55,10 @@ class Examiner:
         return by_device
 
 
-def _findings(store: Store, volume: Volume, filesystem: FilesystemState) -> Iterator[Condition]:
-    yield from backend_under(volume.lv).conditions(volume.vg, volume.lv, store.class_of(volume))
+def _findings(node: Node, volume: Volume, filesystem: FilesystemState) -> Iterator[Condition]:
+    yield from backend_under(volume.lv).conditions(volume.vg, volume.lv, node.class_of(volume))
     yield from device_health.of_layout(volume.lv, volume.record.layout)
-    yield from placement_health.of_class_disks(volume.vg, volume.lv, store.class_of(volume))
+    yield from placement_health.of_class_disks(volume.vg, volume.lv, node.class_of(volume))
     if condition := filesystem.condition(volume):
         yield condition
     if mapper.is_suspended(volume.lv.device_name):
@@ -81,9 +81,9 @@ def of_class_pool(vg: VolumeGroup, settings: StorageClass) -> Condition:
     return combined(backend_under(pool).conditions(vg, pool, settings) if pool else ())
 
 
-def of_storage(store: Store) -> Iterator[Condition]:
+def of_storage(node: Node) -> Iterator[Condition]:
     """What is wrong with the groups and thin pools. A node need not have each configured group."""
-    for group in store.groups.values():
+    for group in node.groups.values():
         trouble = _trouble_reading(group)
         if group.cache.last:
             for each in [trouble] if trouble else _of_group(group.cache.last.vg, group.classes.values()):
@@ -109,10 +109,10 @@ def _unreachable(error: HeadroomError) -> Condition:
     return Condition("error", str(error), "Bring its disks back.", GROUP_UNREACHABLE)
 
 
-def of_all_volumes(store: Store) -> list[tuple[Volume, Condition]]:
+def of_all_volumes(node: Node) -> list[tuple[Volume, Condition]]:
     """By ID. The volumes of a group that is away, or does not answer, are as they were last seen."""
-    examiner, found = Examiner(store), []
-    for group in store.groups.values():
+    examiner, found = Examiner(node), []
+    for group in node.groups.values():
         trouble = _trouble_reading(group)
         for volume in group.cache.last.volumes.values() if group.cache.last else ():
             if volume.record.kind is Kind.VOLUME and volume.visible:
@@ -120,13 +120,13 @@ def of_all_volumes(store: Store) -> list[tuple[Volume, Condition]]:
     return sorted(found, key=lambda pair: pair[0].id)
 
 
-def examine(store: Store, id_: str) -> tuple[Volume, Condition]:
-    volume, trouble = _look_up(store, id_)
-    return volume, trouble or combined(_findings(store, volume, _filesystem_of(volume)))
+def examine(node: Node, id_: str) -> tuple[Volume, Condition]:
+    volume, trouble = _look_up(node, id_)
+    return volume, trouble or combined(_findings(node, volume, _filesystem_of(volume)))
 
 
-def usage(store: Store, id_: str, path: Path) -> Usage:
-    volume, trouble = _look_up(store, id_)
+def usage(node: Node, id_: str, path: Path) -> Usage:
+    volume, trouble = _look_up(node, id_)
     mount = attachments.mount_at(attachments.real(path), id_)
     if mount is None:
         raise NotFound(f"{id_} is not mounted at {str(path)!r}")
@@ -134,14 +134,14 @@ def usage(store: Store, id_: str, path: Path) -> Usage:
     answers = state is not FilesystemState.SHUT_DOWN and not mount.is_node
     if mount.read_only and not mount.is_node:
         state = _filesystem_of(volume)
-    condition = trouble or combined(_findings(store, volume, state))
+    condition = trouble or combined(_findings(node, volume, state))
     return Usage(volume.size_bytes, os.statvfs(mount.point) if answers else None, condition)
 
 
-def _look_up(store: Store, id_: str) -> tuple[Volume, Condition | None]:
+def _look_up(node: Node, id_: str) -> tuple[Volume, Condition | None]:
     """The volume of a group that is away is as it was last seen, and has that for its condition."""
     try:
-        return store.lookup.get(id_, Kind.VOLUME, fresh=True), None
+        return node.lookup.get(id_, Kind.VOLUME, fresh=True), None
     except Gone as gone:
         if gone.volume is None or not gone.volume.visible:
             raise

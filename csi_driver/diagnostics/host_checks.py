@@ -8,7 +8,7 @@ from typing import Literal
 from csi_driver.errors import HeadroomError
 from csi_driver.host import udev
 from csi_driver.lvm import hidden, namesakes, settings, unwritable
-from csi_driver.lvm.hidden import Sighting
+from csi_driver.lvm.hidden import SeenDisk
 from csi_driver.lvm.model import VolumeGroup
 
 # A level, a subject, a message and advice.
@@ -98,7 +98,7 @@ def of_hidden(name: str) -> list[tuple[str, str]]:
     return causes + [_why_hidden(disk) for disk in present if disk.uuid not in found]
 
 
-def _ownership(name: str, disk: Sighting) -> Iterator[tuple[str, str]]:
+def _ownership(name: str, disk: SeenDisk) -> Iterator[tuple[str, str]]:
     if disk.exported:
         yield "it is exported", f"If no other host uses it, run `vgimport {name}`."
     elif not hidden.is_own(disk.system_id):
@@ -111,7 +111,7 @@ def _ownership(name: str, disk: Sighting) -> Iterator[tuple[str, str]]:
         )
 
 
-def _why_hidden(disk: Sighting) -> tuple[str, str]:
+def _why_hidden(disk: SeenDisk) -> tuple[str, str]:
     now = settings.current()
     file = now.devices_file
     if not now.uses_devices_file or not file.is_file():

@@ -11,16 +11,17 @@ from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from csi_driver.addresses import host_and_port
-from csi_driver.diagnostics import disk_work, health, overview
+from csi_driver.classes.backends import backend_of
+from csi_driver.diagnostics import health, overview
+from csi_driver.disks.replace import progress
 from csi_driver.errors import ConfigError, WrongState
 from csi_driver.lvm import redundancy
 from csi_driver.lvm.model import LogicalVolume, VolumeGroup
-from csi_driver.volumes.backends.choosing import backend_of
-from csi_driver.volumes.state.group import Group
-from csi_driver.volumes.state.ids import Kind
-from csi_driver.volumes.state.inventory import Inventory, Volume
-from csi_driver.volumes.state.store import Store
-from csi_driver.volumes.state.upkeep import orders, scrubs
+from csi_driver.metadata import orders, scrub_tags
+from csi_driver.metadata.ids import Kind
+from csi_driver.node.group import Group
+from csi_driver.node.inventory import Inventory, Volume
+from csi_driver.node.node import Node
 from csi_driver.waiting import in_thread
 
 # Below Prometheus's default timeout, so that a group that hangs hides no other.
@@ -50,12 +51,12 @@ _GAUGES = {
 _Gauges = dict[str, GaugeMetricFamily]
 
 
-def serve(store: Store, address: str) -> Callable[[str, str, float], None]:
+def serve(node: Node, address: str) -> Callable[[str, str, float], None]:
     """Returns a function to tell of each call's method, status code and seconds."""
     host, port = host_and_port("--metrics-address", address)
     registry = CollectorRegistry()
     ProcessCollector(registry=registry)
-    registry.register(_Disks(store))
+    registry.register(_Disks(node))
     calls = Counter("headroom_calls", "CSI calls that have ended.", ["method", "code"], registry=registry)
     times = Histogram(
         "headroom_call_seconds", "How long they took.", ["method"], registry=registry, buckets=_BUCKETS
@@ -73,22 +74,22 @@ def serve(store: Store, address: str) -> Callable[[str, str, float], None]:
 
 
 class _Disks(Collector):
-    def __init__(self, store: Store) -> None:
-        self._store = store
+    def __init__(self, node: Node) -> None:
+        self._node = node
         self._lock = threading.Lock()
         self._reads: dict[Group, Future[Inventory | None]] = {}
-        self._statuses: dict[Group, Future[disk_work.Status | None]] = {}
+        self._statuses: dict[Group, Future[progress.Status | None]] = {}
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
         gauges = {
             name: GaugeMetricFamily(f"headroom_{name}", text, labels=labels)
             for name, (text, labels) in _GAUGES.items()
         }
-        reads = {group: self._read(group) for group in self._store.groups.values()}
+        reads = {group: self._read(group) for group in self._node.groups.values()}
         statuses = {group: self._status(group, read) for group, read in reads.items()}
         wait(list[Future[Any]]((*reads.values(), *statuses.values())), READ_SECONDS)
         remaining: dict[str, list[float]] = {"wipe": [], "copy": []}
-        examiner = health.Examiner(self._store)
+        examiner = health.Examiner(self._node)
         for group, read in reads.items():
             answers = read.done() and not read.exception()
             inventory = read.result() if answers else group.cache.last
@@ -119,12 +120,12 @@ class _Disks(Collector):
                 self._reads[group] = in_thread(lambda: group.cache.read(fresh=True))
             return self._reads[group]
 
-    def _status(self, group: Group, read: Future[Inventory | None]) -> Future[disk_work.Status | None]:
+    def _status(self, group: Group, read: Future[Inventory | None]) -> Future[progress.Status | None]:
         """This opens the disks too, and so may hang."""
 
-        def status() -> disk_work.Status | None:
+        def status() -> progress.Status | None:
             inventory = read.result()
-            return disk_work.status_of(group, inventory) if inventory else None
+            return progress.status_of(group, inventory) if inventory else None
 
         with self._lock:
             if group not in self._statuses or self._statuses[group].done():
@@ -159,7 +160,7 @@ def _add_disks(gauges: _Gauges, group: Group, gone: bool) -> None:
         gauges["group_missing_disks"].add_metric([group.name], missing)
 
 
-def _add_disk_work(gauges: _Gauges, group: Group, status: disk_work.Status | None) -> None:
+def _add_disk_work(gauges: _Gauges, group: Group, status: progress.Status | None) -> None:
     actions = [order.action for order in status.orders] if status else []
     for action in orders.Action:
         gauges["disk_work"].add_metric([group.name, action.value], actions.count(action))
@@ -180,7 +181,7 @@ def _add_arrays(gauges: _Gauges, inventory: Inventory) -> None:
 
 
 def _array_values(vg: VolumeGroup, lv: LogicalVolume) -> dict[str, float]:
-    scrub, percent = scrubs.read(lv.tags), disk_work.scrub_percent(vg, lv)
+    scrub, percent = scrub_tags.read(lv.tags), progress.scrub_percent(vg, lv)
     return {
         "volume_lost_legs": max(len(part.lost) for part in redundancy.examine(vg, lv).parts),
         "volume_scrub_end_time_seconds": scrub.ended,

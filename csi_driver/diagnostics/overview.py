@@ -3,15 +3,16 @@
 import msgspec
 
 from csi_driver.capacity.layouts import layout_of
+from csi_driver.classes import space
+from csi_driver.classes.backends import backend_of
+from csi_driver.classes.thin import pool_sites, sized_pools
 from csi_driver.diagnostics import health
 from csi_driver.host import serials
-from csi_driver.volumes.backends import pool_sites, space, thin_pools
-from csi_driver.volumes.backends.choosing import backend_of
-from csi_driver.volumes.state.group import Group
-from csi_driver.volumes.state.ids import Kind
-from csi_driver.volumes.state.inventory import Inventory, Volume
-from csi_driver.volumes.state.states import State
-from csi_driver.volumes.state.store import Store
+from csi_driver.metadata.ids import Kind
+from csi_driver.metadata.states import State
+from csi_driver.node.group import Group
+from csi_driver.node.inventory import Inventory, Volume
+from csi_driver.node.node import Node
 
 
 class Row(msgspec.Struct, rename="camel", kw_only=True):
@@ -68,7 +69,7 @@ class VolumeRow(Row):
 def class_row(group: Group, inventory: Inventory | None, name: str) -> ClassRow:
     figures, settings = space.figures_in(group, inventory, name), group.classes[name]
     notes = [figures.obstacle] if figures.obstacle else []
-    if inventory and (pools := thin_pools.to_come(inventory.vg, group.classes)):
+    if inventory and (pools := sized_pools.to_come(inventory.vg, group.classes)):
         own_pool = backend_of(settings).pool_name(settings)
         in_shares = {backend_of(each).pool_name(each) for each in group.classes.values() if each.share}
         if own_pool is None and (foreign := [pool for pool in pools if pool not in in_shares]):
@@ -98,18 +99,18 @@ def class_row(group: Group, inventory: Inventory | None, name: str) -> ClassRow:
     )
 
 
-def class_rows(store: Store) -> list[ClassRow]:
-    inventories = {name: group.cache.read() for name, group in store.groups.items()}
+def class_rows(node: Node) -> list[ClassRow]:
+    inventories = {name: group.cache.read() for name, group in node.groups.items()}
     return [
-        class_row(store.groups[settings.volume_group], inventories[settings.volume_group], name)
-        for name, settings in store.config.classes.items()
+        class_row(node.groups[settings.volume_group], inventories[settings.volume_group], name)
+        for name, settings in node.config.classes.items()
     ]
 
 
-def volume_rows(store: Store) -> list[VolumeRow]:
+def volume_rows(node: Node) -> list[VolumeRow]:
     """Volumes and snapshots in every state. Temporary snapshots are left out."""
-    rows, examiner = [], health.Examiner(store)
-    for inventory in filter(None, (group.cache.read(report=True) for group in store.groups.values())):
+    rows, examiner = [], health.Examiner(node)
+    for inventory in filter(None, (group.cache.read(report=True) for group in node.groups.values())):
         disks = {
             uuid: DiskRow(
                 path=disk.name,

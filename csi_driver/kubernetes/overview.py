@@ -8,8 +8,8 @@ import msgspec
 from csi_driver.errors import Busy, InvalidRequest
 from csi_driver.kubernetes import report
 from csi_driver.kubernetes.api import Api, Object
-from csi_driver.kubernetes.ledger import cached, watching
-from csi_driver.kubernetes.ledger.fitting import Until
+from csi_driver.kubernetes.ledger import cached, watches
+from csi_driver.kubernetes.ledger.fit import Until
 from csi_driver.kubernetes.ledger.ledger import Ledger, Need
 from csi_driver.kubernetes.ledger.pods import PodObject
 from csi_driver.kubernetes.ledger.refusals import refusals_of, roomiest_first
@@ -56,8 +56,8 @@ class Overview(msgspec.Struct):
 async def read(api: Api, namespace: str) -> Overview:
     ledger = Ledger()
     try:
-        for feed in watching.feeds(namespace):
-            await watching.read_all(api, ledger, feed)
+        for feed in watches.feeds(namespace):
+            await watches.read_all(api, ledger, feed)
         pages = api.pages("/api/v1/pods", fieldSelector="spec.nodeName=")
         return overview_of(ledger, [pod async for page in pages for pod in page["items"]])
     finally:

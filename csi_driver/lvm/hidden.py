@@ -9,7 +9,7 @@ from csi_driver.lvm.runner import lvm
 from csi_driver.lvm.screen import Screen
 
 
-class Sighting(NamedTuple):
+class SeenDisk(NamedTuple):
     uuid: str
     path: str
     # The group's.
@@ -54,7 +54,7 @@ def accepted() -> list[Accepted]:
     ]
 
 
-def disks_seen(group: str, unfiltered: bool = False) -> list[Sighting]:
+def disks_seen(group: str, unfiltered: bool = False) -> list[SeenDisk]:
     """The group's disks that LVM finds, whichever host owns it. `unfiltered` sets the devices file and the
     host's filters aside, but not the driver's own screen."""
     fields = "pv_uuid,pv_name,vg_name,vg_systemid,pv_attr"
@@ -66,7 +66,7 @@ def disks_seen(group: str, unfiltered: bool = False) -> list[Sighting]:
     else:
         output = lvm((), "pvs", *options)
     return [
-        Sighting(row["pv_uuid"], row["pv_name"], row["vg_systemid"], "x" in row["pv_attr"])
+        SeenDisk(row["pv_uuid"], row["pv_name"], row["vg_systemid"], "x" in row["pv_attr"])
         for row in json.loads(output)["report"][0]["pv"]
         if row["vg_name"] == group and row["pv_name"].startswith("/")
     ]

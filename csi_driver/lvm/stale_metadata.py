@@ -8,7 +8,7 @@ when their disks return, since LVM goes by the highest number.
 import msgspec
 
 from csi_driver.host import state
-from csi_driver.lvm import commands
+from csi_driver.lvm.changes import commands
 from csi_driver.lvm.model import VolumeGroup
 
 

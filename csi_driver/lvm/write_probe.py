@@ -12,7 +12,7 @@ from enum import Enum, auto
 from pathlib import Path
 
 from csi_driver.host import blocks
-from csi_driver.lvm import locking
+from csi_driver.lvm import lock_files
 
 _START_BYTES = 4096
 _LABEL_BYTES = 2048
@@ -34,8 +34,8 @@ def probe(node: Path, uuid: str, group: str) -> Answer:
         with ExitStack() as stack:
             sector = blocks.sector_bytes(node)
             if sector > _LABEL_BYTES:
-                stack.enter_context(locking.shared("P_global"))
-                stack.enter_context(locking.shared(f"V_{group}"))
+                stack.enter_context(lock_files.shared("P_global"))
+                stack.enter_context(lock_files.shared(f"V_{group}"))
             reader = os.open(node, os.O_RDONLY | os.O_DIRECT | os.O_CLOEXEC)
             stack.callback(os.close, reader)
             # Direct I/O needs an aligned buffer, which a mapping is.

@@ -6,15 +6,15 @@ from csi_driver.capacity.figures import Figures, round_up
 from csi_driver.diagnostics import health
 from csi_driver.diagnostics.figures import figures_of
 from csi_driver.errors import Exhausted, InvalidRequest, NotFound
+from csi_driver.metadata import ids
+from csi_driver.metadata.ids import Kind
+from csi_driver.node.node import Node
 from csi_driver.rpc import replies, requests
 from csi_driver.rpc.options import Options
-from csi_driver.rpc.parameters import NAMES, must_be_encrypted, tuning
+from csi_driver.rpc.parameters import NAMES, must_be_encrypted, volume_options
 from csi_driver.rpc.requests import KUBERNETES_PREFIX, Unsupported
+from csi_driver.volumes import create, delete, snapshot
 from csi_driver.volumes.attach import access
-from csi_driver.volumes.provision import creation, removal, snapshots
-from csi_driver.volumes.state import ids
-from csi_driver.volumes.state.ids import Kind
-from csi_driver.volumes.state.store import Store
 from csi_proto import csi_pb2 as csi
 
 _RPC = csi.ControllerServiceCapability.RPC
@@ -34,13 +34,13 @@ _HEALTH_CAPABILITIES = (_RPC.GET_VOLUME_HEALTH, _RPC.LIST_VOLUME_HEALTH)
 _PARAMETERS = ("class", "hints", "infoFile", *NAMES)
 
 
-class Controller:
-    def __init__(self, store: Store, options: Options) -> None:
-        self._store = store
+class ControllerService:
+    def __init__(self, node: Node, options: Options) -> None:
+        self._node = node
         self._capabilities = _CAPABILITIES + _HEALTH_CAPABILITIES * options.advertise_health
         self._as_requested = options.snapshot_size_as_requested
-        self._node = store.node_label
-        self._default_class = store.config.default_class or ""
+        self._label = node.node_label
+        self._default_class = node.config.default_class or ""
 
     def ControllerGetCapabilities(
         self, request: csi.ControllerGetCapabilitiesRequest
@@ -52,7 +52,7 @@ class Controller:
         parameters = requests.parameters(request.parameters, *_PARAMETERS, "capacity")
         hints, _ = requests.placement(parameters)
         name = parameters.get("class", self._default_class)
-        settings = self._store.config.classes.get(name)
+        settings = self._node.config.classes.get(name)
         suits = not must_be_encrypted(parameters) or (settings and settings.encrypted)
         if parameters.get("capacity", "total") != "total":
             raise InvalidRequest("the parameter capacity can only be 'total'")
@@ -60,11 +60,11 @@ class Controller:
         try:
             accesses = [requests.access(each, mode_needed=False) for each in request.volume_capabilities]
         except Unsupported:
-            tuning(parameters, ())
+            volume_options(parameters, ())
         else:
-            tuning(parameters, accesses)
-            if suits and requests.is_here(request.accessible_topology, self._node):
-                figures = figures_of(self._store, name, hints)
+            volume_options(parameters, accesses)
+            if suits and requests.is_here(request.accessible_topology, self._label):
+                figures = figures_of(self._node, name, hints)
             if figures.total:
                 smallest = round_up(access.min_bytes(each.resolved(None) for each in accesses), figures.step)
         return csi.GetCapacityResponse(
@@ -80,7 +80,7 @@ class Controller:
         if request.mutable_parameters:
             raise InvalidRequest("this driver has no mutable parameters")
         accesses = requests.accesses(request.volume_capabilities)
-        order = creation.CreateRequest(
+        order = create.CreateRequest(
             name=requests.name(request.name),
             class_name=parameters.get("class", self._default_class),
             sizes=requests.sizes(request.capacity_range),
@@ -91,17 +91,17 @@ class Controller:
             hints=hints,
             info_file=info_file,
             encrypted=must_be_encrypted(parameters),
-            tuning=tuning(parameters, accesses),
+            options=volume_options(parameters, accesses),
         )
         requisite = request.accessibility_requirements.requisite
-        if requisite and not any(requests.is_here(topology, self._node) for topology in requisite):
+        if requisite and not any(requests.is_here(topology, self._label) for topology in requisite):
             raise Exhausted(f"the requisite topology leaves out this node, {self._node}")
         return csi.CreateVolumeResponse(
-            volume=replies.volume(creation.create_volume(self._store, order), self._node)
+            volume=replies.volume(create.create_volume(self._node, order), self._label)
         )
 
     def DeleteVolume(self, request: csi.DeleteVolumeRequest) -> csi.DeleteVolumeResponse:
-        removal.delete(self._store, requests.required(request.volume_id, "volume_id"), Kind.VOLUME)
+        delete.delete(self._node, requests.required(request.volume_id, "volume_id"), Kind.VOLUME)
         return csi.DeleteVolumeResponse()
 
     def ValidateVolumeCapabilities(
@@ -115,7 +115,7 @@ class Controller:
             accesses = requests.accesses(request.volume_capabilities)
         except Unsupported as error:
             accesses, problems = (), [str(error)]
-        volume = self._store.lookup.get(id_, Kind.VOLUME)
+        volume = self._node.lookup.get(id_, Kind.VOLUME)
         record = volume.record
         problems += [access.mismatch(each.resolved(record), record, volume.size_bytes) for each in accesses]
         if parameters.get("class", record.class_name) != record.class_name:
@@ -124,7 +124,7 @@ class Controller:
             problems.append(f"the volume has the hints {record.hints!r}")
         if must_be_encrypted(parameters) and not record.is_encrypted:
             problems.append("the volume is not encrypted")
-        if any(asked := tuning(parameters, accesses)) and not asked.holds_for(record):
+        if any(asked := volume_options(parameters, accesses)) and not asked.holds_for(record):
             problems.append("the volume has other ceilings, mkfsOptions or rootMode")
         if request.mutable_parameters:
             problems.append("this driver has no mutable parameters")
@@ -138,25 +138,25 @@ class Controller:
         return csi.ValidateVolumeCapabilitiesResponse(confirmed=confirmed)
 
     def ListVolumes(self, request: csi.ListVolumesRequest) -> csi.ListVolumesResponse:
-        volumes = self._store.lookup.listing(Kind.VOLUME)
+        volumes = self._node.lookup.listing(Kind.VOLUME)
         page, token = replies.page(volumes, Kind.VOLUME, request.starting_token, request.max_entries)
         reply = csi.ListVolumesResponse(next_token=token)
-        examiner = health.Examiner(self._store)
+        examiner = health.Examiner(self._node)
         for volume in page:
             condition = replies.condition(examiner.condition_of(volume))
             status = csi.ListVolumesResponse.VolumeStatus(volume_condition=condition)
-            reply.entries.add(volume=replies.volume(volume, self._node), status=status)
+            reply.entries.add(volume=replies.volume(volume, self._label), status=status)
         return reply
 
     def ControllerGetVolume(self, request: csi.ControllerGetVolumeRequest) -> csi.ControllerGetVolumeResponse:
-        volume, condition = health.examine(self._store, requests.required(request.volume_id, "volume_id"))
+        volume, condition = health.examine(self._node, requests.required(request.volume_id, "volume_id"))
         status = csi.ControllerGetVolumeResponse.VolumeStatus(volume_condition=replies.condition(condition))
-        return csi.ControllerGetVolumeResponse(volume=replies.volume(volume, self._node), status=status)
+        return csi.ControllerGetVolumeResponse(volume=replies.volume(volume, self._label), status=status)
 
     def ControllerGetVolumeHealth(
         self, request: csi.ControllerGetVolumeHealthRequest
     ) -> csi.ControllerGetVolumeHealthResponse:
-        volume, condition = health.examine(self._store, requests.required(request.volume_id, "volume_id"))
+        volume, condition = health.examine(self._node, requests.required(request.volume_id, "volume_id"))
         return csi.ControllerGetVolumeHealthResponse(
             volume_health=replies.volume_health(volume.id, condition)
         )
@@ -164,7 +164,7 @@ class Controller:
     def ControllerListVolumeHealth(
         self, request: csi.ControllerListVolumeHealthRequest
     ) -> csi.ControllerListVolumeHealthResponse:
-        abnormal = [pair for pair in health.of_all_volumes(self._store) if pair[1].abnormal]
+        abnormal = [pair for pair in health.of_all_volumes(self._node) if pair[1].abnormal]
         volumes, conditions = [volume for volume, _ in abnormal], {volume.id: c for volume, c in abnormal}
         page, token = replies.page(volumes, Kind.VOLUME, request.starting_token, request.max_entries)
         entries = [replies.volume_health(volume.id, conditions[volume.id]) for volume in page]
@@ -176,17 +176,17 @@ class Controller:
             requests.name(request.name),
             requests.required(request.source_volume_id, "source_volume_id"),
         )
-        snapshot = snapshots.create_snapshot(self._store, name, source)
-        return csi.CreateSnapshotResponse(snapshot=replies.snapshot(snapshot, self._as_requested))
+        taken = snapshot.create_snapshot(self._node, name, source)
+        return csi.CreateSnapshotResponse(snapshot=replies.snapshot(taken, self._as_requested))
 
     def DeleteSnapshot(self, request: csi.DeleteSnapshotRequest) -> csi.DeleteSnapshotResponse:
-        removal.delete(self._store, requests.required(request.snapshot_id, "snapshot_id"), Kind.SNAPSHOT)
+        delete.delete(self._node, requests.required(request.snapshot_id, "snapshot_id"), Kind.SNAPSHOT)
         return csi.DeleteSnapshotResponse()
 
     def ListSnapshots(self, request: csi.ListSnapshotsRequest) -> csi.ListSnapshotsResponse:
         matching = [
             each
-            for each in self._store.lookup.listing(Kind.SNAPSHOT)
+            for each in self._node.lookup.listing(Kind.SNAPSHOT)
             if request.snapshot_id in ("", each.id) and request.source_volume_id in ("", each.record.source)
         ]
         page, token = replies.page(matching, Kind.SNAPSHOT, request.starting_token, request.max_entries)

@@ -13,7 +13,7 @@ from csi_proto import csi_pb2 as csi
 log = logging.getLogger(__name__)
 
 
-class Identity:
+class IdentityService:
     def __init__(self, classes: Iterable[str] = ()) -> None:
         self._classes = " ".join(classes)
 

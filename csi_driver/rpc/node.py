@@ -4,11 +4,11 @@ from pathlib import Path
 
 from csi_driver.diagnostics import health
 from csi_driver.errors import InvalidRequest, NotFound
+from csi_driver.node.node import Node
 from csi_driver.rpc import replies, requests
 from csi_driver.rpc.options import Options
-from csi_driver.volumes.attach import detaching, publishing, staging
-from csi_driver.volumes.provision import growth
-from csi_driver.volumes.state.store import Store
+from csi_driver.volumes import expand
+from csi_driver.volumes.attach import detach, publish, stage
 from csi_proto import csi_pb2 as csi
 
 _RPC = csi.NodeServiceCapability.RPC
@@ -22,9 +22,9 @@ _CAPABILITIES = (
 _HEALTH_CAPABILITIES = (_RPC.GET_VOLUME_HEALTH, _RPC.GET_STORAGE_HEALTH)
 
 
-class Node:
-    def __init__(self, store: Store, options: Options) -> None:
-        self._store = store
+class NodeService:
+    def __init__(self, node: Node, options: Options) -> None:
+        self._node = node
         self._capabilities = _CAPABILITIES + _HEALTH_CAPABILITIES * options.advertise_health
 
     def NodeGetCapabilities(self, request: csi.NodeGetCapabilitiesRequest) -> csi.NodeGetCapabilitiesResponse:
@@ -32,8 +32,8 @@ class Node:
         return csi.NodeGetCapabilitiesResponse(capabilities=capabilities)
 
     def NodeGetInfo(self, request: csi.NodeGetInfoRequest) -> csi.NodeGetInfoResponse:
-        topology = replies.topology(self._store.node_label)
-        return csi.NodeGetInfoResponse(node_id=self._store.node_id, accessible_topology=topology)
+        topology = replies.topology(self._node.node_label)
+        return csi.NodeGetInfoResponse(node_id=self._node.node_id, accessible_topology=topology)
 
     def NodeStageVolume(self, request: csi.NodeStageVolumeRequest) -> csi.NodeStageVolumeResponse:
         id_ = requests.required(request.volume_id, "volume_id")
@@ -42,12 +42,12 @@ class Node:
             requests.access(request.volume_capability),
             requests.passphrases(request.secrets),
         )
-        staging.stage(self._store, id_, path, access, passphrases)
+        stage.stage(self._node, id_, path, access, passphrases)
         return csi.NodeStageVolumeResponse()
 
     def NodeUnstageVolume(self, request: csi.NodeUnstageVolumeRequest) -> csi.NodeUnstageVolumeResponse:
         id_ = requests.required(request.volume_id, "volume_id")
-        detaching.unstage(self._store, id_, requests.path(request.staging_target_path, "staging_target_path"))
+        detach.unstage(self._node, id_, requests.path(request.staging_target_path, "staging_target_path"))
         return csi.NodeUnstageVolumeResponse()
 
     def NodePublishVolume(self, request: csi.NodePublishVolumeRequest) -> csi.NodePublishVolumeResponse:
@@ -56,17 +56,17 @@ class Node:
         access = requests.access(request.volume_capability, request.readonly)
         # CSI makes a missing staging path a failed precondition, not a bad argument.
         staged = _staging_path(request.staging_target_path)
-        publishing.publish(self._store, id_, staged, target, access)
+        publish.publish(self._node, id_, staged, target, access)
         return csi.NodePublishVolumeResponse()
 
     def NodeUnpublishVolume(self, request: csi.NodeUnpublishVolumeRequest) -> csi.NodeUnpublishVolumeResponse:
         id_ = requests.required(request.volume_id, "volume_id")
-        detaching.unpublish(self._store, id_, requests.path(request.target_path, "target_path"))
+        detach.unpublish(self._node, id_, requests.path(request.target_path, "target_path"))
         return csi.NodeUnpublishVolumeResponse()
 
     def NodeGetVolumeStats(self, request: csi.NodeGetVolumeStatsRequest) -> csi.NodeGetVolumeStatsResponse:
         id_ = requests.required(request.volume_id, "volume_id")
-        usage = health.usage(self._store, id_, _volume_path(request.volume_path))
+        usage = health.usage(self._node, id_, _volume_path(request.volume_path))
         reply = csi.NodeGetVolumeStatsResponse(volume_condition=replies.condition(usage.condition))
         if (fs := usage.filesystem) is None:
             reply.usage.add(unit=csi.VolumeUsage.BYTES, total=usage.size_bytes)
@@ -84,18 +84,18 @@ class Node:
 
     def NodeGetVolumeHealth(self, request: csi.NodeGetVolumeHealthRequest) -> csi.NodeGetVolumeHealthResponse:
         """The paths are not needed. A volume that could not be mounted at them has a health too."""
-        volume, condition = health.examine(self._store, requests.required(request.volume_id, "volume_id"))
+        volume, condition = health.examine(self._node, requests.required(request.volume_id, "volume_id"))
         return csi.NodeGetVolumeHealthResponse(volume_health=replies.volume_health(volume.id, condition))
 
     def NodeGetStorageHealth(
         self, request: csi.NodeGetStorageHealthRequest
     ) -> csi.NodeGetStorageHealthResponse:
-        return replies.storage_health(health.of_storage(self._store))
+        return replies.storage_health(health.of_storage(self._node))
 
     def NodeExpandVolume(self, request: csi.NodeExpandVolumeRequest) -> csi.NodeExpandVolumeResponse:
         id_ = requests.required(request.volume_id, "volume_id")
         path, sizes = _volume_path(request.volume_path), requests.sizes(request.capacity_range)
-        volume = growth.expand(self._store, id_, path, _staging_path(request.staging_target_path), sizes)
+        volume = expand.expand(self._node, id_, path, _staging_path(request.staging_target_path), sizes)
         return csi.NodeExpandVolumeResponse(capacity_bytes=volume.size_bytes)
 
 

@@ -8,14 +8,14 @@ from csi_driver.host import mkfs_options
 from csi_driver.host.throttle import MIN_IOPS
 from csi_driver.units import parse_size
 from csi_driver.volumes.attach.access import Access
-from csi_driver.volumes.provision.creation import Tuning
+from csi_driver.volumes.create import VolumeOptions
 
 NAMES = ("readIOPS", "writeIOPS", "readBPS", "writeBPS", "mkfsOptions", "rootMode", "encrypted")
 MAX_IOPS = 1_000_000_000
 MIN_BPS, MAX_BPS = 4 << 10, 1 << 50
 
 
-def tuning(given: Mapping[str, str], accesses: Iterable[Access]) -> Tuning:
+def volume_options(given: Mapping[str, str], accesses: Iterable[Access]) -> VolumeOptions:
     """Whether the options suit the volume's filesystem is left to its creation."""
     options, mode = given.get("mkfsOptions", "").strip(), given.get("rootMode", "").strip()
     if options:
@@ -24,7 +24,7 @@ def tuning(given: Mapping[str, str], accesses: Iterable[Access]) -> Tuning:
         raise InvalidRequest(
             f"the parameter rootMode must be octal, such as 0770 or 2775, not {mode[:128]!r}"
         )
-    return Tuning(
+    return VolumeOptions(
         read_iops=_operations(given, "readIOPS"),
         write_iops=_operations(given, "writeIOPS"),
         read_bps=_bytes(given, "readBPS"),

@@ -12,9 +12,9 @@ from csi_driver.errors import InvalidRequest
 from csi_driver.host.filesystems import FILESYSTEMS
 from csi_driver.host.luks import MAX_PASSPHRASE_BYTES
 from csi_driver.host.mounts import options_of
+from csi_driver.metadata.volume_tags import RAW
 from csi_driver.volumes.attach.access import Access
 from csi_driver.volumes.attach.encryption import Passphrases
-from csi_driver.volumes.state.records import RAW
 from csi_proto import csi_pb2 as csi
 
 MAX_NAME_BYTES = 128

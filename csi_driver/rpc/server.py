@@ -7,12 +7,12 @@ from pathlib import Path
 import grpc
 
 from csi_driver.errors import ConfigError
+from csi_driver.node.node import Node
 from csi_driver.rpc.calls import MAX_CALLS, Calls, Observer
-from csi_driver.rpc.controller import Controller
-from csi_driver.rpc.identity import Identity
-from csi_driver.rpc.node import Node
+from csi_driver.rpc.controller import ControllerService
+from csi_driver.rpc.identity import IdentityService
+from csi_driver.rpc.node import NodeService
 from csi_driver.rpc.options import Options
-from csi_driver.volumes.state.store import Store
 from csi_driver.waiting import poll
 from csi_proto import csi_pb2 as csi
 
@@ -43,9 +43,13 @@ def _is_listening(path: Path) -> bool:
 
 
 class Server:
-    def __init__(self, store: Store, path: Path, options: Options, observe: Observer | None = None) -> None:
+    def __init__(self, node: Node, path: Path, options: Options, observe: Observer | None = None) -> None:
         self._calls = Calls(observe)
-        services = (Identity(store.config.classes), Controller(store, options), Node(store, options))
+        services = (
+            IdentityService(node.config.classes),
+            ControllerService(node, options),
+            NodeService(node, options),
+        )
         self._server = grpc.server(
             ThreadPoolExecutor(MAX_CALLS + 16), [self._handlers(each) for each in services]
         )
@@ -58,10 +62,12 @@ class Server:
 
     def _handlers(self, service: object) -> grpc.GenericRpcHandler:
         """Serve the methods that the class has. gRPC answers UNIMPLEMENTED for the others."""
-        descriptor = csi.DESCRIPTOR.services_by_name[type(service).__name__]
+        descriptor = csi.DESCRIPTOR.services_by_name[type(service).__name__.removesuffix("Service")]
         handlers = {
             method.name: grpc.unary_unary_rpc_method_handler(
-                self._calls.wrap(getattr(service, method.name), limited=not isinstance(service, Identity)),
+                self._calls.wrap(
+                    getattr(service, method.name), limited=not isinstance(service, IdentityService)
+                ),
                 getattr(csi, method.input_type.name).FromString,
                 getattr(csi, method.output_type.name).SerializeToString,
             )

@@ -11,9 +11,9 @@ from pathlib import Path
 
 import grpc
 
-from csi_driver.volumes.state import ids
-from csi_driver.volumes.state.records import BLANK, Record
-from csi_driver.volumes.state.states import State
+from csi_driver.metadata import ids
+from csi_driver.metadata.states import State
+from csi_driver.metadata.volume_tags import BLANK, Record
 from csi_proto import csi_pb2 as csi
 from tests.lab.driver import Driver, capability, eventually
 from tests.lab.machine import CACHE

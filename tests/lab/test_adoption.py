@@ -5,7 +5,7 @@ import pytest
 from ruamel.yaml import YAML
 
 from csi_driver.errors import Unavailable
-from csi_driver.lvm import commands
+from csi_driver.lvm.changes import commands
 from tests.lab.commands import as_json, headroom
 from tests.lab.disks import lvs, run, settle
 from tests.lab.driver import Code, refused

@@ -13,12 +13,12 @@ from pathlib import Path
 import pytest
 
 from csi_driver import config
+from csi_driver.disks.discovery import claim, matcher
+from csi_driver.disks.discovery.matcher import Matcher
+from csi_driver.disks.discovery.scan import plan_for
 from csi_driver.errors import ProgramFailed
 from csi_driver.lvm import settings
-from csi_driver.volumes.disks import matching, taking
-from csi_driver.volumes.disks.matching import Matcher
-from csi_driver.volumes.disks.surveying import plan_for
-from csi_driver.volumes.state.store import Store
+from csi_driver.node.node import Node
 from tests import manual
 from tests.lab.commands import as_json, headroom
 from tests.lab.disks import Disk, disk_of, dmsetup, run, settle
@@ -57,15 +57,15 @@ class Intake:
     """The steps of the driver's watcher, in this process and without its pauses."""
 
     def __init__(self, driver):
-        self._store = Store(config.load(driver.config), driver.node, serving=False)
-        (self._group,) = self._store.groups.values()
+        self._node = Node(config.load(driver.config), driver.node, serving=False)
+        (self._group,) = self._node.groups.values()
 
     def plan(self):
         settle()
-        return plan_for(self._group, Matcher(self._store, self._group))
+        return plan_for(self._group, Matcher(self._node, self._group))
 
     def take(self, plan):
-        return taking.take(self._group, Matcher(self._store, self._group), plan.due)
+        return claim.take(self._group, Matcher(self._node, self._group), plan.due)
 
 
 def reasons(plan):
@@ -273,7 +273,7 @@ def test_what_stops_a_group_from_taking_disks(rig, monkeypatch):
     dmsetup("create", upper, "--table", f"0 {under.size_bytes // 512} linear {under.path} 0")
     under.hang()
     with monkeypatch.context() as patch:
-        patch.setattr(matching, "READ_SECONDS", 0.5)
+        patch.setattr(matcher, "READ_SECONDS", 0.5)
         assert f"/dev/mapper/{upper}" in obstacle()
     under.recover()
     dmsetup("rename", upper, "upper")

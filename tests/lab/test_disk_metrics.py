@@ -6,7 +6,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from csi_driver import config
 from csi_driver.kubernetes.reporter import news
-from csi_driver.volumes.state.store import Store
+from csi_driver.node.node import Node
 from tests.lab.commands import headroom
 from tests.lab.disks import disk_of, run
 from tests.lab.driver import eventually
@@ -45,7 +45,7 @@ def scrape_when(name, **labels):
 
 def reasons(driver, id_):
     """Of the events that hold for the volume now."""
-    (group,) = Store(config.load(driver.config), driver.node, serving=False).groups.values()
+    (group,) = Node(config.load(driver.config), driver.node, serving=False).groups.values()
     return [each.reason for each in news.of_group(group, group.cache.require())[id_]]
 
 

@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 
 from csi_driver.host import mapper
-from csi_driver.lvm import commands
 from csi_driver.lvm.cache import reader
 from csi_driver.lvm.cache.view import View
+from csi_driver.lvm.changes import commands
 from csi_driver.lvm.report import read_group
 from tests.lab.disks import dmsetup, run, settle
 from tests.lab.driver import eventually

@@ -2,8 +2,8 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
+from csi_driver.node.locks import MAX_WAITERS
 from csi_driver.rpc.calls import MAX_CALLS
-from csi_driver.volumes.state.locks import MAX_WAITERS
 from csi_proto import csi_pb2 as csi
 from tests.lab.disks import lvs, run
 from tests.lab.driver import Code, capability, eventually, refused

@@ -4,8 +4,8 @@ import contextlib
 from concurrent.futures import ThreadPoolExecutor
 
 from csi_driver.host import locks
-from csi_driver.volumes.state.upkeep import ownership
-from csi_driver.volumes.state.upkeep.orders import Action, Order
+from csi_driver.metadata.orders import Action, Order
+from csi_driver.node import ownership
 from tests.lab.disks import disk_of, run
 from tests.lab.driver import Code, refused
 from tests.lab.mishaps import has_data, with_data

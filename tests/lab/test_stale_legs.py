@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from csi_driver.errors import WrongState
-from csi_driver.lvm import activation
 from csi_driver.lvm.cache.view import View
+from csi_driver.lvm.changes import activation
 from tests.lab.commands import as_json, headroom
 from tests.lab.disks import disk_of, lvs, run
 from tests.lab.driver import Code, eventually, refused

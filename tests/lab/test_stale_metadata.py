@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from csi_driver.volumes.state.states import State
+from csi_driver.metadata.states import State
 from tests.lab.commands import headroom
 from tests.lab.contents import read
 from tests.lab.disks import disk_of, run

@@ -4,9 +4,9 @@ from pathlib import Path
 
 from csi_driver.capacity.extents import merged
 from csi_driver.lvm.model import Disk, LogicalVolume, VolumeGroup
-from csi_driver.volumes.state.inventory import Inventory
-from csi_driver.volumes.state.records import Record
-from csi_driver.volumes.state.states import State
+from csi_driver.metadata.states import State
+from csi_driver.metadata.volume_tags import Record
+from csi_driver.node.inventory import Inventory
 from tests.pools import EXTENT, GIB
 
 

@@ -4,9 +4,9 @@ import itertools
 
 import pytest
 
+from csi_driver.health.conditions import HEALTHY, Condition, combined
 from csi_driver.host.targets import Raid
 from csi_driver.lvm.redundancy import survives
-from csi_driver.volumes.health.conditions import HEALTHY, Condition, combined
 
 
 @pytest.mark.parametrize(

@@ -7,16 +7,16 @@ import pytest
 
 from csi_driver.capacity.extents import Run
 from csi_driver.capacity.layouts import layout_of
+from csi_driver.classes.metadata_area import metadata_reserve_bytes, volumes_in_metadata
+from csi_driver.disks.discovery import sizes
+from csi_driver.disks.discovery.blank import Match
+from csi_driver.disks.discovery.plan import Answers, Survey, plan
 from csi_driver.host.contents import Contents
 from csi_driver.host.devices import Device, Holder
-from csi_driver.lvm.hidden import Accepted, Sighting
+from csi_driver.lvm.hidden import Accepted, SeenDisk
 from csi_driver.lvm.model import Disk, VolumeGroup
-from csi_driver.volumes.backends.metadata_area import metadata_reserve_bytes, volumes_in_metadata
-from csi_driver.volumes.disks import sizes
-from csi_driver.volumes.disks.blank import Match
-from csi_driver.volumes.disks.plan import Answers, Survey, plan
-from csi_driver.volumes.state.group_record import Known
-from csi_driver.volumes.state.inventory import Inventory
+from csi_driver.node.inventory import Inventory
+from csi_driver.node.record import Known
 from tests.pools import EXTENT, LINEAR, MIB, MIRROR, THIN
 from tests.unit.model import storage_class
 
@@ -101,7 +101,7 @@ def test_a_label_of_ours_is_taken_up_again_unless_it_is_in_a_group():
     [
         ({"known": Known(uuid="uuid", disks={"old": "/dev/was"})}, "here before, on /dev/was"),
         ({"known": Known(disks={"ours": "/dev/was"}, labels=("ours",))}, "began to make it"),
-        ({"sightings": (Sighting("old", "/dev/old", "", False),)}, "it is on /dev/old"),
+        ({"sightings": (SeenDisk("old", "/dev/old", "", False),)}, "it is on /dev/old"),
         ({"vg": replace(VG, disks={"old": replace(OLD, missing=True)})}, "must stay blank"),
         ({"vg": replace(VG, writable=False)}, "read-only"),
         ({"vg": replace(VG, scope=("/dev/old",))}, "does not answer"),

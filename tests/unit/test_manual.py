@@ -12,8 +12,9 @@ from csi_driver import config
 from csi_driver.capacity.account import Part
 from csi_driver.cli.main import main
 from csi_driver.diagnostics import abilities
-from csi_driver.volumes.state import info, records
-from csi_driver.volumes.state.states import TRANSITIONS, State
+from csi_driver.metadata import volume_tags
+from csi_driver.metadata.states import TRANSITIONS, State
+from csi_driver.volumes import info
 from tests import manual
 from tests.manual import PAGES, ROOT
 
@@ -68,7 +69,7 @@ def test_each_link_leads_somewhere(page):
         ("configuration", [option.opts[0] for option in main.commands["serve"].params]),
         ("operate", [part.value for part in Part if part is not Part.AVAILABLE]),
         ("interface", [*abilities.FEATURES, *info.schema()["$defs"]["Info"]["properties"]]),
-        ("format", [*records.Record.__struct_encode_fields__, *State]),
+        ("format", [*volume_tags.Record.__struct_encode_fields__, *State]),
     ],
 )
 def test_no_public_name_is_left_out(page, names):

@@ -8,18 +8,17 @@ from hypothesis import strategies as st
 
 from csi_driver.capacity.extents import Run, merged, per_disk, section, without
 from csi_driver.capacity.layouts import layout_of
+from csi_driver.classes.capacity import capacity_of
+from csi_driver.disks import sync_rates
+from csi_driver.disks.replace import outcome, planner, steps
+from csi_driver.disks.replace.backlog import Backlog
 from csi_driver.host.targets import Raid
 from csi_driver.lvm import labels
 from csi_driver.lvm.model import Part
-from csi_driver.volumes.backends.class_capacity import capacity_of
-from csi_driver.volumes.backends.moves import outcome, planning, steps
-from csi_driver.volumes.backends.moves.backlog import Backlog
-from csi_driver.volumes.jobs import pacing
-from csi_driver.volumes.state import records
-from csi_driver.volumes.state.inventory import Inventory
-from csi_driver.volumes.state.upkeep import orders, scrubs
-from csi_driver.volumes.state.upkeep.orders import Action, Former, Order
-from csi_driver.volumes.state.upkeep.pace import Pace
+from csi_driver.metadata import orders, scrub_tags, volume_tags
+from csi_driver.metadata.orders import Action, Former, Order
+from csi_driver.node.inventory import Inventory
+from csi_driver.node.rate_limit import RateLimit
 from tests.pools import EXTENT, LINEAR, MIB, MIRROR, striped
 from tests.unit.groups import inventory_of, logical_volume, ours, record
 from tests.unit.model import storage_class
@@ -79,7 +78,7 @@ class Node:
         return self.plan()
 
     def plan(self):
-        return planning.plan(self.inventory, self.classes)
+        return planner.plan(self.inventory, self.classes)
 
     def move_one_extent(self, move=None):
         """False if no move is ready."""
@@ -130,7 +129,7 @@ def test_an_accepted_order_ends_as_planned_whatever_is_created_meanwhile(sizes, 
         if later:
             node.create(*later.pop())
         assert not node.plan().left
-    assert kinds(node.plan()) == ["TakeOut", "Finish"]
+    assert kinds(node.plan()) == ["RemoveDisk", "Finish"]
     for lv in node.vg.volumes.values():
         disks = [disk for leg in lv.held.shape for disk in leg]
         assert "d0" not in disks
@@ -221,7 +220,7 @@ def test_a_missing_disk_is_given_up_last_and_a_volume_only_by_its_own_uuid():
     plan = node.order(
         "a", Action.REPLACE, "new", lose=frozenset({orders.key_of(node.inventory.volumes[lost].lv)})
     )
-    assert kinds(plan) == ["Discard", "Rebuild", "GiveUp", "Finish"]
+    assert kinds(plan) == ["Discard", "Rebuild", "RemoveMissingDisks", "Finish"]
     assert plan.ready == plan.steps[:2]
     # It is back before anything was done.
     node.change_disk("a", path="/dev/a")
@@ -238,7 +237,7 @@ def test_no_leg_is_vacated_while_that_would_end_an_array_or_change_a_foreign_one
         node.lose("a")
         return kinds(node.order("a", Action.FORGET))
 
-    assert planned() == ["Vacate", "GiveUp", "Finish"]
+    assert planned() == ["DropMissingLegs", "RemoveMissingDisks", "Finish"]
     theirs = logical_volume("theirs", segment_type="raid1", legs=((Run("a", 4, 2),), (Run("c", 0, 2),)))
     dead = ours(record("vol", 9), segment_type="raid1", legs=((Run("a", 4, 2),), (Run("a", 6, 2),)))
     assert planned(theirs) == planned(dead) == []
@@ -276,7 +275,7 @@ def test_a_leg_does_not_go_to_larger_sectors_even_if_another_leg_has_them(sector
 
 def test_listed_extents_are_offered_to_no_class_while_a_disk_leaves():
     node = Node({"a": 4, "b": 4}, main=storage_class(LINEAR))
-    node.vg = replace(node.vg, tags=frozenset({records.unwiped_tag(Run("b", 0, 3), "main")}))
+    node.vg = replace(node.vg, tags=frozenset({volume_tags.unwiped_tag(Run("b", 0, 3), "main")}))
     assert node.order("a", Action.DRAIN).ready[0] == steps.WipeDisk("b", (Run("b", 0, 3),))
     assert (node.figures("main").total, node.figures("main").available) == (4 * EXTENT, 0)
     assert capacity_of(node.inventory, node.classes, "main").ledger is None
@@ -286,13 +285,13 @@ def test_listed_extents_are_offered_to_no_class_while_a_disk_leaves():
 def test_orders_and_former_disks_are_read_as_they_were_written(path, action):
     order = Order("he2Qf9-lh6K", action, "new", path, frozenset("a"), frozenset("b"), frozenset({"x=y:z"}))
     former = Former("he2Qf9-lh6K", 1798375639, action, True, "new", path)
-    tags = {*order.tags(), former.tag, orders.stuck_tag(path), *scrubs.Scrub("check", 7, 8).tags()}
+    tags = {*order.tags(), former.tag, orders.stuck_tag(path), *scrub_tags.Scrub("check", 7, 8).tags()}
     assert all(
         set(tag) <= set("ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_+.-/=!:&#")
         for tag in tags
     )
     assert (orders.read(tags), orders.read_former(tags)) == ({order.disk: order}, {order.disk: former})
-    assert scrubs.read(tags) == ("check", 7, 8)
+    assert scrub_tags.read(tags) == ("check", 7, 8)
 
 
 def test_a_label_is_recognised_only_for_its_purpose():
@@ -306,15 +305,15 @@ def test_a_label_is_recognised_only_for_its_purpose():
     st.lists(st.sampled_from(["idle", "resync", "recover"]), max_size=12), st.booleans(), st.integers(1, 999)
 )
 def test_all_background_work_together_stays_within_the_rate(actions, scrubbing, mebibytes):
-    pace = Pace(mebibytes * MIB)
+    pace = RateLimit(mebibytes * MIB)
 
     def array(name, action, rate, adjustable=True):
         status = Raid("Aa" if action == "recover" else "AA", 50, action, 0)
-        return pacing.Array(logical_volume(name), Part(name, "raid1", (), rate), status, adjustable)
+        return sync_rates.Array(logical_volume(name), Part(name, "raid1", (), rate), status, adjustable)
 
     arrays = [array(str(number), action, 0) for number, action in enumerate(actions)]
-    arrays += [array("scrubbed", "check", pacing.scrub_rate(pace), False)] * scrubbing
-    rates, own = pacing.divide(pace, arrays)
+    arrays += [array("scrubbed", "check", sync_rates.scrub_rate(pace), False)] * scrubbing
+    rates, own = sync_rates.divide(pace, arrays)
     busy = [rates.get(each.part.name, each.part.sync_rate) for each in arrays if each.status.is_busy]
     assert all(busy)
     assert sum(busy) + own <= pace.ceiling

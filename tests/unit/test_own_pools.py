@@ -8,14 +8,15 @@ from hypothesis import strategies as st
 
 from csi_driver.capacity.extents import Run, merged, per_disk, without
 from csi_driver.capacity.pool_plan import chunk_bytes_for
+from csi_driver.classes import shares
+from csi_driver.classes.capacity import capacity_of
+from csi_driver.classes.thin import own_pools, pool_sites
+from csi_driver.classes.thin.pool_sites import Step
 from csi_driver.lvm.model import Part
-from csi_driver.volumes.backends import own_pools, pool_sites, shares
-from csi_driver.volumes.backends.class_capacity import capacity_of
-from csi_driver.volumes.backends.pool_sites import Step
-from csi_driver.volumes.reconcile import plan
-from csi_driver.volumes.state import records
-from csi_driver.volumes.state.inventory import Inventory
-from csi_driver.volumes.state.timetable import MAX_PAUSE_SECONDS, Attempt, Timetable
+from csi_driver.metadata import volume_tags
+from csi_driver.node.inventory import Inventory
+from csi_driver.node.timetable import MAX_PAUSE_SECONDS, Attempt, Timetable
+from csi_driver.work import plan
 from tests.pools import EXTENT, GIB, LINEAR, MIRROR, THICK_LAYOUTS, THIN, striped
 from tests.unit.groups import inventory_of, logical_volume, ours, record
 from tests.unit.model import storage_class
@@ -81,8 +82,8 @@ class Group:
         for _ in range(3 * len(self.classes)):
             if due := pool_sites.due(self.inventory, self.classes):
                 work = due[0]
-                self.tags -= records.sharing_tags(work.class_name, self.tags)
-                self.tags.add(records.sharing_tag(work.class_name, work.site.sharing))
+                self.tags -= volume_tags.sharing_tags(work.class_name, self.tags)
+                self.tags.add(volume_tags.sharing_tag(work.class_name, work.site.sharing))
                 yield from self._make(work) if work.step is Step.MAKE else self._grow(work)
         assert not self.changes()
 
@@ -90,9 +91,9 @@ class Group:
         return len(list(self.steps()))
 
     def _make(self, work):
-        tags = frozenset({records.pool_tag(work.pool)})
+        tags = frozenset({volume_tags.pool_tag(work.pool)})
         new = work.site.new_pool(not self.spare and not own_pools.unfinished_spares(self.inventory.vg))
-        self.tags |= {records.spare_tag(run, work.pool) for run in new.spare}
+        self.tags |= {volume_tags.spare_tag(run, work.pool) for run in new.spare}
         parts = []
         for name, end, (layout, placement) in (
             (own_pools.metadata_name(work.pool), "tmeta", new.metadata),
@@ -262,7 +263,7 @@ def test_a_half_built_pool_is_removed_and_built_again(commits):
 
 
 def test_only_a_loose_part_is_ever_removed():
-    tag, legs = frozenset({records.pool_tag("pool")}), ((Run("d0", 200, 1),),)
+    tag, legs = frozenset({volume_tags.pool_tag("pool")}), ((Run("d0", 200, 1),),)
     for lvs in (
         [logical_volume("pool", legs=legs)],
         [logical_volume("pool_newmeta", legs=legs)],
@@ -288,7 +289,9 @@ def test_no_pool_is_built_on_unwiped_extents_or_while_a_disk_is_missing():
         return list(plan.changes(inventory_of([], "ab", free, tags, **trouble), classes, set(), {}))
 
     assert due() == [plan.BuildPool("main")]
-    assert [type(each) for each in due(records.unwiped_tag(Run("a", 0, 2), "old"))] == [plan.ReserveUnwiped]
+    assert [type(each) for each in due(volume_tags.unwiped_tag(Run("a", 0, 2), "old"))] == [
+        plan.ReserveUnwiped
+    ]
     assert due(missing="b") == due(writable=False) == []
 
 

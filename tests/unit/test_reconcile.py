@@ -5,13 +5,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from csi_driver.capacity.extents import Run
+from csi_driver.engine.step import Activity
 from csi_driver.errors import WrongState
-from csi_driver.volumes.jobs import wiping
-from csi_driver.volumes.jobs.kinds import Activity
-from csi_driver.volumes.reconcile import plan
-from csi_driver.volumes.state import records, states
-from csi_driver.volumes.state.ids import Kind
-from csi_driver.volumes.state.states import Event, State
+from csi_driver.metadata import states, volume_tags
+from csi_driver.metadata.ids import Kind
+from csi_driver.metadata.states import Event, State
+from csi_driver.volumes.wipe import wipe_job
+from csi_driver.work import plan
 from tests.pools import EXTENT, LINEAR, MIRROR, THIN
 from tests.unit.groups import id_of, inventory_of, logical_volume, ours, record
 from tests.unit.model import storage_class
@@ -38,7 +38,7 @@ def any_records(draw):
 def idle(inventory):
     """The activity of a driver that has just started."""
     unfinished = inventory.ids_where(State.COPYING, State.COPIED)
-    return Activity(being_read=wiping.sources_of(inventory.volumes.values()), unfinished_copies=unfinished)
+    return Activity(being_read=wipe_job.sources_of(inventory.volumes.values()), unfinished_copies=unfinished)
 
 
 def started(inventory, activity):
@@ -100,7 +100,7 @@ def test_after_any_crash_the_plans_end_with_only_whole_or_failed_volumes(found):
             of = now.pop(task.id)
             if name == "copy":
                 state = states.after(Event.FINISH_COPY, of.kind, of.state)
-                now[of.id] = records.Record(of.id, state, "main", "linear", "zero")
+                now[of.id] = volume_tags.Record(of.id, state, "main", "linear", "zero")
     kept = {each.id for each in found if not (each.deleted or each.serves or each.state is State.BUILDING)}
     assert now.keys() == kept
     assert {each.state for each in now.values()} <= {State.READY, State.FAILED}
@@ -116,7 +116,7 @@ def test_the_smallest_wipe_that_can_start_goes_first():
 
 def test_a_group_s_own_changes_come_in_order_and_wait_for_a_missing_disk():
     classes = {"thin": storage_class(THIN | {"size": "8Mi"}), "mirror": storage_class(MIRROR, maxVolumes=1)}
-    free, tags = [Run("a", 0, 20), Run("b", 0, 20)], {records.unwiped_tag(Run("a", 0, 2), "mirror")}
+    free, tags = [Run("a", 0, 20), Run("b", 0, 20)], {volume_tags.unwiped_tag(Run("a", 0, 2), "mirror")}
 
     def due(failures, **trouble):
         inventory = inventory_of([ours(record("vol", 0, State.BUILDING))], "ab", free, tags, **trouble)

@@ -9,9 +9,9 @@ from csi_driver.capacity.extents import Run
 from csi_driver.capacity.sharing import Sharing
 from csi_driver.errors import WrongState
 from csi_driver.host import mkfs_options
-from csi_driver.volumes.state import ids, records
-from csi_driver.volumes.state.records import Record
-from csi_driver.volumes.state.states import State
+from csi_driver.metadata import ids, volume_tags
+from csi_driver.metadata.states import State
+from csi_driver.metadata.volume_tags import Record
 
 ID = ids.new_id(ids.Kind.VOLUME, "n" * 63, "data")
 LV = ids.lv_name_of(ID)
@@ -24,7 +24,7 @@ def test_any_name_survives_as_a_valid_tag(name, twin, filled):
         ID, State.READY, "class", "raid1:2", "zero", name, needs_new_uuid=twin, filled_bytes=filled
     )
     assert all(re.fullmatch(r"[A-Za-z0-9._+/=!:&#-]+", tag) for tag in record.tags())
-    assert records.read_record(LV, record.tags() | {"someone-elses"}) == record
+    assert volume_tags.read_record(LV, record.tags() | {"someone-elses"}) == record
 
 
 def test_the_wordiest_record_fits_the_metadata_reserve():
@@ -36,11 +36,11 @@ def test_the_wordiest_record_fits_the_metadata_reserve():
     record = Record(
         ID, State.BUILDING, "c" * 63, "thin:" + "p" * 127, "discard", access="block+btrfs+ext4+xfs", **texts
     )
-    assert sum(len(f'"{tag}", ') for tag in record.tags()) < records.MAX_RECORD_BYTES - 200
+    assert sum(len(f'"{tag}", ') for tag in record.tags()) < volume_tags.MAX_RECORD_BYTES - 200
 
 
 def test_tags_on_a_volume_of_another_name_are_not_ours():
-    assert records.read_record("copy", PLAIN.tags()) is None
+    assert volume_tags.read_record("copy", PLAIN.tags()) is None
 
 
 @pytest.mark.parametrize(
@@ -48,14 +48,14 @@ def test_tags_on_a_volume_of_another_name_are_not_ours():
 )
 def test_damaged_tags_stop_with_an_error(tags):
     with pytest.raises(WrongState, match=LV):
-        records.read_record(LV, tags)
+        volume_tags.read_record(LV, tags)
 
 
 def test_each_class_has_its_own_sharing_tag():
     sharing = Sharing((frozenset({"a-1", "b-2"}), frozenset()), "basis")
-    tags = {records.sharing_tag("fast", sharing), records.sharing_tag("fast2", Sharing((), "other"))}
-    assert records.read_sharing("fast", tags) == sharing
-    assert records.read_sharing("fas", tags) is None
+    tags = {volume_tags.sharing_tag("fast", sharing), volume_tags.sharing_tag("fast2", Sharing((), "other"))}
+    assert volume_tags.read_sharing("fast", tags) == sharing
+    assert volume_tags.read_sharing("fas", tags) is None
 
 
 @given(st.text(min_size=1, max_size=256))
@@ -76,6 +76,6 @@ def test_an_id_names_its_group_and_an_older_one_names_none():
 
 def test_a_list_of_unwiped_extents_leaves_the_record_readable():
     runs = {Run("he2Qf9-lh6K", 0, 5): "safe", Run("he2Qf9-lh6K", 70, 1): "safe"}
-    tags = PLAIN.tags() | {records.unwiped_tag(run, name) for run, name in runs.items()}
+    tags = PLAIN.tags() | {volume_tags.unwiped_tag(run, name) for run, name in runs.items()}
     assert "headroom.unwiped:he2Qf9-lh6K:70:1=safe" in tags
-    assert (records.read_unwiped(tags), records.read_record(LV, tags)) == (runs, PLAIN)
+    assert (volume_tags.read_unwiped(tags), volume_tags.read_record(LV, tags)) == (runs, PLAIN)

@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 from csi_driver.capacity import hints
 from csi_driver.capacity.choice import Choice
 from csi_driver.kubernetes import report
-from csi_driver.kubernetes.ledger import objects, watching
-from csi_driver.kubernetes.reporter.collecting import sizes_apart
-from csi_driver.kubernetes.reporter.reporting import lease_of, required_hints
+from csi_driver.kubernetes.ledger import objects, watches
+from csi_driver.kubernetes.reporter.contents import sizes_apart
+from csi_driver.kubernetes.reporter.lease import lease_of, required_hints
 from tests import api_objects as api
 from tests.api_objects import class_report, lease
 from tests.pools import GIB, LINEAR, MIRROR, striped
@@ -68,5 +68,5 @@ def test_the_longest_report_fits_an_annotation():
 def test_a_lease_without_a_report_is_passed_over():
     item = lease("a", main=class_report(GIB))
     item["metadata"]["annotations"][report.KEY] = '{"node": 1}'
-    (feed,) = (each for each in watching.feeds("headroom") if each.reader is objects.lease)
+    (feed,) = (each for each in watches.feeds("headroom") if each.reader is objects.lease)
     assert "$.node" in feed.read(item).reason

@@ -15,9 +15,9 @@ from csi_driver.capacity.account import Part, thick_account
 from csi_driver.capacity.choice import Choice
 from csi_driver.capacity.extents import Run, per_disk
 from csi_driver.capacity.thin import ThinPool, thin_figures
+from csi_driver.classes.capacity import capacity_of, rivals_of
 from csi_driver.config import Percent
-from csi_driver.volumes.backends.class_capacity import capacity_of, rivals_of
-from csi_driver.volumes.state.inventory import Inventory
+from csi_driver.node.inventory import Inventory
 from tests.pools import EXTENT, LINEAR, MIRROR, THICK_LAYOUTS, THIN, WORKED_SHARES
 from tests.unit import groups
 from tests.unit.model import Group, ledger_of, storage_class

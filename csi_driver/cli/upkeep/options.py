@@ -42,10 +42,11 @@ def _leaving(function: _Command) -> _Command:
 
 
 def _run(action: str, **options: Any) -> None:
-    from csi_driver.cli.upkeep import asking, disks
-    from csi_driver.volumes.state.upkeep.orders import Action
+    from csi_driver.cli.upkeep import replace
+    from csi_driver.disks.replace import arguments
+    from csi_driver.metadata.orders import Action
 
-    if not disks.run(asking.Request(Action(action), **options)):
+    if not replace.run(arguments.Request(Action(action), **options)):
         raise click.exceptions.Exit(1)
 
 

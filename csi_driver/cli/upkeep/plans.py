@@ -8,14 +8,14 @@ from rich.console import RenderableType
 
 from csi_driver.capacity.extents import Leg
 from csi_driver.cli import show
-from csi_driver.diagnostics import disk_work, overview
+from csi_driver.diagnostics import overview
 from csi_driver.diagnostics.overview import Row
+from csi_driver.disks.replace import progress, steps
+from csi_driver.disks.replace.validate import Proposal
 from csi_driver.lvm.model import LogicalVolume
-from csi_driver.volumes.backends.moves import steps
-from csi_driver.volumes.disks.proposing import Proposal
-from csi_driver.volumes.state.group import Group
-from csi_driver.volumes.state.inventory import Inventory
-from csi_driver.volumes.state.upkeep.orders import Action, Order
+from csi_driver.metadata.orders import Action, Order
+from csi_driver.node.group import Group
+from csi_driver.node.inventory import Inventory
 
 
 class StepRow(Row):
@@ -73,7 +73,7 @@ def report_of(group: Group, proposal: Proposal) -> Report:
         report.steps.append(StepRow(action="add", text=f"add {new.match.device.path} to group {group.name}"))
     for step in proposal.plan.steps:
         for action, words, lv in _described(proposal.ordered, step):
-            size = disk_work.bytes_of(proposal.ordered, step)
+            size = progress.bytes_of(proposal.ordered, step)
             volume = _name(proposal.ordered, lv) if lv else None
             report.steps.append(StepRow(action=action, text=words, volume=volume, bytes=size))
     vg = proposal.plan.after
@@ -124,9 +124,9 @@ def _described(inventory: Inventory, step: steps.Step) -> Iterator[tuple[str, st
                 )
         case steps.Rebuild(lv, part, _, target):
             yield "rebuild", f"rebuild a leg of {title(lv, part.name)} on {disks(target)}", lv
-        case steps.Vacate():
+        case steps.DropMissingLegs():
             yield "vacate", "give up the legs that are still on missing disks", None
-        case steps.GiveUp(gone):
+        case steps.RemoveMissingDisks(gone):
             yield "give-up", f"give up {vg.describe(gone)}, which cannot be wiped", None
         case steps.TagDisk(disk, tags):
             yield "tag", f"tag {vg.disks[disk].name} with {', '.join(sorted(tags))}", None
@@ -135,7 +135,7 @@ def _described(inventory: Inventory, step: steps.Step) -> Iterator[tuple[str, st
             yield "move", f"move {what} to {disks(target)}", lv
         case steps.WipeDisk(disk):
             yield "wipe", f"wipe where {vg.disks[disk].name} held volumes", None
-        case steps.TakeOut(order):
+        case steps.RemoveDisk(order):
             yield "take-out", f"take {order.path} out of group {vg.name}", None
 
 

@@ -4,19 +4,20 @@ import time
 from pathlib import Path
 
 from csi_driver.cli import show
-from csi_driver.cli.upkeep import following
-from csi_driver.cli.upkeep.disks import NOT_APPLIED
-from csi_driver.diagnostics import disk_work
+from csi_driver.cli.upkeep import follow
+from csi_driver.cli.upkeep.replace import NOT_APPLIED
 from csi_driver.diagnostics.overview import Row
+from csi_driver.disks.holders import Holder
+from csi_driver.disks.replace import progress
+from csi_driver.disks.scrub import scrub_job
 from csi_driver.errors import InvalidRequest
 from csi_driver.lvm import redundancy
-from csi_driver.volumes.backends.moves.holders import Holder
-from csi_driver.volumes.jobs import scrubbing
-from csi_driver.volumes.provision import naming
-from csi_driver.volumes.state.group import Group
-from csi_driver.volumes.state.inventory import Inventory
-from csi_driver.volumes.state.store import Store
-from csi_driver.volumes.state.upkeep import ownership, scrubs
+from csi_driver.metadata import scrub_tags
+from csi_driver.node import ownership
+from csi_driver.node.group import Group
+from csi_driver.node.inventory import Inventory
+from csi_driver.node.node import Node
+from csi_driver.volumes import volume_names
 
 SECTOR_BYTES = 512
 WARNING = (
@@ -37,8 +38,8 @@ class Result(Row):
 
 def run(config: Path | None, name: str | None, repair: bool, apply: bool, wait: bool, as_json: bool) -> bool:
     """False if legs differ, or could not be compared."""
-    store, since = show.open_store(config), int(time.time())
-    chosen = _chosen(store, name)
+    node, since = show.open_node(config), int(time.time())
+    chosen = _chosen(node, name)
     results = [
         Result(volume=holder.name, volume_group=group.name, state="planned") for group, holder in chosen
     ]
@@ -46,7 +47,7 @@ def run(config: Path | None, name: str | None, repair: bool, apply: bool, wait: 
         if any(each.lost for each in redundancy.examine(group.cache.require().vg, holder.lv).parts):
             result.state, result.note = "unchecked", "it lacks a leg"
         elif apply:
-            scrubbing.ask(holder.lv, scrubs.REPAIR if repair else scrubs.CHECK)
+            scrub_job.ask(holder.lv, scrub_tags.REPAIR if repair else scrub_tags.CHECK)
             ownership.wake_driver(group.name)
             result.state = "asked"
     asked = [(*pair, result) for pair, result in zip(chosen, results, strict=True) if result.state == "asked"]
@@ -58,7 +59,7 @@ def run(config: Path | None, name: str | None, repair: bool, apply: bool, wait: 
         return sum(sizes) if any(result.state == "asked" for result in results) else None
 
     if wait and asked:
-        following.follow(store, groups, remaining)
+        follow.follow(node, groups, remaining)
     if as_json:
         show.print_json(results)
     else:
@@ -66,19 +67,23 @@ def run(config: Path | None, name: str | None, repair: bool, apply: bool, wait: 
     return not any(result.state in ("differ", "unchecked") for result in results)
 
 
-def _chosen(store: Store, name: str | None) -> list[tuple[Group, Holder]]:
-    inventories = {group: each for group in store.groups.values() if (each := group.cache.read())}
+def _chosen(node: Node, name: str | None) -> list[tuple[Group, Holder]]:
+    inventories = {group: each for group in node.groups.values() if (each := group.cache.read())}
     found = [
-        (group, holder) for group, each in inventories.items() for holder in scrubbing.candidates(group, each)
+        (group, holder) for group, each in inventories.items() for holder in scrub_job.candidates(group, each)
     ]
     if name is None:
         return found
-    pools = [pair for pair in found if naming.tidied(name) in naming.lvm_names(pair[0].name, pair[1].lv.name)]
-    volumes = naming.matches(name, list(inventories.values()))
+    pools = [
+        pair
+        for pair in found
+        if volume_names.tidied(name) in volume_names.lvm_names(pair[0].name, pair[1].lv.name)
+    ]
+    volumes = volume_names.matches(name, list(inventories.values()))
     if not pools and not volumes:
-        raise naming.not_found(name, list(inventories.values()), store.config.classes)
+        raise volume_names.not_found(name, list(inventories.values()), node.config.classes)
     if volumes:
-        volume = naming.only(name, volumes)
+        volume = volume_names.only(name, volumes)
         pools = [pair for pair in found if volume.id in (each.id for each in pair[1].volumes)]
     if len(pools) != 1:
         raise InvalidRequest(
@@ -91,9 +96,9 @@ def _look(inventory: Inventory, holder: Holder, result: Result, since: int) -> i
     """Bring the result up to date, and return the bytes still to be checked."""
     lv = inventory.vg.volumes.get(holder.lv.name)
     own = holder.own and inventory.volumes.get(holder.own.id)
-    scrub = scrubs.read(lv.tags) if lv and not (own and own.record.deleted) else scrubs.Scrub()
+    scrub = scrub_tags.read(lv.tags) if lv and not (own and own.record.deleted) else scrub_tags.Scrub()
     if lv and scrub.asked:
-        return round(lv.size_bytes * (1 - (disk_work.scrub_percent(inventory.vg, lv) or 0) / 100))
+        return round(lv.size_bytes * (1 - (progress.scrub_percent(inventory.vg, lv) or 0) / 100))
     if scrub.ended >= since:
         result.state, result.mismatched_bytes = (
             "differ" if scrub.mismatches else "equal",

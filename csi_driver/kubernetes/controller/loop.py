@@ -13,7 +13,7 @@ from csi_driver.kubernetes.controller import actions
 from csi_driver.kubernetes.controller.actions import Action, LabelSnapshot, SelectNode, Warn
 from csi_driver.kubernetes.ledger import cached, objects
 from csi_driver.kubernetes.ledger.ledger import Changes, Ledger
-from csi_driver.kubernetes.ledger.watching import CONTENTS
+from csi_driver.kubernetes.ledger.watches import CONTENTS
 
 log = logging.getLogger(__name__)
 

@@ -4,11 +4,11 @@ import threading
 import time
 
 from csi_driver.errors import Busy, InvalidRequest
-from csi_driver.kubernetes.extender import scoring
 from csi_driver.kubernetes.extender.reservations import Reservations
+from csi_driver.kubernetes.extender.scores import Strategy, scores
 from csi_driver.kubernetes.ledger import cached
 from csi_driver.kubernetes.ledger.cached import KINDS
-from csi_driver.kubernetes.ledger.fitting import Refusal, Until
+from csi_driver.kubernetes.ledger.fit import Refusal, Until
 from csi_driver.kubernetes.ledger.ledger import Changes, Ledger, Need
 from csi_driver.kubernetes.ledger.pods import Pod
 from csi_driver.kubernetes.ledger.refusals import label_of, refusals_of, roomiest_first
@@ -20,7 +20,7 @@ WAIT_SECONDS = 2.0
 class Extender:
     """`Busy` from a call means that the pod should be tried again shortly."""
 
-    def __init__(self, strategy: scoring.Strategy) -> None:
+    def __init__(self, strategy: Strategy) -> None:
         self.ledger = Ledger()
         self._strategy = strategy
         self._reservations = Reservations()
@@ -91,10 +91,10 @@ class Extender:
             needs = [need for need in self.ledger.needs(pod.claims) if not need.claim.node]
             known = self.ledger.nodes
             capacity = {node: known[label_of(node)] for node in nodes if needs and label_of(node) in known}
-            scores = scoring.scores(capacity, needs, self._reservations.sums, self._strategy)
-            if scores:
-                self._reservations.favour(needs, label_of(max(scores, key=scores.__getitem__)))
-            return scores
+            by_node = scores(capacity, needs, self._reservations.sums, self._strategy)
+            if by_node:
+                self._reservations.favour(needs, label_of(max(by_node, key=by_node.__getitem__)))
+            return by_node
 
     def worth_preempting(self, pod: Pod, nodes: list[str]) -> list[str]:
         """The nodes that the pod's claims fit on now. Evicting pods frees no volume."""

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from csi_driver.kubernetes.ledger.accounts import NodeCapacity
 from csi_driver.kubernetes.ledger.cached import Key
-from csi_driver.kubernetes.ledger.fitting import Reserved
+from csi_driver.kubernetes.ledger.fit import Reserved
 from csi_driver.kubernetes.ledger.ledger import Need
 
 # Only a scheduler that died before it wrote its choice leaves a reservation for so long.

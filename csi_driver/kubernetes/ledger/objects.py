@@ -13,7 +13,7 @@ from csi_driver.kubernetes import report
 from csi_driver.kubernetes.api import Object
 from csi_driver.kubernetes.ledger import cached
 from csi_driver.kubernetes.ledger.quantities import bytes_of
-from csi_driver.volumes.state import ids
+from csi_driver.metadata import ids
 
 SELECTED_NODE = "volume.kubernetes.io/selected-node"
 SNAPSHOT_GROUP = "snapshot.storage.k8s.io"

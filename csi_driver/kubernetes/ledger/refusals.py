@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from functools import lru_cache
 
 from csi_driver.kubernetes.ledger.accounts import NodeCapacity
-from csi_driver.kubernetes.ledger.fitting import Refusal, Reserved, Until, judge
+from csi_driver.kubernetes.ledger.fit import Refusal, Reserved, Until, judge
 from csi_driver.kubernetes.ledger.ledger import Ledger, Need
-from csi_driver.volumes.state import ids
+from csi_driver.metadata import ids
 
 label_of = lru_cache(maxsize=1 << 14)(ids.node_label)
 

@@ -3,14 +3,14 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from csi_driver.diagnostics import disk_work
+from csi_driver.disks.replace import progress
+from csi_driver.health import device_health
 from csi_driver.lvm import redundancy
 from csi_driver.lvm.model import LogicalVolume, VolumeGroup
-from csi_driver.volumes.health import device_health
-from csi_driver.volumes.state.group import Group
-from csi_driver.volumes.state.ids import Kind
-from csi_driver.volumes.state.inventory import Inventory, Volume
-from csi_driver.volumes.state.upkeep import scrubs
+from csi_driver.metadata import scrub_tags
+from csi_driver.metadata.ids import Kind
+from csi_driver.node.group import Group
+from csi_driver.node.inventory import Inventory, Volume
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ def of_gone_group(inventory: Inventory) -> dict[str, list[News]]:
 
 def of_group(group: Group, inventory: Inventory) -> dict[str, list[News]]:
     """What holds now, by volume ID, with causes before their effects. A whole volume has an empty list."""
-    vg, status = inventory.vg, disk_work.status_of(group, inventory)
+    vg, status = inventory.vg, progress.status_of(group, inventory)
     work = status.volumes if status else {}
     holders = {volume.id: vg.holder_of(volume.lv) for volume in claimable(inventory)}
     # All volumes of a thin pool fare alike.
@@ -53,7 +53,7 @@ def _of_holder(vg: VolumeGroup, lv: LogicalVolume, work: str | None) -> Iterator
     state = redundancy.examine(vg, lv)
     lost = max(len(part.missing | part.dropped) for part in state.parts)
     counted = any(part.array and part.array.mismatches for part in state.parts)
-    if lost or state.needs_refresh or counted or scrubs.read(lv.tags).mismatches:
+    if lost or state.needs_refresh or counted or scrub_tags.read(lv.tags).mismatches:
         conditions = [each for each in device_health.of_disks(vg, lv) if each.abnormal]
         if error := next((each for each in conditions if each.level == "error"), None):
             yield News("DataUnavailable", error.message, True)

@@ -8,7 +8,7 @@ from pathlib import Path
 from csi_driver.errors import InvalidRequest, WrongState
 from csi_driver.host import mapper, mount_table, mounts, throttle
 from csi_driver.host.mount_table import Mount
-from csi_driver.volumes.state import ids
+from csi_driver.metadata import ids
 
 log = logging.getLogger(__name__)
 

@@ -9,10 +9,10 @@ from contextlib import AbstractContextManager, nullcontext, suppress
 
 from csi_driver.errors import Busy, WrongState
 from csi_driver.host import mapper, throttle
+from csi_driver.metadata import ids
+from csi_driver.node.inventory import Volume
+from csi_driver.node.node import Node
 from csi_driver.volumes.attach import attachments
-from csi_driver.volumes.state import ids
-from csi_driver.volumes.state.inventory import Volume
-from csi_driver.volumes.state.store import Store
 from csi_driver.waiting import in_thread
 
 log = logging.getLogger(__name__)
@@ -49,14 +49,14 @@ def remove(id_: str) -> None:
             throttle.put(device, throttle.NONE)
 
 
-def keep(store: Store) -> None:
+def keep(node: Node) -> None:
     """From now on, set the rules again where they are missing, as when the cgroup has been made anew."""
 
     def watch() -> None:
         complaint = ""
-        while not store.jobs.stopping:
+        while not node.jobs.stopping:
             try:
-                _restore(store)
+                _restore(node)
                 complaint = ""
             except Exception as error:
                 if str(error) != complaint:
@@ -68,10 +68,10 @@ def keep(store: Store) -> None:
         in_thread(watch)
 
 
-def _restore(store: Store) -> None:
-    for volume in [each for each in store.lookup.known() if any(each.record.ceilings)]:
+def _restore(node: Node) -> None:
+    for volume in [each for each in node.lookup.known() if any(each.record.ceilings)]:
         device, wanted = volume.data_device(), volume.record.ceilings.enforceable()
         if device and throttle.of(device) != wanted and attachments.mounts_of(volume.id):
-            with suppress(Busy), store.operations.locks.hold(volume.id):
+            with suppress(Busy), node.operations.locks.hold(volume.id):
                 if attachments.mounts_of(volume.id):
                     impose(volume)

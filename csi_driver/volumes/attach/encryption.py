@@ -10,9 +10,9 @@ from pathlib import Path
 from csi_driver.capacity.headers import HEADER_BYTES
 from csi_driver.errors import InvalidRequest, ProgramFailed, Unavailable, WrongState
 from csi_driver.host import blocks, filesystems, luks, mapper
+from csi_driver.metadata.volume_tags import BLANK
+from csi_driver.node.inventory import Volume
 from csi_driver.volumes.attach import layers
-from csi_driver.volumes.state.inventory import Volume
-from csi_driver.volumes.state.records import BLANK
 
 log = logging.getLogger(__name__)
 

@@ -6,10 +6,10 @@ from enum import Enum, auto
 
 from csi_driver.errors import ProgramFailed, WrongState
 from csi_driver.host import luks, mapper
+from csi_driver.metadata import ids
+from csi_driver.metadata.volume_tags import Record
+from csi_driver.node.inventory import CRYPT_LAYER, Volume
 from csi_driver.volumes.attach import attachments
-from csi_driver.volumes.state import ids
-from csi_driver.volumes.state.inventory import CRYPT_LAYER, Volume
-from csi_driver.volumes.state.records import Record
 
 
 class Use(Enum):

@@ -3,7 +3,7 @@
 from datetime import UTC, datetime, timedelta
 
 from csi_driver.kubernetes.extender.extender import Extender
-from csi_driver.kubernetes.extender.scoring import Strategy
+from csi_driver.kubernetes.extender.scores import Strategy
 from csi_driver.kubernetes.ledger import cached, objects
 from csi_driver.kubernetes.ledger.pods import Pod
 from tests import api_objects as api

@@ -4,10 +4,10 @@ import pytest
 
 from csi_driver.errors import Busy
 from csi_driver.kubernetes import report
-from csi_driver.kubernetes.extender import explaining
+from csi_driver.kubernetes.extender import pending_claims
 from csi_driver.kubernetes.ledger import cached
 from csi_driver.kubernetes.ledger.pods import Pod
-from csi_driver.volumes.state.ids import node_label
+from csi_driver.metadata.ids import node_label
 from tests import api_objects as api
 from tests.api_objects import class_report, lease
 from tests.pools import EXTENT, GIB, MIB
@@ -189,7 +189,9 @@ def test_a_pod_that_kube_scheduler_refused_by_itself_is_told_of_the_roomiest_nod
 
     def event(claim, message):
         pod = api.filter_arguments("pod", [claim], [])["Pod"]
-        return explaining.event_of(cluster.extender, pod | {"status": {"conditions": [{"message": message}]}})
+        return pending_claims.event_of(
+            cluster.extender, pod | {"status": {"conditions": [{"message": message}]}}
+        )
 
     stock = "0/8 nodes are available: 8 node(s) did not have enough free storage."
     reasons = event("large", stock)["message"].split("; ")

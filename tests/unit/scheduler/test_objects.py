@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from csi_driver.kubernetes.ledger import cached, watching
+from csi_driver.kubernetes.ledger import cached, watches
 from csi_driver.kubernetes.ledger.pods import Pod
 from csi_driver.kubernetes.ledger.quantities import MAX_BYTES, bytes_of
 from tests import api_objects as api
@@ -16,7 +16,7 @@ from tests import quantities
 from tests.pools import GIB
 from tests.unit.scheduler.cluster import one_node
 
-FEEDS = {feed.kind: feed for feed in watching.feeds("headroom")}
+FEEDS = {feed.kind: feed for feed in watches.feeds("headroom")}
 
 
 @given(quantities.PARTS)

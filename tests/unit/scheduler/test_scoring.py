@@ -2,7 +2,7 @@
 
 import pytest
 
-from csi_driver.kubernetes.extender.scoring import Strategy
+from csi_driver.kubernetes.extender.scores import Strategy
 from tests import api_objects as api
 from tests.api_objects import class_report, lease
 from tests.pools import GIB, MIB

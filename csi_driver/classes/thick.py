@@ -1,0 +1,169 @@
+"""Classes whose volumes have extents of their own: linear, striped and RAID."""
+
+from collections.abc import Callable, Iterator, Sequence, Set
+
+from csi_driver import writer
+from csi_driver.capacity.extents import Leg, Pool, Run, merged, per_disk
+from csi_driver.capacity.layouts import layout_of
+from csi_driver.capacity.sharing import share_out
+from csi_driver.capacity.thick import ThickLedger
+from csi_driver.classes import sectors, zeros
+from csi_driver.classes.backend import Backend, ClassCapacity, Members
+from csi_driver.classes.disks import closed_disks, disks_of, how_to_open
+from csi_driver.config import StorageClass, Wipe
+from csi_driver.disks.replace.projection import projected
+from csi_driver.errors import HeadroomError, WrongState
+from csi_driver.health import device_health
+from csi_driver.health.conditions import Condition
+from csi_driver.host import filesystems, luks
+from csi_driver.lvm import settings as lvm_settings
+from csi_driver.lvm.changes import commands
+from csi_driver.lvm.model import LogicalVolume, VolumeGroup
+from csi_driver.metadata import ids, scrub_tags, volume_tags
+from csi_driver.metadata.states import Event, State
+from csi_driver.metadata.volume_tags import Record
+from csi_driver.node.group import Group
+from csi_driver.node.inventory import Inventory, Volume
+from csi_driver.node.jobs import Pending
+
+
+class Thick(Backend):
+    copies_feature = "thick-copies"
+
+    def pool_name(self, settings: StorageClass) -> None:
+        return None
+
+    def draws_on(self, vg: VolumeGroup, settings: StorageClass) -> set[str]:
+        return set() if settings.share else set(disks_of(vg, settings))
+
+    def capacity(
+        self, inventory: Inventory, name: str, settings: StorageClass, members: Members
+    ) -> ClassCapacity:
+        vg, layout = inventory.vg, layout_of(settings.layout)
+        disks = disks_of(vg, settings)
+        free = [run for disk in disks for run in vg.disks[disk].free]
+        pool = Pool(
+            vg.extent_bytes,
+            disks,
+            merged([*free, *_runs_of(members.released)]),
+            tuple(volume.held for volume in members.own),
+            _runs_of(members.neighbours),
+            _runs_of(members.temporary),
+            members.budget,
+            members.headers,
+        )
+        recorded = volume_tags.read_sharing(name, vg.tags)
+        sharing = share_out(pool, layout, recorded)
+        ledger = ThickLedger(settings, pool, sharing.shares)
+        unrecorded = sharing if layout.legs > 1 and sharing != recorded else None
+        return ClassCapacity(ledger.figures, ledger, unrecorded, basis=ledger)
+
+    def allocate(
+        self, group: Group, vg: VolumeGroup, capacity: ClassCapacity, record: Record, size_bytes: int
+    ) -> Volume:
+        assert capacity.ledger
+        layout = capacity.ledger.layout
+        placement = capacity.ledger.place(size_bytes + record.header_bytes, capacity.choice)
+        active = record.kind is ids.Kind.VOLUME and lvm_settings.current().activation
+        is_new_and_raw = active and not record.source and zeros.is_needed(group, record)
+        to_zero = is_new_and_raw and bool(zeros.not_zeros(group, vg, placement))
+        # Stale signatures go now, so that any found before the first format are someone's data.
+        clear = to_zero if is_new_and_raw else active and not zeros.has_blank_ends(vg, placement)
+        # LVM commits an array in several steps, and a crash between them leaves one that cannot be used.
+        one_command = not clear and not layout.metadata_extents and len(placement.steps()) == 1
+        event = Event.CREATE_WHOLE if one_command and record.state is State.READY else Event.CREATE
+        tags = writer.first_tags(record, event)
+        if layout.has_parity:
+            tags |= {scrub_tags.agreed_tag(size_bytes + record.header_bytes)}
+        commands.create_thick(
+            vg, ids.lv_name_of(record.id), tags, layout, placement, active, group.rate_limit.trickle
+        )
+        volume = group.cache.reread(record.id)
+        try:
+            _checked(volume, size_bytes, placement.legs)
+            device = volume.open_device() if active else None
+        except HeadroomError:
+            if event is Event.CREATE_WHOLE:  # No caller has its ID, and a retry would be given it.
+                writer.remove(group, volume)
+            raise
+        if to_zero:  # As a copy of nothing.
+            return writer.update(group, volume, Event.START_COPY)
+        if device and clear:
+            filesystems.clear_signatures(device.path)
+            if record.is_encrypted:
+                luks.clear_data(device.path, size_bytes)
+        return volume
+
+    def grow(self, group: Group, capacity: ClassCapacity, volume: Volume, size_bytes: int) -> Volume:
+        assert capacity.ledger
+        inventory, layout = group.cache.require(), capacity.ledger.layout
+        waiting = Pending(f"{volume.id} can grow once its new extents have been zeroed")
+        if inventory.zeroes_for(volume.id):
+            raise waiting
+        held = projected(inventory, group.classes).volumes[volume.id].held
+        placement = capacity.ledger.extend(held, size_bytes - volume.size_bytes, capacity.choice)
+        sectors.refuse_growth_onto(volume, {run.disk for leg in placement.legs for run in leg})
+        # The parity of zeros is right even if the kernel skips its sync.
+        needs_zeros = layout.has_parity or zeros.is_needed(group, volume.record)
+        matters = volume.lv.active is not None and (needs_zeros or layout.metadata_extents)
+        unknown = zeros.not_zeros(group, inventory.vg, placement) if matters else ()
+        if unknown and needs_zeros:
+            zeros.begin(group, inventory.vg, unknown, volume.record.class_name, volume.id)
+            raise waiting
+        with zeros.growth(
+            inventory.volumes[volume.id].lv, size_bytes + volume.record.header_bytes, not unknown
+        ):
+            commands.extend_thick(volume.vg, volume.lv.name, layout, placement.steps())
+        group.passes.wake()
+        legs = [old + new for old, new in zip(volume.lv.legs, placement.legs, strict=True)]
+        return _checked(group.cache.reread(volume.id), size_bytes, legs)
+
+    def snapshot(self, source: Volume, name: str, tags: Set[str], borrow: Callable[[], list[Run]]) -> None:
+        runs = borrow()
+        source.open_device()
+        commands.snapshot_thick(source.vg, source.lv, name, tags, runs)
+
+    def copies_by_snapshot(self, source: Volume, group: Group, copy: Record) -> bool:
+        return False
+
+    def reads_zeros_where_unwritten(self, volume: Volume) -> bool:
+        return False
+
+    def wipe_method(self, wanted: Wipe) -> Wipe:
+        return wanted
+
+    def conditions(
+        self, vg: VolumeGroup, lv: LogicalVolume, settings: StorageClass | None
+    ) -> Iterator[Condition]:
+        return device_health.of_disks(vg, lv)
+
+    def mismatch(self, vg: VolumeGroup, lv: LogicalVolume, settings: StorageClass) -> str | None:
+        layout = layout_of(settings.layout)
+        if len(lv.legs) != layout.legs:
+            return f"it has {len(lv.legs)} legs, and the class has {layout.legs}"
+        extents = lv.size_bytes / vg.extent_bytes / layout.data_legs + layout.metadata_extents
+        if any(per_disk(leg).total() != extents for leg in lv.legs):
+            return "its legs are not all of the size that the layout gives them"
+        disks = [disk for leg in lv.held.shape for disk in leg]
+        if len(set(disks)) < len(disks):
+            return "two of its legs share a disk"
+        if outside := sorted(vg.disks[disk].name for disk in set(disks) - set(disks_of(vg, settings))):
+            closed = closed_disks(vg, settings)
+            why = (
+                how_to_open(outside)
+                if set(outside) <= set(closed)
+                else f"it takes only disks tagged {settings.disk_tag}"
+            )
+            return f"it lies on {', '.join(outside)}, which the class may not use: {why}"
+        return None
+
+
+def _runs_of(volumes: list[Volume]) -> tuple[Run, ...]:
+    return tuple(run for volume in volumes for run in volume.lv.runs)
+
+
+def _checked(volume: Volume, size_bytes: int, legs: Sequence[Leg]) -> Volume:
+    built, planned = (sorted(map(merged, each)) for each in (volume.lv.legs, legs))
+    if built != planned or volume.size_bytes != size_bytes:
+        raise WrongState(f"LVM did not lay out {volume.lv.full_name} as it was told: {built} for {planned}")
+    return volume

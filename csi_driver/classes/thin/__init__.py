@@ -1,0 +1,1 @@
+"""Thin classes, and the pools that the driver makes and grows for them."""

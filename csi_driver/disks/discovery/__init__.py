@@ -1,0 +1,1 @@
+"""Making and extending groups from blank disks."""

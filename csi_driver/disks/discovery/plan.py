@@ -1,0 +1,268 @@
+"""Which disks a group takes, and why it takes no others. These functions are pure."""
+
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+from csi_driver.capacity.extents import Run
+from csi_driver.classes.capacity import capacity_of
+from csi_driver.config import StorageClass
+from csi_driver.disks.discovery import blank, sizes
+from csi_driver.disks.discovery.blank import Match
+from csi_driver.lvm import advice, labels
+from csi_driver.lvm.hidden import Accepted, SeenDisk
+from csi_driver.lvm.model import Disk, VolumeGroup
+from csi_driver.metadata import orders
+from csi_driver.node.inventory import Inventory
+from csi_driver.node.record import Known
+
+DEFAULT_EXTENT_BYTES = 4 << 20
+# A RAID leg needs one for its metadata and one for its data.
+MIN_EXTENTS = 2
+_DISK_TEXT = 512
+IF_GONE = 'Bring its disks back. If they are gone for good, see "A group that is gone" in docs/disks.md.'
+
+
+class Obstacle(NamedTuple):
+    """Why the group takes no disk at all."""
+
+    message: str
+    advice: str
+
+
+@dataclass(frozen=True)
+class Answers:
+    """What LVM says, which takes a scan of all disks."""
+
+    # The devices that its settings let it use, by number.
+    accepted: Mapping[int, Accepted]
+    # Empty if it goes by its filters.
+    devices_file: str = ""
+    # The disks of any group of this name, with those settings set aside. Asked only for an absent group.
+    sightings: tuple[SeenDisk, ...] = ()
+
+
+@dataclass(frozen=True)
+class Survey:
+    name: str
+    classes: Mapping[str, StorageClass]
+    matches: tuple[Match, ...]
+    known: Known = field(default_factory=Known)
+    # None if it is not on this node.
+    vg: VolumeGroup | None = None
+    # Those of the group's disks.
+    sector_sizes: frozenset[int] = frozenset()
+    # What was met on the host, such as a trace of the group while it is absent.
+    obstacles: tuple[Obstacle, ...] = ()
+    # None if LVM was not asked.
+    answers: Answers | None = None
+    # The UUID of the disk that one of these is to replace.
+    replacing: str = ""
+
+    @property
+    def purpose(self) -> str:
+        """What the label of a replacement is made for. See `labels`."""
+        return f"{self.vg and self.vg.uuid}/{self.replacing}"
+
+    @property
+    def own_labels(self) -> Collection[str]:
+        if not self.replacing:
+            return self.known.labels
+        return [
+            match.label for match in self.matches if match.label and labels.is_for(match.label, self.purpose)
+        ]
+
+
+class NewDisk(NamedTuple):
+    match: Match
+    # For LVM's label and the metadata area.
+    head_bytes: int
+
+    def as_disk(self, uuid: str, vg: VolumeGroup) -> Disk:
+        size = self.match.device.size_bytes
+        extents = (size - self.head_bytes) // vg.extent_bytes
+        device, free = self.match.device, (Run(uuid, 0, extents),)
+        return Disk(uuid, device.path, frozenset(), True, False, free, extents, size, "", device.sector_bytes)
+
+
+@dataclass(frozen=True)
+class Selection:
+    survey: Survey
+    refused: dict[Match, str]
+    # Nothing speaks against these disks themselves. They wait while there is an obstacle.
+    fit: tuple[NewDisk, ...]
+    obstacle: Obstacle | None
+
+    @property
+    def due(self) -> tuple[NewDisk, ...]:
+        return self.fit if self.survey.answers and not self.obstacle else ()
+
+    @property
+    def absence(self) -> Obstacle:
+        """Why the group is not here, if it is not."""
+        if self.obstacle:
+            return self.obstacle
+        if self.fit:
+            message = f"the driver has yet to make it of {_paths([each.match for each in self.fit])}"
+            return Obstacle(message, "Start `headroom serve`. If it runs, its log says why.")
+        if self.refused:
+            (first, reason), more = next(iter(self.refused.items())), len(self.refused) - 1
+            message = f"no disk that matches can be taken ({first.device.path}: {reason}"
+            message += f"; and {more} more)" if more else ")"
+            return Obstacle(message, "See `headroom disks`. docs/disks.md says how to blank a disk.")
+        return Obstacle("no disk matches", f"Add a disk, or correct volumeGroups.{self.survey.name}.disks.")
+
+
+def plan(survey: Survey) -> Selection:
+    refused: dict[Match, str] = {}
+    fit: list[NewDisk] = []
+    for match in survey.matches:
+        new_disk = NewDisk(match, _head_bytes(survey, match))
+        if (
+            reason := _former(survey, match)
+            or blank.refusal(match, survey.own_labels)
+            or _misfit(survey, new_disk)
+        ):
+            refused[match] = reason
+        else:
+            fit.append(new_disk)
+    allowed = survey.sector_sizes if survey.vg else _commonest_sector_size(fit)
+    taken: list[NewDisk] = []
+    for new_disk in fit:
+        if (sector := new_disk.match.device.sector_bytes) not in allowed and allowed:
+            reason = f"its sectors have {sector} bytes, and the group's have {min(allowed)}"
+        else:
+            reason = _lowered_figure(survey, taken, new_disk)
+        if reason:
+            refused[new_disk.match] = reason
+        else:
+            taken.append(new_disk)
+    return Selection(survey, refused, tuple(taken), next(_obstacles(survey, len(taken)), None))
+
+
+def _head_bytes(survey: Survey, match: Match) -> int:
+    seen = survey.answers.accepted.get(match.device.number) if survey.answers else None
+    if match.label and seen and seen.first_extent_at:  # It keeps the label that it has.
+        return seen.first_extent_at
+    size, area = match.device.size_bytes, _present_area(survey)
+    if survey.replacing and survey.vg:
+        return sizes.replacement_head_bytes(survey.vg, survey.vg.disks.get(survey.replacing), size, area)
+    return sizes.head_bytes(survey.classes.values(), size, area)
+
+
+def _former(survey: Survey, match: Match) -> str | None:
+    former = orders.read_former(survey.vg.tags).get(match.label) if survey.vg else None
+    return former.description if former else None
+
+
+def _paths(matches: list[Match]) -> str:
+    return ", ".join(match.device.path for match in matches)
+
+
+def _members(survey: Survey) -> list[Accepted]:
+    accepted = survey.answers.accepted.values() if survey.answers else ()
+    return [each for each in accepted if survey.vg and each.uuid in survey.vg.disks]
+
+
+def _present_area(survey: Survey) -> int:
+    return min((each.area_bytes for each in _members(survey) if each.area_bytes), default=0)
+
+
+def _misfit(survey: Survey, new_disk: NewDisk) -> str | None:
+    match, device = new_disk.match, new_disk.match.device
+    least = new_disk.head_bytes + MIN_EXTENTS * (
+        survey.vg.extent_bytes if survey.vg else DEFAULT_EXTENT_BYTES
+    )
+    if device.size_bytes < least:
+        return f"it is too small: the metadata area and {MIN_EXTENTS} extents take {least} bytes"
+    if twins := [other for other in survey.matches if match.label == other.label != "" and other != match]:
+        return f"it is the same disk as {_paths(twins)}"
+    if survey.answers is None:
+        return None
+    seen, file = survey.answers.accepted.get(device.number), survey.answers.devices_file
+    if seen is None and file:
+        return f"LVM may not use it: {file} must list it, as `lvmdevices --adddev {device.node}` makes it do"
+    if seen is None:
+        return "LVM may not use it: a filter in lvm.conf, or another of its devices/ settings, excludes it"
+    if seen.in_use:
+        return "its LVM label says that it is in a group"
+    return None if seen.uuid == match.label else "LVM finds another label on it"
+
+
+def _commonest_sector_size(fit: list[NewDisk]) -> frozenset[int]:
+    """That of the most space, and of two equal ones the smaller."""
+    space: Counter[int] = Counter()
+    for device in sorted((each.match.device for each in fit), key=lambda device: device.sector_bytes):
+        space[device.sector_bytes] += device.size_bytes
+    return frozenset(size for size, _ in space.most_common(1))
+
+
+def _lowered_figure(survey: Survey, taken: list[NewDisk], new_disk: NewDisk) -> str | None:
+    """A figure can fall if the disk's own entry fills the metadata area."""
+    if survey.vg is None or survey.answers is None or survey.replacing:
+        return None
+    before, after = (Inventory(_with(survey.vg, disks)) for disks in (taken, [*taken, new_disk]))
+    for name in survey.classes:
+        old, new = (capacity_of(each, survey.classes, name).figures for each in (before, after))
+        if new.total < old.total or new.available < old.available:
+            return f"it would lower the figures of class {name}" + f": {new.obstacle}" * bool(new.obstacle)
+    return None
+
+
+def _with(vg: VolumeGroup, new_disks: list[NewDisk]) -> VolumeGroup:
+    new = (new_disk.as_disk(f"new {new_disk.match.device.number}", vg) for new_disk in new_disks)
+    disks = vg.disks | {disk.uuid: disk for disk in new}
+    return replace(vg, disks=disks, metadata_free_bytes=vg.metadata_free_bytes - _DISK_TEXT * len(new_disks))
+
+
+def _obstacles(survey: Survey, count: int) -> Iterator[Obstacle]:
+    if survey.vg is None:
+        yield from _by_the_record(survey)
+    if hanging := [match for match in survey.matches if match.hangs]:
+        message = f"{_paths(hanging)} does not answer, and LVM would wait for it"
+        yield Obstacle(message, "Mend that disk, or take it out.")
+    yield from survey.obstacles
+    yield from _against_extending(survey, survey.vg, count) if survey.vg else _against_making(survey)
+
+
+def _by_the_record(survey: Survey) -> Iterator[Obstacle]:
+    known = survey.known
+    were = ", ".join(sorted(path or uuid for uuid, path in known.disks.items()))
+    if known.uuid:
+        yield Obstacle(f"it was here before, on {were}, and is never made anew on other disks", IF_GONE)
+    elif not known.disks.keys() <= {match.label for match in survey.matches}:
+        yield Obstacle(f"the driver began to make it on {were}, and those disks are not all here", IF_GONE)
+
+
+def _against_making(survey: Survey) -> Iterator[Obstacle]:
+    if unread := [match for match in survey.matches if match.contents and match.contents.error]:
+        message = f"{_paths(unread)} cannot be read, and may hold it"
+        yield Obstacle(message, "Mend that disk, take it out, or narrow the patterns.")
+    if survey.answers is None:
+        return
+    if sightings := survey.answers.sightings:
+        message = f"it is on {', '.join(each.path for each in sightings)}, where LVM may not use it"
+        yield Obstacle(message, "`headroom check` names the setting that is in the way.")
+    if nameless := [each.path for each in survey.answers.accepted.values() if each.in_use and not each.group]:
+        message = f"{', '.join(nameless)} is in a group whose metadata is missing, which may be this one"
+        yield Obstacle(message, "If it holds nothing of value, blank it as docs/disks.md says.")
+
+
+def _against_extending(survey: Survey, vg: VolumeGroup, count: int) -> Iterator[Obstacle]:
+    if vg.missing_disks and not survey.replacing:
+        message = f"it is missing {vg.describe(vg.missing_disks)}, and a replacement must stay blank"
+        yield Obstacle(message, advice.FOR_MISSING_DISK)
+    if not vg.writable:
+        yield Obstacle("it is read-only, or another host's", "See `headroom check`.")
+    if vg.scope or not survey.sector_sizes:
+        yield Obstacle("a disk of this node does not answer", "See the kernel's log.")
+    if any(each.exported for each in _members(survey)):
+        yield Obstacle("it is exported", f"If no other host uses it, run `vgimport {vg.name}`.")
+    if any(not each.resizable for each in _members(survey)):
+        yield Obstacle(
+            "LVM has it as not resizeable", f"`vgchange --resizeable y {vg.name}` allows new disks."
+        )
+    if most := next((m.max_disks for m in _members(survey) if 0 < m.max_disks < len(vg.disks) + count), 0):
+        way_out = f"`vgchange --maxphysicalvolumes 0 {vg.name}` lifts that."
+        yield Obstacle(f"LVM limits it to {most} disks", way_out)

@@ -1,0 +1,1 @@
+"""Replacing, draining, forgetting and rejoining a disk."""

@@ -1,0 +1,1 @@
+"""Comparing the legs of RAID volumes and pools."""

@@ -1,0 +1,1 @@
+"""Steps, and what runs them. It knows no feature."""

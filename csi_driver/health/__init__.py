@@ -1,0 +1,1 @@
+"""The conditions of disks, pools and filesystems, each with its advice."""

@@ -1,0 +1,104 @@
+"""On a node: reading its groups into a report."""
+
+from collections.abc import Mapping, Sequence
+
+import msgspec
+
+from csi_driver.capacity import headers
+from csi_driver.capacity.choice import Choice
+from csi_driver.capacity.extents import per_disk
+from csi_driver.capacity.hints import Hints
+from csi_driver.capacity.layouts import layout_of
+from csi_driver.capacity.thick import ThickLedger
+from csi_driver.classes import hint_rules, space
+from csi_driver.classes.capacity import capacity_of, rivals_of
+from csi_driver.errors import HeadroomError
+from csi_driver.kubernetes import report
+from csi_driver.kubernetes.report import ClassReport, Hinted, Listed, Report
+from csi_driver.metadata.states import State
+from csi_driver.node.group import Group
+from csi_driver.node.inventory import Inventory, Volume
+from csi_driver.node.node import Node
+from csi_driver.work.activity import read_reconciled
+
+
+def situation_of(group: Group) -> object:
+    """It differs once any thread has read a change to the group, or the loss of a disk. It reads nothing."""
+    last = group.cache.last
+    return last and (last.vg.sequence, last.vg.missing_disks, group.cache.is_gone)
+
+
+def collect(node: Node, hints: Mapping[str, Sequence[Hints]]) -> Report:
+    """`hints` has, by class, the sets of required hints to give figures for."""
+    classes: dict[str, ClassReport] = {}
+    for group in node.groups.values():
+        try:
+            inventory = read_reconciled(node, group)
+        except HeadroomError as error:
+            obstacle = str(error)[: report.MAX_OBSTACLE_CHARS]
+            classes |= dict.fromkeys(group.classes, ClassReport(obstacle=obstacle))
+        else:
+            for name in group.classes:
+                classes[name] = _class_report(node, group, inventory, name, hints.get(name, ()))
+    # A volume that is cut from its list is still in the figures, so the ledger errs on the safe side.
+    left = report.MAX_LISTED
+    for name, each in classes.items():
+        classes[name] = msgspec.structs.replace(each, volumes=each.volumes[:left])
+        left = max(0, left - each.count)
+    return Report(node.node_id, node.config.default_class or "", classes, node.location)
+
+
+def _class_report(
+    node: Node, group: Group, inventory: Inventory | None, name: str, hints: Sequence[Hints]
+) -> ClassReport:
+    figures = space.figures_in(group, inventory, name)
+    if inventory is None:
+        return ClassReport(obstacle=figures.obstacle)
+    settings, vg = group.classes[name], inventory.vg
+    layout = layout_of(settings.layout)
+    header = headers.header_bytes(figures.step) if settings.encrypted and figures.step else 0
+    # As in the figures, what is being built is left out.
+    volumes = tuple(
+        _listed(each) for each in inventory.of_class(name) if each.record.state is not State.BUILDING
+    )
+    return ClassReport(
+        total=figures.total,
+        available=figures.available,
+        granted=sum(each.size_bytes for each in volumes),
+        step=figures.step,
+        obstacle=figures.obstacle,
+        max_volumes=settings.max_volumes,
+        count=len(volumes),
+        volumes=volumes,
+        shares_with=rivals_of(vg, group.classes, name),
+        legs=layout.legs,
+        data_legs=layout.data_legs,
+        metadata_bytes=layout.legs * (layout.metadata_extents * vg.extent_bytes + header // layout.data_legs),
+        hinted={str(each): _hinted(node, group, inventory, name, each) for each in hints},
+    )
+
+
+def _listed(volume: Volume) -> Listed:
+    name = volume.record.name
+    # The sidecars' names are short. A deleted volume's name is free, and may be given again.
+    of_use = not volume.record.deleted and len(msgspec.json.encode(name)) <= report.MAX_NAME_CHARS
+    return Listed(volume.lv.name, name if of_use else "", volume.size_bytes)
+
+
+def _hinted(node: Node, group: Group, inventory: Inventory, name: str, hints: Hints) -> Hinted:
+    if reason := hint_rules.unmet(node, hints):
+        return Hinted(obstacle=reason[: report.MAX_OBSTACLE_CHARS])
+    available = space.figures_in(group, inventory, name, hints).available
+    ledger = capacity_of(inventory, group.classes, name).ledger
+    if ledger is None or not hints.values("apart"):
+        return Hinted(available)
+    return Hinted(available, apart=sizes_apart(ledger, hint_rules.choice_of(inventory, hints)))
+
+
+def sizes_apart(ledger: ThickLedger, choice: Choice) -> tuple[int, ...]:
+    """A leg takes one disk wherever one is enough, but it may be any such disk. So in whatever order N
+    volumes are made, they fit apart if each leg has N disks that would each hold the largest."""
+    free = per_disk(choice.allowed(ledger.pool.offered))
+    legs = (sorted((free[disk] for disk in share), reverse=True) for share in ledger.shares)
+    extents = (min(nth) - ledger.slot_extents for nth in zip(*legs, strict=False))
+    return tuple(each * ledger.step for each in extents if each > 0)[1 : report.MAX_APART]

@@ -1,0 +1,1 @@
+"""The commands that change something. Only the writer imports them."""

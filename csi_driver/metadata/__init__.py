@@ -1,0 +1,1 @@
+"""What is stored in LVM's names and tags. docs/internals/format.md describes it."""

@@ -1,0 +1,1 @@
+"""The groups of this node as they were last read, and the locks on them."""

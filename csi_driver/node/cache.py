@@ -1,0 +1,183 @@
+"""Reading a group, for many threads at once."""
+
+import logging
+import threading
+from typing import NamedTuple
+
+from csi_driver.errors import HeadroomError, Unavailable, WrongState
+from csi_driver.host import devices
+from csi_driver.lvm import advice, namesakes, stale_metadata
+from csi_driver.lvm.cache.view import View
+from csi_driver.lvm.model import VolumeGroup
+from csi_driver.lvm.runner import epochs, hide_namesakes
+from csi_driver.metadata import orders
+from csi_driver.node.inventory import Inventory, Volume
+from csi_driver.node.locks import MAX_WAITERS, GroupLock, Holders
+from csi_driver.node.ownership import Ownership
+from csi_driver.node.record import GroupRecord
+
+log = logging.getLogger(__name__)
+
+
+class _Outcome(NamedTuple):
+    number: int
+    reported: bool
+    result: Inventory | HeadroomError | None
+
+
+class _UnderLock(NamedTuple):
+    """What the lock's holder last read."""
+
+    inventory: Inventory
+    turn: object
+    # The last change that any command had made by then.
+    change: object
+
+
+class StaleGroup(NamedTuple):
+    """A group as disks that have missed commits show it. Only its active arrays may be looked at."""
+
+    inventory: Inventory
+    # With the way out.
+    reason: str
+
+
+class GroupCache:
+    def __init__(
+        self, name: str, lock: GroupLock, exclusive: bool, record: GroupRecord, noting: bool
+    ) -> None:
+        """Unless `exclusive`, another process may be serving the group. With `noting`, the group is noted
+        in the record before any caller learns of it."""
+        self._name, self._lock, self._record, self._noting = name, lock, record, noting
+        self.ownership = Ownership(name) if exclusive else None
+        # The newest inventory, kept when the group goes missing. It tells which group to ask for a name
+        # or an ID. No answer comes from it unchecked while the group answers.
+        self.last: Inventory | None = None
+        # Whether the last read found none of its disks.
+        self.is_gone = False
+        # If it found only disks that have missed commits. The group then counts as gone too.
+        self.stale: StaleGroup | None = None
+        # Only for the command with which an operator accepts old data.
+        self.shows_stale_metadata = False
+        self._view = View(name)
+        namesakes.claim(name, record.served)
+        # The UUID of a group of this name that is not ours.
+        self._ignored = ""
+        self._waiters = Holders()
+        self._reading = threading.Lock()
+        # Reads are numbered as they begin. A thread that asked before one began can use its outcome.
+        self._begun = 0
+        self._outcome = _Outcome(0, False, None)
+        self._under_lock: _UnderLock | None = None
+
+    def read(self, report: bool = False, fresh: bool = False) -> Inventory | None:
+        """The group as it is, or None if it is not on this node. It needs no lock, and does not wait for
+        one of our own changes: meanwhile it is what the lock's holder read. With `fresh` the disks are
+        checked even then, so that one that has just failed shows. See `View.read` for `report`."""
+        fresh = fresh or report
+        if not fresh and (inventory := self._as_the_holder_read_it()):
+            return inventory
+        asked = self._begun
+        with self._waiters.hold(f"a report of group {self._name}", MAX_WAITERS), self._reading:
+            if not fresh and (inventory := self._as_the_holder_read_it()):
+                return inventory
+            change = epochs.change
+            if self._outcome.number <= asked or report > self._outcome.reported:
+                self._begun += 1
+                try:
+                    self._outcome = _Outcome(self._begun, report, self._read_disks(report))
+                except HeadroomError as error:
+                    self._outcome = _Outcome(self._begun, True, error)
+            result = self._outcome.result
+            if self._lock.is_mine:
+                found = isinstance(result, Inventory) and result
+                self._under_lock = _UnderLock(found, self._lock.turn, change) if found else None
+        if isinstance(result, HeadroomError):
+            raise result
+        return result
+
+    def require(self) -> Inventory:
+        inventory = self.read()
+        if inventory is None:
+            raise Unavailable(stale.reason if (stale := self.stale) else f"volume group {self._name} is gone")
+        return inventory
+
+    def reread(self, id_: str) -> Volume:
+        volume = self.require().get(id_)
+        if volume is None:
+            raise Unavailable(f"{id_} is no longer in volume group {self._name}")
+        return volume
+
+    def catch_up(self) -> None:
+        """Bring `last` up to this thread's own changes. Whether a volume may be wiped is decided from the
+        `last` of every group, so call this after a change to what a copy reads."""
+        self.require()
+
+    def _as_the_holder_read_it(self) -> Inventory | None:
+        held = self._under_lock
+        if held and held.turn is self._lock.turn and (not self._lock.is_mine or held.change is epochs.change):
+            return held.inventory
+        return None
+
+    def _read_disks(self, report: bool) -> Inventory | None:
+        vg, last = self._view.read(report), self.last
+        if vg and (last is None or last.vg.uuid != vg.uuid) and self._is_a_tenant_s(vg):
+            vg = None
+        is_familiar = vg and last and (last.vg is vg or last.vg.disks.keys() == vg.disks.keys())
+        if vg and (vg.missing_disks or not is_familiar) and self._is_outdated(vg):
+            vg = None
+        later = stale_metadata.missed(vg) if vg else None
+        if vg and later and not self.shows_stale_metadata:
+            self.stale, vg = StaleGroup(Inventory(vg), advice.for_stale_metadata(vg, later.disks)), None
+        else:
+            self.stale = None
+        self.is_gone = vg is None
+        if vg is None:
+            return None
+        inventory = last if last and last.vg is vg else Inventory(vg, last)
+        if (last is None or last.vg.uuid != vg.uuid) and (refusal := self._as_a_stranger(inventory)):
+            # LVM's hints leave out a disk that could not be read when they were made.
+            hidden = namesakes.disks()
+            hide_namesakes()
+            if namesakes.disks() != hidden:
+                return self._read_disks(report=True)
+            self.is_gone = True
+            raise WrongState(refusal)
+        if self.ownership:
+            self.ownership.require(vg.uuid)
+        if inventory is not last:
+            if self.ownership:
+                self._record.note_served(vg.uuid, bool(inventory.volumes))
+            if self.ownership and not later:
+                stale_metadata.note(vg)
+            if self._noting:
+                self._record.note(vg)
+            self.last = inventory
+        return inventory
+
+    def _as_a_stranger(self, inventory: Inventory) -> str | None:
+        """A group that an administrator has made anew has no volumes of ours yet. Another node's has."""
+        vg, served = inventory.vg, self._record.served()
+        if not served or vg.uuid in served or not inventory.volumes:
+            return None
+        return (
+            f"the volume group named {vg.name} on {vg.describe(vg.disks)} has the UUID {vg.uuid}, and the "
+            f"one that this node served, {served[0]}, is not here. Bring its disks back. To serve the other "
+            f"in its place, remove {self._record.path} and restart the driver"
+        )
+
+    def _is_outdated(self, vg: VolumeGroup) -> bool:
+        """A disk that was given up still has the group as it was then, and LVM finds that whole if the others
+        have left too. One that an administrator has added again has the group as it is, whose tags say that
+        it had left."""
+        here = {disk.uuid for disk in vg.disks.values() if disk.is_here}
+        return here.isdisjoint(orders.read_former(vg.tags)) and self._record.are_former(here)
+
+    def _is_a_tenant_s(self, vg: VolumeGroup) -> bool:
+        """The screen keeps LVM from tenants' devices, but for a moment a host's filter can outvote it."""
+        holders = (devices.our_volume_under(disk.path) for disk in vg.disks.values() if disk.is_here)
+        holder = next(filter(None, holders), None)
+        if holder and self._ignored != vg.uuid:
+            self._ignored = vg.uuid
+            log.warning("ignoring a volume group named %s, which lies inside the volume %s", vg.name, holder)
+        return bool(holder)

@@ -1,0 +1,1 @@
+"""Taking an existing logical volume into a class, and giving it back."""

@@ -1,1 +1,0 @@
-"""Thick and thin classes behind one interface, and how much room a class has."""

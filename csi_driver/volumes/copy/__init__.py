@@ -1,0 +1,1 @@
+"""Filling snapshots, clones and restored volumes."""

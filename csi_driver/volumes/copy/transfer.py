@@ -1,0 +1,199 @@
+"""Moving a copy's bytes: those that its filesystem uses, from where the last try had come to."""
+
+import errno
+import logging
+import threading
+import time
+from collections.abc import Callable, Iterable
+from concurrent.futures import wait
+from contextlib import closing, suppress
+from pathlib import Path
+
+from csi_driver import writer
+from csi_driver.classes import zeros
+from csi_driver.classes.backends import backend_under
+from csi_driver.errors import HeadroomError, ProgramFailed, Unavailable
+from csi_driver.host import blocks, free_blocks, mapper
+from csi_driver.host.free_blocks import FreeMap
+from csi_driver.lvm import redundancy
+from csi_driver.lvm.model import device_name
+from csi_driver.metadata.ids import Kind
+from csi_driver.metadata.states import State
+from csi_driver.metadata.volume_tags import RAW
+from csi_driver.node.group import Group
+from csi_driver.node.inventory import Volume
+from csi_driver.node.node import Node
+from csi_driver.node.rate_limit import RateLimit
+from csi_driver.volumes.copy import temporary_snapshots
+from csi_driver.volumes.wipe import wipe_job
+from csi_driver.waiting import in_thread
+
+log = logging.getLogger(__name__)
+
+WATCH_SECONDS = 0.25
+# How the `failure` tag begins after an overflow, in every version.
+OVERFLOW_PREFIX = "the source changed more than"
+OVERFLOW = f"{OVERFLOW_PREFIX} its temporary snapshot could hold"
+
+
+class Lost(HeadroomError):
+    """The copy cannot be made whole, however often it is tried."""
+
+
+class Transfer:
+    """One try at one copy. Its methods return early once the job is stopped."""
+
+    def __init__(self, node: Node, volume: Volume, stop: threading.Event) -> None:
+        self._node, self._volume, self._stop = node, volume, stop
+        self._group = node.group_of(volume)
+        self._free: FreeMap | None = None
+        self.has_gaps = volume.record.has_gaps
+
+    @property
+    def must_zero(self) -> bool:
+        """Gaps may hold newer metadata of another copy of the same xfs, which has the same UUID. Its log's
+        replay would take those blocks for up to date."""
+        volume = self._volume
+        misleads = volume.record.content == "xfs" and not backend_under(
+            volume.lv
+        ).reads_zeros_where_unwritten(volume)
+        return self.has_gaps and (misleads or wipe_job.method(self._node, volume) != "none")
+
+    def copy_from(self, source: Volume | None) -> None:
+        """Read from a snapshot, which never changes, or from a temporary one. Then zero the rest if that is
+        needed, which is all of a volume that has no source."""
+        volume, size = self._volume, 0
+        if volume.record.source:
+            size = self._copy(_intact(source))
+        if not volume.lv.is_thin and zeros.is_needed(self._group, volume.record) and not self._stop.is_set():
+            device = volume.open_device()
+            rest = range(max(size, volume.record.flushed_bytes), device.size_bytes)
+            progress = blocks.ensure_zeros(device.path, [rest], _copies_of(volume, device.path))
+            self._follow(progress, device.path, [self._group.rate_limit], lambda: None)
+
+    def _copy(self, source: Volume) -> int:
+        """Returns the source's size."""
+        volume = self._volume
+        reader, writer = source.open_device(), volume.open_device()
+        watch = _Watch(self._node.group_of(source), source, reader)
+        # An encrypted volume is copied as it is on the disks, header and all.
+        content = RAW if volume.record.is_encrypted else volume.record.content
+        mapping = in_thread(lambda: free_blocks.read(reader.path, content))
+        while not wait([mapping], WATCH_SECONDS).done:
+            watch.look()
+        self._free, start = mapping.result(), volume.record.flushed_bytes
+        if self.has_gaps and self._free is None:  # It is no longer known where they are.
+            start = 0
+            self._note(0, has_gaps=False)
+        self.has_gaps = self._free is not None
+        size = reader.size_bytes
+        if volume.record.is_encrypted:  # Its source's layout may round the header up further.
+            size = min(size, writer.size_bytes)
+        parts = self._free.rest(start, size) if self._free else [range(start, size)]
+        sparse = backend_under(volume.lv).reads_zeros_where_unwritten(volume)
+        rate_limits = {self._node.group_of(each).rate_limit for each in (source, volume)}
+        try:
+            self._follow(
+                blocks.copy(reader.path, writer.path, parts, sparse), writer.path, rate_limits, watch.look
+            )
+        except Lost as error:
+            if source.lv.is_classic_snapshot and mapper.snapshot_fill(reader) is None:
+                raise Lost(OVERFLOW) from error
+            raise
+        if not self._stop.is_set():
+            # Its wipe may have begun while this copy's group was away.
+            _intact(self._node.group_of(source).cache.require().get(source.id))
+        return size
+
+    def zero_gaps(self) -> None:
+        """The extents may have come from a class that does not wipe. After a restart, the copy's own
+        filesystem says where the gaps are."""
+        volume = self._group.cache.reread(self._volume.id)
+        if volume.record.state is not State.COPIED:
+            return
+        device = volume.open_device().path
+        free = self._free or free_blocks.read(device, volume.record.content)
+        if free is None:
+            raise Unavailable(
+                f"cannot tell which blocks of the {volume.record.content} were left out; the log says why"
+            )
+        progress = blocks.ensure_zeros(
+            device, free.free(volume.record.flushed_bytes), _copies_of(volume, device)
+        )
+        self._follow(progress, device, [self._group.rate_limit], lambda: None)
+
+    def _follow(
+        self,
+        progress: blocks.Progress,
+        target: Path,
+        rate_limits: Iterable[RateLimit],
+        look: Callable[[], None],
+    ) -> None:
+        noted = time.monotonic()
+        try:
+            with closing(progress):
+                for done in progress:
+                    for rate_limit in rate_limits:
+                        rate_limit.pay(len(done), self._stop, look)
+                    if self._stop.is_set():
+                        return
+                    if time.monotonic() - noted > wipe_job.CHECKPOINT_SECONDS:
+                        blocks.flush(target)
+                        with suppress(HeadroomError):  # No copy is given up for it.
+                            self._note(done.stop, self.has_gaps)
+                        noted = time.monotonic()
+                    look()
+        except OSError as error:
+            if error.errno in (errno.EIO, errno.ENOSPC, errno.ENODATA):
+                raise Lost(str(error)) from error
+            raise
+
+    def _note(self, flushed_bytes: int, has_gaps: bool) -> None:
+        with self._group.lock.held():
+            volume = self._group.cache.reread(self._volume.id)
+            writer.update(self._group, volume, flushed_bytes=flushed_bytes, has_gaps=has_gaps, copied_bytes=0)
+
+
+def _intact(source: Volume | None) -> Volume:
+    if source is None or source.record.state is State.WIPING:
+        raise Lost("what it was reading is gone")
+    # Split off, a classic snapshot holds saved chunks and no longer the source.
+    if source.record.kind is Kind.TEMPORARY and not (source.lv.is_thin or source.lv.origin):
+        raise Lost("its temporary snapshot is gone")
+    return source
+
+
+def _copies_of(volume: Volume, device: Path) -> list[Path]:
+    """The devices that together show all that a read of the volume could ever give. Until an array is in sync
+    its legs differ, and only a mirror's can be read one by one. Empty if there are no such devices."""
+    (state,) = redundancy.examine(volume.vg, volume.lv).parts
+    if not state.part.is_raid or (state.array and not state.array.syncing and not state.lost):
+        return [device]
+    if state.part.segment_type != "raid1" or state.lost:
+        return []
+    names = (device_name(volume.vg.name, f"{volume.lv.name}_rimage_{n}") for n in range(len(volume.lv.legs)))
+    legs = list(map(mapper.by_name, names))
+    return [mapper.with_node(leg).path for leg in legs if leg] if all(legs) else []
+
+
+class _Watch:
+    """Grows a classic snapshot ahead of the writes to its origin. Should it overflow all the same, the
+    kernel fails every read of it, so a copy that ends without an error is a true one."""
+
+    def __init__(self, group: Group, source: Volume, device: mapper.Mapping) -> None:
+        self._group, self._id, self._device = group, source.id, device
+        self._due = 0.0 if source.lv.is_classic_snapshot else float("inf")
+
+    def look(self) -> None:
+        if time.monotonic() < self._due:
+            return
+        pause = WATCH_SECONDS
+        try:
+            fill = mapper.snapshot_fill(self._device) or 0
+            if fill > temporary_snapshots.GROW_AT_FILL and not temporary_snapshots.grow(
+                self._group, self._id
+            ):
+                pause *= 8
+        except ProgramFailed as error:
+            log.warning("cannot grow the temporary snapshot %s: %s", self._id, error)
+        self._due = time.monotonic() + pause

@@ -1,1 +1,0 @@
-"""Conditions, worked out from what the kernel says now."""

@@ -1,1 +1,0 @@
-"""Work that outlasts a call. `table` lists the kinds."""

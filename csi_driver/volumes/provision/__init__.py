@@ -1,1 +1,0 @@
-"""Creating, snapshotting, growing, deleting and adopting volumes."""

@@ -1,0 +1,91 @@
+"""The ways in which an operator can name a volume."""
+
+import os
+import re
+from collections.abc import Collection, Iterable
+from pathlib import Path
+
+from csi_driver.errors import InvalidRequest, NotFound
+from csi_driver.host import mapper
+from csi_driver.lvm.model import LogicalVolume
+from csi_driver.node.inventory import Inventory, Volume
+from csi_driver.spelling import suggestion
+
+_MAPPED = re.compile(r"/dev/mapper/((?:[^-/]|--)+)-((?:[^-/]|--)+)")
+_PATH = re.compile(r"(?:/dev/)?(?!mapper/)([^/]+)/([^/]+)")
+
+
+def lvm_names(group: str, name: str) -> set[str]:
+    """What LVM and /dev call a logical volume. It need not be active, or exist."""
+    mapped = "-".join(part.replace("-", "--") for part in (group, name))
+    return {name, f"{group}/{name}", f"/dev/{group}/{name}", mapped, f"/dev/mapper/{mapped}"}
+
+
+def split(given: str) -> tuple[str, str]:
+    """The group and the logical volume that a name spells out. Both are empty if it names no group."""
+    if match := _MAPPED.fullmatch(given):
+        return match[1].replace("--", "-"), match[2].replace("--", "-")
+    match = _PATH.fullmatch(given)
+    return (match[1], match[2]) if match else ("", "")
+
+
+def tidied(given: str) -> str:
+    """Without doubled or trailing slashes, and the spaces that `lvs` prints."""
+    return os.path.normpath(given.strip()) if given.strip() else given
+
+
+def behind_node(given: str, inventories: Iterable[Inventory]) -> list[LogicalVolume]:
+    """The volume that any other path leads to, such as /dev/dm-3 or a link in /dev/disk."""
+    device = mapper.by_path(Path(given)) if given.startswith("/") else None
+    volumes = (lv for inventory in inventories for lv in inventory.vg.volumes.values())
+    return [lv for lv in volumes if device and lv.device_uuid == device.uuid]
+
+
+def _own_names(volume: Volume) -> set[str]:
+    record = volume.record
+    claim = f"{record.namespace}/{record.claim}" if record.claim else ""
+    return {volume.id, volume.lv.name, record.name, claim} - {""}
+
+
+def _other_names(volume: Volume) -> set[str]:
+    record, group = volume.record, volume.vg.name
+    former = lvm_names(group, record.adopted) if record.adopted else set()
+    return (lvm_names(group, volume.lv.name) | former | {record.claim}) - {""}
+
+
+def matches(given: str, inventories: list[Inventory]) -> list[Volume]:
+    """Our volumes and snapshots that go by this name. One's own name comes before another's short form."""
+    volumes = [volume for each in inventories for volume in each.volumes.values() if volume.visible]
+    name = tidied(given)
+    behind = behind_node(name, inventories)
+    return (
+        [volume for volume in volumes if given in _own_names(volume)]
+        or [volume for volume in volumes if name in _own_names(volume) | _other_names(volume)]
+        or [volume for volume in volumes if volume.lv in behind]
+    )
+
+
+def only(given: str, found: list[Volume]) -> Volume:
+    if len(found) > 1:
+        choices = (
+            f"{volume.id} ({volume.record.namespace}/{volume.record.claim})"
+            if volume.record.claim
+            else volume.id
+            for volume in found
+        )
+        raise InvalidRequest(f"{given!r} could be any of {', '.join(choices)}")
+    return found[0]
+
+
+def not_found(given: str, inventories: list[Inventory], classes: Collection[str]) -> NotFound:
+    name = tidied(given)
+    behind = behind_node(name, inventories)
+    for lv in (lv for each in inventories for lv in each.foreign()):
+        if name in lvm_names(lv.group, lv.name) or lv in behind:
+            return NotFound(f"{lv.full_name} is not one of Headroom's volumes; see `headroom adopt`")
+    volumes = (volume for each in inventories for volume in each.volumes.values() if volume.visible)
+    names = [*classes, *(name for volume in volumes for name in _own_names(volume))]
+    return NotFound(
+        f"{given!r} is no volume on this node, nor any of the classes {', '.join(classes)}"
+        + suggestion(given, names)
+    )

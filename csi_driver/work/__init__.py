@@ -1,0 +1,1 @@
+"""All that the features have to do in a group, in one table."""
