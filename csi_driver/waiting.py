@@ -1,10 +1,11 @@
 """Waiting with a deadline: for a condition, or for work that may hang on a disk."""
 
+import math
 import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
@@ -12,6 +13,27 @@ _T = TypeVar("_T")
 
 # Gives the seconds for which this thread may still wait. Each call and each job sets its own.
 time_left: ContextVar[Callable[[], float]] = ContextVar("time_left", default=lambda: float("inf"))
+
+
+class Stopped(Exception):
+    """A job ends before its work has. What is left is planned again."""
+
+
+class Stop(threading.Event):
+    """It tells a job to stop."""
+
+    def sleep(self, seconds: float) -> None:
+        if self.wait(seconds):
+            raise Stopped
+
+    def check(self) -> None:
+        if self.is_set():
+            raise Stopped
+
+
+def backoff(failures: int, first_seconds: float, max_seconds: float) -> float:
+    """The pause after so many failures in a row."""
+    return float(min(first_seconds * 2 ** min(failures - 1, 16), max_seconds))
 
 
 def wait_for(ready: Callable[[float], bool], seconds: float = float("inf")) -> bool:
@@ -41,9 +63,12 @@ def poll(condition: Callable[[], bool], seconds: float, pause: float) -> bool:
 
 
 def in_thread(work: Callable[[], _T]) -> Future[_T]:
-    """Unlike an executor's thread, this one does not keep the process from ending while it hangs."""
+    """Unlike an executor's thread, this one does not keep the process from ending while it hangs. It has the
+    caller's options, but not its deadline."""
     future: Future[_T] = Future()
-    threading.Thread(target=_fulfil, args=(future, work), daemon=True).start()
+    context = copy_context()
+    context.run(time_left.set, lambda: math.inf)
+    threading.Thread(target=context.run, args=(_fulfil, future, work), daemon=True).start()
     return future
 
 

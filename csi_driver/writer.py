@@ -1,95 +1,326 @@
-"""The only code that writes a volume's tags or removes it. It checks each change against the table of states,
-and against the volume as it is now."""
+"""The writer: the one door to tags and to live volumes. It applies the guards, so that no feature has to.
 
-from collections.abc import Iterator
+- Each change holds its group's lock, and the cache has it before the lock is let go.
+- A volume's tags change only as the table of states allows, and never from a stale read.
+- Nothing is removed or wiped while a copy reads it, or while someone else's snapshot rests on it.
+- An array that grows is marked for a scrub unless its legs are known to agree.
+- Extents that a move leaves are listed as unwiped before they are freed.
+
+`lvm/changes` guards each command that suspends a volume: it lifts the ceilings, minds a frozen filesystem,
+and leaves nothing suspended.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TypedDict, Unpack
+from dataclasses import replace
+from itertools import starmap
+from pathlib import Path
+from typing import Concatenate, ParamSpec, TypeVar, Unpack
 
 import msgspec
 
-from csi_driver.config import Wipe
-from csi_driver.errors import Busy, WrongState
-from csi_driver.lvm.changes import activation, commands
-from csi_driver.lvm.model import LogicalVolume, VolumeGroup
-from csi_driver.metadata import states, volume_tags
-from csi_driver.metadata.states import Event
-from csi_driver.metadata.volume_tags import Record
-from csi_driver.node.group import Group
-from csi_driver.node.inventory import Volume
+from csi_driver.capacity import Layout, Leg, Placement, Run, within
+from csi_driver.engine import Changes, MustStay, Stale
+from csi_driver.host import blocks, mapper
+from csi_driver.lvm import LogicalVolume, Pvmove, VolumeGroup, stale_metadata, usage
+from csi_driver.lvm.changes import activation, commands, extent_move, repair
+from csi_driver.lvm.changes import pvmove as pvmoves
+from csi_driver.metadata import (
+    Event,
+    GroupTags,
+    Kind,
+    Record,
+    State,
+    group_tags,
+    ids,
+    scrub_tags,
+    states,
+    volume_tags,
+)
+from csi_driver.metadata.scrub_tags import Scrub
+from csi_driver.node import Group, Node, Volume
+
+_P = ParamSpec("_P")
+_Subject = TypeVar("_Subject", VolumeGroup, LogicalVolume)
 
 
-class Changes(TypedDict, total=False):
-    """The fields of a record that may change after it was made. Its state changes only by an event."""
+def _committing(
+    command: Callable[Concatenate[_Subject, _P], None],
+) -> Callable[Concatenate["LvmWriter", _Subject, _P], None]:
+    def method(self: "LvmWriter", subject: _Subject, /, *more: _P.args, **named: _P.kwargs) -> None:
+        with self._changing(subject.name if isinstance(subject, VolumeGroup) else subject.group):
+            command(subject, *more, **named)
 
-    content: str
-    filled_bytes: int
-    needs_new_uuid: bool
-    needs_mode: bool
-    taken_ns: int
-    requested_bytes: int
-    copied_bytes: int
-    flushed_bytes: int
-    has_gaps: bool
-    wiped_bytes: int
-    failure: str
-    has_copies: bool
-    wipe: Wipe
+    return method
 
 
-class Stale(Busy):
-    """The volume's tags have changed since the caller read them."""
+class LvmWriter:
+    """`engine.writer.Writer` is its interface."""
+
+    def __init__(self, node: Node) -> None:
+        self._node = node
+
+    @contextmanager
+    def _changing(self, name: str, catch_up: bool = True) -> Iterator[Group]:
+        """Other threads go by the group's last read: for what copies read, and while the lock is held. A read
+        also puts the commit on record as one that the missing disks lack, before any caller learns of it."""
+        group = self._node.groups[name]
+        with group.lock.held():
+            yield group
+            if catch_up:
+                group.cache.read()
+
+    @contextmanager
+    def _changing_volume(self, volume: Volume, event: Event | None) -> Iterator[None]:
+        with self._changing(volume.vg.name, catch_up=False) as group:
+            now, record = group.cache.reread(volume.id), volume.record
+            if now.record != record:
+                raise Stale(f"{volume.id} was changed meanwhile")
+            if event in (Event.DELETE, Event.START_WIPE, Event.RELEASE, Event.REMOVE):
+                group.cache.require().refuse_foreign_snapshots(now)
+            if event in (Event.START_WIPE, Event.REMOVE) and record.state is not State.BUILDING:
+                self._refuse_needed(now)
+            yield
+            # A read adds half to a delete's time, and no other thread depends on a plain volume's tags.
+            if record.source or event is Event.START_COPY or now.vg.missing_disks:
+                group.cache.read()
+
+    def _refuse_needed(self, volume: Volume) -> None:
+        if volume.record.serves:  # If it waited, it would keep a replacement from giving its pool up.
+            return
+        if volume.id in self._node.being_read():
+            raise MustStay("a copy reads it")
+        if usage.awaits_pool(volume.vg, volume.lv):
+            raise MustStay(f"its thin pool {volume.lv.pool} has failed, or lacks a disk")
+
+    def update(self, volume: Volume, event: Event | None = None, **changes: Unpack[Changes]) -> Volume:
+        """Apply the event and the changes, all in one commit."""
+        old = volume.record
+        state = states.after(event, old.kind, old.state) if event else old.state
+        new = msgspec.structs.replace(old, state=state, **changes)
+        if new != old:
+            with self._changing_volume(volume, event):
+                # `lvcreate` cannot turn autoactivation off for a RAID or thin volume.
+                not_at_boot = old.state is State.BUILDING and volume.vg.is_on_raid(volume.lv)
+                commands.retag(volume.lv, old.tags(), new.tags(), not_at_boot)
+        return Volume(new, volume.lv, volume.vg)
+
+    def update_group(self, vg: VolumeGroup, tags: GroupTags) -> None:
+        """It writes only what differs from the read that `tags` came from."""
+        if (new := tags.to_store()) != tags.stored:
+            with self._changing(vg.name):
+                commands.retag_group(vg, tags.stored, new)
+
+    def update_scrub(self, lv: LogicalVolume, scrub: Scrub, agreed_bytes: int = 0) -> None:
+        old, new = scrub_tags.tags_in(lv.tags), scrub.tags()
+        if agreed_bytes:
+            old, new = old | scrub_tags.agreed_tags(lv.tags), new | {scrub_tags.agreed_tag(agreed_bytes)}
+        with self._changing(lv.group):
+            commands.retag(lv, old, new)
+
+    def move_unwiped_to_group(self, volume: Volume) -> None:
+        listed = set(starmap(group_tags.unwiped_tag, group_tags.read_unwiped(volume.lv.tags).items()))
+        with self._changing(volume.vg.name):
+            commands.retag_group(volume.vg, set(), listed)
+            commands.retag(volume.lv, listed, set())
+
+    def adopt(self, volume: Volume) -> None:
+        """A volume is ours only while its name matches its ID tag. So the tags go on first and come off last,
+        and one rename decides."""
+        record, lv, vg = volume
+        with self._changing(vg.name):
+            commands.retag(lv, volume_tags.own_tags(lv.tags), _first_tags(record, Event.CREATE_WHOLE))
+            commands.rename(lv, ids.lv_name_of(record.id))
+
+    def disown(self, lv: LogicalVolume, former: str) -> None:
+        with self._changing(lv.group):
+            if lv.name != former:
+                commands.rename(lv, former)
+            if not lv.autoactivates and (lv.is_thin or any(part.is_raid for part in lv.parts)):
+                commands.set_autoactivation(replace(lv, name=former), True)
+            commands.retag(replace(lv, name=former), volume_tags.own_tags(lv.tags), set())
+
+    def create_thick(
+        self, vg: VolumeGroup, record: Record, event: Event, layout: Layout, where: Placement, active: bool
+    ) -> Volume:
+        tags = _first_tags(record, event) | _agreed_from_birth(vg, layout, where)
+        with self._changing(vg.name) as group:
+            name = ids.lv_name_of(record.id)
+            commands.create_thick(vg, name, tags, layout, where, active, group.rate_limit.trickle)
+            return group.cache.reread(record.id)
+
+    def create_thin(self, vg: VolumeGroup, record: Record, layout: Layout, size_bytes: int) -> Volume:
+        with self._changing(vg.name) as group:
+            tags = _first_tags(record, Event.CREATE)
+            commands.create_thin(vg, ids.lv_name_of(record.id), tags, layout, size_bytes)
+            return group.cache.reread(record.id)
+
+    def reserve(self, vg: VolumeGroup, runs: Leg, class_name: str, growing: str = "") -> str:
+        """Have these free extents wiped, by way of a temporary volume, whose ID is returned. With `growing`
+        they are zeroed for the volume of this ID, or the pool of this name."""
+        id_ = ids.new_id(Kind.TEMPORARY, self._node.node_label, vg.name)
+        record = Record(id_, State.WIPING, class_name, "linear", "zero", source=growing, serves=id_)
+        with self._changing(vg.name):
+            commands.create_on(vg, ids.lv_name_of(id_), _first_tags(record, Event.RESERVE_UNWIPED), runs)
+        self._node.jobs.announce()
+        return id_
+
+    def snapshot(self, source: Volume, record: Record, runs: list[Run]) -> Volume:
+        """A classic snapshot takes these extents, and a thin one none."""
+        name = ids.lv_name_of(record.id)
+        tags = _first_tags(record, Event.CREATE_WHOLE if record.serves else Event.CREATE)
+        with self._changing(source.vg.name) as group:
+            # If staging activated it during the command, LVM could miss that, and not suspend it.
+            if source.record.kind is Kind.VOLUME and source.lv.active is not None:
+                self.open_device(source)
+            if source.lv.is_thin:
+                commands.snapshot_thin(source.lv, name, tags)
+            else:
+                commands.snapshot_thick(source.vg, source.lv, name, tags, runs)
+            return group.cache.reread(record.id)
+
+    def extend(
+        self, vg: VolumeGroup, lv: LogicalVolume, part: str, layout: Layout, where: Placement, zeros: bool
+    ) -> None:
+        """Grow a volume or a pool, or the pool's metadata if `part` names that. The legs of an array agree if
+        they have grown onto `zeros`. Otherwise they are checked once the kernel's sync has ended."""
+        tags, agreed = scrub_tags.agreed_tags(lv.tags), scrub_tags.agreed_bytes(lv)
+        with self._changing(vg.name) as group:
+            if not zeros:
+                commands.retag(lv, tags, {scrub_tags.agreed_tag(agreed)})
+            commands.extend_thick(vg, part, layout, where.steps())
+            if part == lv.name:
+                activation.guard_raid10(lv)
+            if part == lv.name and zeros and tags and agreed >= lv.size_bytes:
+                size = lv.size_bytes + where.leg_extents * layout.data_legs * vg.extent_bytes
+                commands.retag(lv, tags, {scrub_tags.agreed_tag(size)})
+        group.passes.wake()
+
+    # For a growth that may have been cut off after its commit.
+    finish_growth = _committing(activation.guard_raid10)
+    extend_thin = _committing(commands.extend_thin)
+    extend_snapshot = _committing(commands.extend_snapshot)
+    split_snapshot = _committing(commands.split_snapshot)
+
+    def remove(self, volume: Volume) -> None:
+        """Free the volume's extents as they are."""
+        states.after(Event.REMOVE, volume.record.kind, volume.record.state)
+        with self._changing_volume(volume, Event.REMOVE):
+            if volume.record.zeroes_for:
+                commands.remove_without_discards(volume.lv)
+            else:
+                activation.remove(volume.vg, volume.lv)
+
+    def remove_lost(self, vg: VolumeGroup, lv: LogicalVolume, has_dependents: bool) -> None:
+        """Remove what an order gives up, whoever's it is and whatever its state."""
+        with self._changing(vg.name):
+            if has_dependents or lv.is_thin_pool:
+                commands.remove_with_dependents(lv)
+            else:
+                activation.remove(vg, lv)
+
+    def create_part(self, vg: VolumeGroup, pool: str, name: str, layout: Layout, where: Placement) -> None:
+        """The data of a thin pool, which has the pool's name, or its metadata."""
+        tags = {volume_tags.pool_tag(pool), *_agreed_from_birth(vg, layout, where)}
+        with self._changing(vg.name) as group:
+            # The rate of the metadata could never be raised.
+            rate = group.rate_limit.trickle if name == pool else 0
+            commands.create_thick(vg, name, tags, layout, where, sync_rate=rate)
+
+    create_pool = _committing(commands.create_thin_pool)
+    join_pool = _committing(commands.join_thin_pool)
+    remove_loose_part = _committing(activation.remove)
+
+    def open_device(self, volume: Volume, for_sole_use: bool = False) -> mapper.Mapping:
+        opening = activation.open_for_sole_use if for_sole_use else activation.open_device
+        return opening(volume.vg, volume.lv)
+
+    open_lv = staticmethod(activation.open_device)
+    activate = staticmethod(activation.activate)
+    deactivate = staticmethod(commands.deactivate)
+    refresh = staticmethod(activation.refresh)
+    deactivate_strays = staticmethod(repair.deactivate_strays)
+    remove_error_devices = staticmethod(repair.remove_error_devices)
+    start_scrub = staticmethod(commands.start_scrub)
+    resume_pvmove = staticmethod(pvmoves.resume_devices)
+
+    set_autoactivation = _committing(commands.set_autoactivation)
+    set_sync_rate = _committing(commands.set_sync_rate)
+    reload_array = _committing(commands.reload_array)
+    rebuild = _committing(repair.rebuild)
+    complete_rebuild = _committing(repair.complete_rebuild)
+    drop_missing_legs = _committing(repair.drop_missing_legs)
+
+    def move(self, vg: VolumeGroup, part: str | None, source: Run, target: Run) -> None:
+        """One piece of a leg. With no part, there is nothing to copy."""
+        with self._changing(vg.name):
+            try:
+                extent_move.move(vg, part, source, target)
+            finally:
+                self.end_move(vg)
+
+    def end_move(self, vg: VolumeGroup) -> None:
+        """However the piece has ended. It counts if and only if it was committed."""
+        with self._changing(vg.name) as group:
+            vg = group.cache.require().vg
+            if extent_move.is_copying(vg) and (reported := group.cache.read(report=True)):
+                vg = reported.vg
+            extent_move.remove_detour(vg)
+            if placeholder := vg.placeholder:
+                tags = group_tags.of(vg)
+                freed = (run for run in placeholder.runs if run.disk not in tags.leaving)
+                self.update_group(vg, tags.with_unwiped(freed))
+                commands.remove(placeholder)
+
+    def end_pvmove(self, vg: VolumeGroup, pvmove: Pvmove) -> None:
+        """After a reboot nothing tells whether the copy had errors, so it is finished only if that was
+        decided before."""
+        with self._changing(vg.name):
+            if pvmove.has_chosen:
+                pvmoves.finish(vg, pvmove)
+                return
+            self.update_group(vg, group_tags.of(vg).with_unwiped(pvmove.target))
+            pvmoves.abort(vg, pvmove)
+            for lv in vg.volumes.values():
+                if within(pvmove.source, lv.inner_runs):
+                    repair.deactivate_strays(vg, lv)
+            repair.remove_error_devices(vg)
+
+    remove_pvmove_remnants = _committing(pvmoves.remove_remnants)
+
+    def label_disk(self, device: Path, uuid: str, head_bytes: int) -> None:
+        commands.label_disk(device, uuid, head_bytes)
+        blocks.flush(device)
+
+    def add_disks(self, group: str, devices: Sequence[Path], is_new: bool = False) -> None:
+        """Extend the group with disks that have their labels, or make it of them."""
+        with self._changing(group, catch_up=False) as changed:
+            (commands.create_group if is_new else commands.extend_group)(group, devices)
+            # The record that the read writes must not outlive a power cut that the group does not.
+            for device in devices:
+                blocks.flush(device)
+            changed.cache.read(report=True)
+
+    change_disk = _committing(repair.change_disk)
+    restore_disks = _committing(repair.restore_disks)
+    remove_disk = _committing(repair.remove_disk)
+    remove_partial_spare = _committing(repair.remove_partial_spare)
+    remove_missing_disks = _committing(repair.remove_missing_disks)
+
+    def overrule_absent_disks(self, vg: VolumeGroup) -> None:
+        """On an operator's word: commit the group as it is, until its number is above the absent disks'."""
+        if later := stale_metadata.missed(vg):
+            with self._changing(vg.name):
+                for _ in range(vg.sequence, later.sequence + 1):
+                    commands.commit_unchanged(vg)
 
 
-def first_tags(record: Record, event: Event) -> frozenset[str]:
+def _first_tags(record: Record, event: Event) -> frozenset[str]:
     """For the command that makes a logical volume ours."""
     return msgspec.structs.replace(record, state=states.after(event, record.kind, None)).tags()
 
 
-def update(group: Group, volume: Volume, event: Event | None = None, **changes: Unpack[Changes]) -> Volume:
-    """Apply the event and the changes, all in one commit."""
-    old = volume.record
-    state = states.after(event, old.kind, old.state) if event else old.state
-    new = msgspec.structs.replace(old, state=state, **changes)
-    if new != old:
-        with _committing(group, volume):
-            # `lvcreate` cannot turn autoactivation off for a RAID or thin volume.
-            not_at_boot = old.state is states.State.BUILDING and volume.vg.is_on_raid(volume.lv)
-            commands.retag(volume.lv, old.tags(), new.tags(), not_at_boot)
-    return Volume(new, volume.lv, volume.vg)
-
-
-def remove(group: Group, volume: Volume) -> None:
-    """Free the volume's extents as they are."""
-    states.after(Event.REMOVE, volume.record.kind, volume.record.state)
-    with _committing(group, volume) as current:
-        if not is_removable(current):
-            raise WrongState("its tags list other extents that are yet to be wiped")
-        if volume.record.zeroes_for:
-            commands.remove_without_discards(volume.lv)
-        else:
-            activation.remove(volume.vg, volume.lv)
-
-
-def remove_partial(vg: VolumeGroup, lv: LogicalVolume, has_dependents: bool) -> None:
-    """With the group locked: remove what an order gives up, whoever's it is and whatever its state."""
-    if has_dependents or lv.is_thin_pool:
-        commands.remove_with_dependents(lv)
-    else:
-        activation.remove(vg, lv)
-
-
-def is_removable(volume: Volume) -> bool:
-    """False while its tags list other extents that are yet to be wiped."""
-    return not volume_tags.read_unwiped(volume.lv.tags)
-
-
-@contextmanager
-def _committing(group: Group, volume: Volume) -> Iterator[Volume]:
-    with group.lock.held():
-        current = group.cache.reread(volume.id)
-        if current.record != volume.record:
-            raise Stale(f"{volume.id} was changed meanwhile")
-        yield current
-        # A read puts the commit on record as one that the missing disks lack, before any caller learns of it.
-        if current.vg.missing_disks:
-            group.cache.read()
+def _agreed_from_birth(vg: VolumeGroup, layout: Layout, where: Placement) -> set[str]:
+    """Parity counts only as far as a tag vouches for it, and the first sync makes all of it right."""
+    size = where.leg_extents * layout.data_legs * vg.extent_bytes
+    return {scrub_tags.agreed_tag(size)} if layout.has_parity else set()

@@ -30,6 +30,9 @@ class Budget:
     # What the class holds beyond its part, on all disks together.
     excess: int = 0
 
+    def __hash__(self) -> int:
+        return hash((self.extents.total(), self.left.total()))
+
 
 class Division(NamedTuple):
     by_class: dict[str, Budget]

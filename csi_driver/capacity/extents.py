@@ -64,11 +64,9 @@ class Pool:
     def granted(self) -> list[int]:
         """The sizes that the volumes' users have."""
         sizes = [volume.size_bytes for volume in self.volumes]
-        return (
-            [size - header for size, header in zip(sizes, self.headers, strict=True)]
-            if self.headers
-            else sizes
-        )
+        if not self.headers:
+            return sizes
+        return [size - header for size, header in zip(sizes, self.headers, strict=True)]
 
     @cached_property
     def offered(self) -> tuple[Run, ...]:

@@ -18,3 +18,7 @@ def set_aside(settings: StorageClass, step: int, headers: Sequence[int]) -> int:
     """The bytes for each volume slot. `headers` are those of the class's volumes, which stay encrypted when
     the class no longer is, and whose snapshots are too."""
     return header_bytes(step) if settings.encrypted or any(headers) else 0
+
+
+def for_new_volumes(settings: StorageClass, step: int) -> int:
+    return header_bytes(step) if settings.encrypted and step else 0

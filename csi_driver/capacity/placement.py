@@ -17,6 +17,11 @@ class Placement:
     def legs(self) -> tuple[Leg, ...]:
         return tuple(meta + data for meta, data in zip(self.metadata, self.data, strict=True))
 
+    @property
+    def leg_extents(self) -> int:
+        """What each leg has for data."""
+        return per_disk(self.data[0]).total()
+
     def steps(self) -> list[tuple[Run, ...]]:
         """The data, cut wherever any leg changes run: each step has one run a leg, all of one length."""
         queues = [list(leg) for leg in self.data]
@@ -76,8 +81,5 @@ def best_fit(free: Sequence[Run], extents: int) -> list[Run]:
 
 def _without_first(runs: list[Run], extents: int) -> list[Run]:
     first, *rest = runs
-    return (
-        [Run(first.disk, first.start + extents, first.length - extents), *rest]
-        if first.length > extents
-        else rest
-    )
+    left = Run(first.disk, first.start + extents, first.length - extents)
+    return [left, *rest] if first.length > extents else rest

@@ -1,23 +1,23 @@
 """What a thick class and a thin class each do in their own way."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Set
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from csi_driver.capacity import Figures, Run
 from csi_driver.capacity.budgets import Budget
 from csi_driver.capacity.choice import ANYWHERE, Choice
-from csi_driver.capacity.extents import Run
-from csi_driver.capacity.figures import Figures
 from csi_driver.capacity.sharing import Sharing
 from csi_driver.capacity.thick import ThickLedger
 from csi_driver.capacity.thin import ThinPool
-from csi_driver.config import StorageClass, Wipe
+from csi_driver.config import LayoutSettings, StorageClass, Wipe
+from csi_driver.engine import Context
+from csi_driver.health import device_health
 from csi_driver.health.conditions import Condition
-from csi_driver.lvm.model import LogicalVolume, VolumeGroup
-from csi_driver.metadata.volume_tags import Record
-from csi_driver.node.group import Group
-from csi_driver.node.inventory import Inventory, Volume
+from csi_driver.lvm import LogicalVolume, VolumeGroup
+from csi_driver.metadata import Record
+from csi_driver.node import Group, Inventory, Volume
 
 
 @dataclass(frozen=True)
@@ -34,6 +34,10 @@ class ClassCapacity:
     lendable_bytes: int = 0
     # While work on the disks holds the class up briefly: its capacity without that obstacle.
     soon: "ClassCapacity | None" = None
+
+    def lend(self, size_bytes: int) -> list[Run]:
+        """Free extents for up to so much of a temporary snapshot."""
+        return self.ledger.lend(-(-size_bytes // self.ledger.pool.extent_bytes)) if self.ledger else []
 
     def within(self, choice: Choice, pool_disks: frozenset[str], growing: bool = False) -> "ClassCapacity":
         """The capacity for a volume that has this choice of disks. A thin one may come to lie on any of its
@@ -66,14 +70,20 @@ class Members(NamedTuple):
 
 
 class Backend(ABC):
-    """The methods that change something are called with the group locked."""
+    """The methods that change something are called with the group locked. The defaults are a thick one's."""
 
     # The word for its copies in the manifest.
     copies_feature: str
+    # Whether space comes back only if discards reach the logical volume.
+    needs_discards: bool
 
     @abstractmethod
+    def extent_layout(self, settings: StorageClass) -> LayoutSettings:
+        """How the class's data lies on the disks."""
+
     def pool_name(self, settings: StorageClass) -> str | None:
         """The logical volume that holds all of the class's volumes, if there is to be one."""
+        return None
 
     @abstractmethod
     def draws_on(self, vg: VolumeGroup, settings: StorageClass) -> set[str]:
@@ -86,36 +96,40 @@ class Backend(ABC):
         """Pure. Trouble with the group as a whole is left to the caller."""
 
     @abstractmethod
-    def allocate(
-        self, group: Group, vg: VolumeGroup, capacity: ClassCapacity, record: Record, size_bytes: int
-    ) -> Volume:
+    def allocate(self, context: Context, capacity: ClassCapacity, record: Record, size: int) -> Volume:
         """Make a volume that there is room for. It is still `building`, unless the record says `ready` and
         one command could make all of it. Here and in `grow`, the size is without the header."""
 
     @abstractmethod
-    def grow(self, group: Group, capacity: ClassCapacity, volume: Volume, size_bytes: int) -> Volume:
+    def grow(self, context: Context, capacity: ClassCapacity, volume: Volume, size: int) -> Volume:
         """Grow a volume to a size that there is room for."""
 
     @abstractmethod
-    def snapshot(self, source: Volume, name: str, tags: Set[str], borrow: Callable[[], list[Run]]) -> None:
-        """Take an LVM snapshot. `borrow` refuses unless there is room for it, and gives extents for one
-        that needs its own."""
+    def loan(self, capacity: ClassCapacity, source: Volume) -> list[Run] | None:
+        """The extents for a temporary snapshot of the source, if it needs any. None if there is no room."""
 
     @abstractmethod
+    def describe_loan(self, source: Volume) -> str: ...
+
+    @abstractmethod
+    def needs_zeroing(self, group: Group, record: Record) -> bool:
+        """Whether the driver has to make sure that what a new volume gets is zeros."""
+
     def copies_by_snapshot(self, source: Volume, group: Group, copy: Record) -> bool:
-        """Whether `snapshot` alone makes this copy, which then outlives its source."""
+        """Whether an LVM snapshot alone makes this copy, which then outlives its source."""
+        return False
 
-    @abstractmethod
-    def reads_zeros_where_unwritten(self, volume: Volume) -> bool: ...
+    def reads_zeros_where_unwritten(self, volume: Volume) -> bool:
+        return False
 
-    @abstractmethod
-    def wipe_method(self, wanted: Wipe) -> Wipe: ...
+    def wipe_method(self, wanted: Wipe) -> Wipe:
+        return wanted
 
-    @abstractmethod
     def conditions(
         self, vg: VolumeGroup, lv: LogicalVolume, settings: StorageClass | None
     ) -> Iterator[Condition]:
         """What is wrong below the filesystem of a volume, or with a pool."""
+        return device_health.of_disks(vg, lv)
 
     @abstractmethod
     def mismatch(self, vg: VolumeGroup, lv: LogicalVolume, settings: StorageClass) -> str | None:

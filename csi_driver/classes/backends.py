@@ -4,7 +4,7 @@ from csi_driver import config
 from csi_driver.classes.backend import Backend
 from csi_driver.classes.thick import Thick
 from csi_driver.classes.thin.backend import Thin
-from csi_driver.lvm.model import LogicalVolume
+from csi_driver.lvm import LogicalVolume
 
 _THICK, _THIN = Thick(), Thin()
 

@@ -1,55 +1,64 @@
 """From a group's inventory to a class's capacity. Nothing here reads a disk."""
 
-from collections.abc import Mapping, Set
-from dataclasses import replace
+from collections.abc import Set
+from dataclasses import dataclass, replace
 
-from csi_driver.capacity.figures import Figures
-from csi_driver.capacity.layouts import Layout, layout_of
+from csi_driver.capacity import Figures, Layout, layout_of
+from csi_driver.capacity.sharing import Sharing
 from csi_driver.classes import shares
 from csi_driver.classes.backend import ClassCapacity, Members
 from csi_driver.classes.backends import backend_of
 from csi_driver.classes.disks import closed_disks, how_to_open
-from csi_driver.classes.metadata_area import metadata_reserve_bytes
-from csi_driver.config import StorageClass
-from csi_driver.disks.replace import projection
-from csi_driver.lvm.model import VolumeGroup
-from csi_driver.node.inventory import Inventory
+from csi_driver.engine import Context, Step
+from csi_driver.lvm import VolumeGroup
+from csi_driver.metadata import volume_tags
+from csi_driver.node import Classes, Group, Inventory, Projection, derived
+
+# Upper bounds on LVM's metadata text, in bytes.
+_LV_TEXT = 600
+_SEGMENT_TEXT = 220
+_STRIPE_TEXT = 40
+_LATER_TAGS_TEXT = 64
+# What a volume of Kubernetes takes.
+_USUAL_LV_TEXT = 360
+_USUAL_TAGS_TEXT = 400
 
 
 def capacity_of(
-    inventory: Inventory, classes: Mapping[str, StorageClass], name: str, without: Set[str] = frozenset()
+    inventory: Inventory,
+    classes: Classes,
+    name: str,
+    without: Set[str] = frozenset(),
+    projection: Projection | None = None,
 ) -> ClassCapacity:
-    """The capacity of one of a group's classes, as it would be `without` the volumes of these IDs."""
-    key = (name, tuple(classes.items()), frozenset(without))
-    if key not in inventory.memo:
-        work_out = _during_disk_work if projection.has_leaving_disk(inventory) else _worked_out
-        inventory.memo[key] = work_out(inventory, classes, name, without)
-    capacity: ClassCapacity = inventory.memo[key]
-    return capacity
-
-
-def rivals_of(vg: VolumeGroup, classes: Mapping[str, StorageClass], name: str) -> tuple[str, ...]:
-    """The other classes of the group that draw on the same disks or pool. With none, the ledger is exact."""
-    draws = {each: backend_of(settings).draws_on(vg, settings) for each, settings in classes.items()}
-    return tuple(other for other in classes if other != name and draws[other] & draws[name])
-
-
-def _during_disk_work(
-    inventory: Inventory, classes: Mapping[str, StorageClass], name: str, without: Set[str]
-) -> ClassCapacity:
-    capacity = _worked_out(projection.projected(inventory, classes), classes, name, without)
-    of_the_work = projection.obstacle(inventory, classes)
+    """The capacity of one of a group's classes, as it would be `without` the volumes of these IDs. While a
+    disk is leaving, it must be given the `projection`."""
+    assert bool(projection) == bool(inventory.tags.leaving)
+    if projection is None:
+        return _worked_out(inventory, classes, name, frozenset(without))
+    capacity = _worked_out(projection.inventory, classes, name, frozenset(without))
     obstacle = _obstacle(inventory, layout_of(classes[name].layout))
-    if reason := obstacle or (of_the_work and f"group {inventory.vg.name}: {of_the_work}"):
-        soon = capacity if not obstacle and projection.obstacle_ends_soon(inventory, classes) else None
+    if reason := obstacle or (projection.obstacle and f"group {inventory.vg.name}: {projection.obstacle}"):
+        soon = capacity if not obstacle and projection.is_brief else None
         return ClassCapacity(capacity.figures.blocked(reason), basis=capacity.basis, soon=soon)
     # The order may yet be cancelled.
     return replace(capacity, unrecorded=None)
 
 
-def _worked_out(
-    inventory: Inventory, classes: Mapping[str, StorageClass], name: str, without: Set[str]
+def capacity_in(
+    group: Group, inventory: Inventory, name: str, without: Set[str] = frozenset()
 ) -> ClassCapacity:
+    return capacity_of(inventory, group.classes, name, without, group.projection(inventory))
+
+
+def rivals_of(vg: VolumeGroup, classes: Classes, name: str) -> tuple[str, ...]:
+    """The other classes of the group that draw on the same disks or pool. With none, the ledger is exact."""
+    draws = {each: backend_of(settings).draws_on(vg, settings) for each, settings in classes.items()}
+    return tuple(other for other in classes if other != name and draws[other] & draws[name])
+
+
+@derived
+def _worked_out(inventory: Inventory, classes: Classes, name: str, without: Set[str]) -> ClassCapacity:
     settings = classes[name]
     vg, layout = inventory.vg, layout_of(settings.layout)
     own = {}
@@ -105,3 +114,38 @@ def _obstacle(inventory: Inventory, layout: Layout) -> str | None:
     if vg.metadata_free_bytes < metadata_reserve_bytes(inventory, layout):
         return f"the LVM metadata area of group {vg.name} is full"
     return None
+
+
+@dataclass(frozen=True)
+class RecordLegs(Step):
+    class_name: str
+    assignment: Sharing
+
+    def describe(self, inventory: Inventory) -> str:
+        return f"record the leg assignment of class {self.class_name}"
+
+    def run(self, context: Context) -> None:
+        tags = context.inventory.tags
+        sharing = {**tags.sharing, self.class_name: self.assignment}
+        context.writer.update_group(context.vg, replace(tags, sharing=sharing))
+
+
+def metadata_reserve_bytes(inventory: Inventory, layout: Layout) -> int:
+    """Room for the wordiest next volume, spread over every free run, and for the tags that the volumes
+    here may yet need. LVM also keeps the command line, and a copy of the tags on each leg's metadata."""
+    parts = layout.metadata_extents * layout.legs
+    runs = sum(len(disk.free) for disk in inventory.vg.disks.values())
+    return (
+        (2 + parts) * volume_tags.MAX_RECORD_BYTES
+        + (2 + 2 * parts) * _LV_TEXT
+        + runs * (_SEGMENT_TEXT + layout.legs * _STRIPE_TEXT)
+        + len(inventory.volumes) * _LATER_TAGS_TEXT
+    )
+
+
+def volumes_in_metadata(inventory: Inventory, layout: Layout) -> int:
+    """About how many more volumes LVM's metadata area holds, each of one segment with the usual tags."""
+    parts = layout.metadata_extents * layout.legs
+    each = (1 + parts) * _USUAL_TAGS_TEXT + (1 + 2 * parts) * _USUAL_LV_TEXT + _LATER_TAGS_TEXT
+    spare = inventory.vg.metadata_free_bytes - metadata_reserve_bytes(inventory, layout)
+    return max(0, spare // each + 1)

@@ -2,7 +2,7 @@
 
 from csi_driver.capacity.new_pool import needed_extents
 from csi_driver.config import StorageClass, Thin
-from csi_driver.lvm.model import Disk, VolumeGroup
+from csi_driver.lvm import Disk, VolumeGroup
 
 
 def disks_of(vg: VolumeGroup, settings: StorageClass) -> tuple[str, ...]:

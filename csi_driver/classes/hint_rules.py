@@ -6,8 +6,7 @@ from collections.abc import Iterable
 from csi_driver.capacity.choice import ANYWHERE, Choice
 from csi_driver.capacity.hints import Hint, Hints, is_within
 from csi_driver.errors import HeadroomError
-from csi_driver.node.inventory import Inventory, Volume
-from csi_driver.node.node import Node
+from csi_driver.node import Inventory, Node, Volume
 
 
 def unmet(node: Node, hints: Hints) -> str | None:

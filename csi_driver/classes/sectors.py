@@ -3,23 +3,24 @@
 from collections.abc import Iterable
 from pathlib import Path
 
+from csi_driver.engine import Writer
 from csi_driver.errors import InvalidRequest, OutOfRange
 from csi_driver.host import blocks, luks, throttle
 from csi_driver.host.filesystems import FILESYSTEMS
-from csi_driver.lvm.model import VolumeGroup
-from csi_driver.metadata.volume_tags import BLANK
-from csi_driver.node.inventory import Volume
+from csi_driver.lvm import VolumeGroup
+from csi_driver.metadata import BLANK
+from csi_driver.node import Volume
 
 
-def refuse_copy(source: Volume, target: Volume) -> None:
+def refuse_copy(writer: Writer, source: Volume, target: Volume) -> None:
     with throttle.lifted(source.data_device()):
-        problem = _misfit(source, _largest(target.vg, target.vg.disks_under(target.lv)))
+        problem = _misfit(writer, source, _largest(target.vg, target.vg.disks_under(target.lv)))
     if problem:
         raise InvalidRequest(f"a copy in class {target.record.class_name} would not mount: {problem}")
 
 
-def refuse_growth_onto(volume: Volume, disks: Iterable[str]) -> None:
-    if problem := _misfit(volume, _largest(volume.vg, disks)):
+def refuse_growth_onto(writer: Writer, volume: Volume, disks: Iterable[str]) -> None:
+    if problem := _misfit(writer, volume, _largest(volume.vg, disks)):
         raise OutOfRange(f"it would no longer mount: {problem}")
 
 
@@ -27,15 +28,15 @@ def _largest(vg: VolumeGroup, disks: Iterable[str]) -> int:
     return max((blocks.sector_bytes(Path(vg.disks[uuid].path)) for uuid in disks), default=512)
 
 
-def _misfit(volume: Volume, sector_bytes: int) -> str | None:
+def _misfit(writer: Writer, volume: Volume, sector_bytes: int) -> str | None:
     record = volume.record
     filesystem = FILESYSTEMS.get(record.content)
     if sector_bytes == 512 or record.content == BLANK:
         return None
     if record.is_encrypted:  # What is inside was made on the header's sectors.
-        what, most = "encryption", luks.read_header(volume.open_device().path).sector_bytes
+        what, most = "encryption", luks.read_header(writer.open_device(volume).path).sector_bytes
     elif filesystem:
-        what, most = filesystem.name, filesystem.sector_bytes(volume.open_device().path)
+        what, most = filesystem.name, filesystem.sector_bytes(writer.open_device(volume).path)
     else:
         return None
     if most >= sector_bytes:

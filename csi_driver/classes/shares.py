@@ -1,40 +1,34 @@
 """What the shares of a group's classes come to, on its disks as they are."""
 
 from collections import Counter
-from collections.abc import Mapping, Set
+from collections.abc import Set
 
-from csi_driver.capacity import budgets
+from csi_driver.capacity import Run, budgets, per_disk
 from csi_driver.capacity.budgets import Budget, Division, Share
-from csi_driver.capacity.extents import Run, per_disk
 from csi_driver.classes.disks import disks_of
 from csi_driver.classes.thin import own_pools
-from csi_driver.config import StorageClass, Thin
-from csi_driver.lvm.model import VolumeGroup
-from csi_driver.node.inventory import Inventory
+from csi_driver.config import Thin
+from csi_driver.lvm import VolumeGroup
+from csi_driver.node import Classes, Inventory, lasting
 
 
 def budget_of(
-    inventory: Inventory, classes: Mapping[str, StorageClass], name: str, without: Set[str] = frozenset()
+    inventory: Inventory, classes: Classes, name: str, without: Set[str] = frozenset()
 ) -> Budget | None:
     """The class's own, or what the shares leave."""
     division = division_of(inventory, classes, without)
     return division.by_class.get(name, division.rest) if division else None
 
 
-def division_of(
-    inventory: Inventory, classes: Mapping[str, StorageClass], without: Set[str] = frozenset()
-) -> Division | None:
+def division_of(inventory: Inventory, classes: Classes, without: Set[str] = frozenset()) -> Division | None:
     """As it would be `without` the volumes of these IDs. None in a group with no shares."""
     if not any(settings.share for settings in classes.values()):
         return None
-    key = (Division, tuple(classes.items()), frozenset(without))
-    if key not in inventory.lasting_memo:
-        inventory.lasting_memo[key] = _divided(inventory, classes, without)
-    division: Division = inventory.lasting_memo[key]
-    return division
+    return _divided(inventory, classes, frozenset(without))
 
 
-def _divided(inventory: Inventory, classes: Mapping[str, StorageClass], without: Set[str]) -> Division:
+@lasting
+def _divided(inventory: Inventory, classes: Classes, without: Set[str]) -> Division:
     vg = inventory.vg
     free = [run for disk in vg.disks.values() for run in disk.free]
     runs: dict[str, list[Run]] = {name: list(each) for name, each in own_pools.runs_held(vg, classes).items()}
@@ -49,9 +43,7 @@ def _divided(inventory: Inventory, classes: Mapping[str, StorageClass], without:
     return budgets.divide(per_disk(free), sum(held.values(), Counter()), shares)
 
 
-def why_nothing(
-    vg: VolumeGroup, classes: Mapping[str, StorageClass], name: str, budget: Budget
-) -> str | None:
+def why_nothing(vg: VolumeGroup, classes: Classes, name: str, budget: Budget) -> str | None:
     """Why the shares give the class no extent at all."""
     disks = budget.overdrawn or frozenset(disks_of(vg, classes[name]))
     beside = ", ".join(

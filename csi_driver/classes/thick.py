@@ -1,37 +1,34 @@
 """Classes whose volumes have extents of their own: linear, striped and RAID."""
 
-from collections.abc import Callable, Iterator, Sequence, Set
+from collections.abc import Sequence
 
-from csi_driver import writer
+from csi_driver.capacity import layout_of
 from csi_driver.capacity.extents import Leg, Pool, Run, merged, per_disk
-from csi_driver.capacity.layouts import layout_of
 from csi_driver.capacity.sharing import share_out
 from csi_driver.capacity.thick import ThickLedger
 from csi_driver.classes import sectors, zeros
 from csi_driver.classes.backend import Backend, ClassCapacity, Members
 from csi_driver.classes.disks import closed_disks, disks_of, how_to_open
-from csi_driver.config import StorageClass, Wipe
-from csi_driver.disks.replace.projection import projected
+from csi_driver.config import LayoutSettings, StorageClass
+from csi_driver.engine import Context
 from csi_driver.errors import HeadroomError, WrongState
-from csi_driver.health import device_health
-from csi_driver.health.conditions import Condition
 from csi_driver.host import filesystems, luks
 from csi_driver.lvm import settings as lvm_settings
-from csi_driver.lvm.changes import commands
-from csi_driver.lvm.model import LogicalVolume, VolumeGroup
-from csi_driver.metadata import ids, scrub_tags, volume_tags
-from csi_driver.metadata.states import Event, State
-from csi_driver.metadata.volume_tags import Record
-from csi_driver.node.group import Group
-from csi_driver.node.inventory import Inventory, Volume
-from csi_driver.node.jobs import Pending
+from csi_driver.lvm.model import LogicalVolume, VolumeGroup, snapshot_bytes_for
+from csi_driver.metadata import Event, Record, State, ids
+from csi_driver.node import Group, Inventory, Pending, Volume
+
+# A temporary snapshot is wiped afterwards, so it starts small: enough for the writes between two looks.
+FIRST_LOAN_BYTES = 512 << 20
+MIN_LOAN_BYTES = 256 << 10
 
 
 class Thick(Backend):
     copies_feature = "thick-copies"
+    needs_discards = False
 
-    def pool_name(self, settings: StorageClass) -> None:
-        return None
+    def extent_layout(self, settings: StorageClass) -> LayoutSettings:
+        return settings.layout
 
     def draws_on(self, vg: VolumeGroup, settings: StorageClass) -> set[str]:
         return set() if settings.share else set(disks_of(vg, settings))
@@ -52,18 +49,16 @@ class Thick(Backend):
             members.budget,
             members.headers,
         )
-        recorded = volume_tags.read_sharing(name, vg.tags)
+        recorded = inventory.tags.sharing.get(name)
         sharing = share_out(pool, layout, recorded)
         ledger = ThickLedger(settings, pool, sharing.shares)
         unrecorded = sharing if layout.legs > 1 and sharing != recorded else None
         return ClassCapacity(ledger.figures, ledger, unrecorded, basis=ledger)
 
-    def allocate(
-        self, group: Group, vg: VolumeGroup, capacity: ClassCapacity, record: Record, size_bytes: int
-    ) -> Volume:
+    def allocate(self, context: Context, capacity: ClassCapacity, record: Record, size: int) -> Volume:
         assert capacity.ledger
-        layout = capacity.ledger.layout
-        placement = capacity.ledger.place(size_bytes + record.header_bytes, capacity.choice)
+        writer, group, vg, layout = context.writer, context.group, context.vg, capacity.ledger.layout
+        placement = capacity.ledger.place(size + record.header_bytes, capacity.choice)
         active = record.kind is ids.Kind.VOLUME and lvm_settings.current().activation
         is_new_and_raw = active and not record.source and zeros.is_needed(group, record)
         to_zero = is_new_and_raw and bool(zeros.not_zeros(group, vg, placement))
@@ -72,70 +67,54 @@ class Thick(Backend):
         # LVM commits an array in several steps, and a crash between them leaves one that cannot be used.
         one_command = not clear and not layout.metadata_extents and len(placement.steps()) == 1
         event = Event.CREATE_WHOLE if one_command and record.state is State.READY else Event.CREATE
-        tags = writer.first_tags(record, event)
-        if layout.has_parity:
-            tags |= {scrub_tags.agreed_tag(size_bytes + record.header_bytes)}
-        commands.create_thick(
-            vg, ids.lv_name_of(record.id), tags, layout, placement, active, group.rate_limit.trickle
-        )
-        volume = group.cache.reread(record.id)
+        volume = writer.create_thick(vg, record, event, layout, placement, active)
         try:
-            _checked(volume, size_bytes, placement.legs)
-            device = volume.open_device() if active else None
+            _checked(volume, size, placement.legs)
+            device = writer.open_device(volume) if active else None
         except HeadroomError:
             if event is Event.CREATE_WHOLE:  # No caller has its ID, and a retry would be given it.
-                writer.remove(group, volume)
+                writer.remove(volume)
             raise
         if to_zero:  # As a copy of nothing.
-            return writer.update(group, volume, Event.START_COPY)
+            return writer.update(volume, Event.START_COPY)
         if device and clear:
             filesystems.clear_signatures(device.path)
             if record.is_encrypted:
-                luks.clear_data(device.path, size_bytes)
+                luks.clear_data(device.path, size)
         return volume
 
-    def grow(self, group: Group, capacity: ClassCapacity, volume: Volume, size_bytes: int) -> Volume:
+    def grow(self, context: Context, capacity: ClassCapacity, volume: Volume, size: int) -> Volume:
         assert capacity.ledger
-        inventory, layout = group.cache.require(), capacity.ledger.layout
+        writer, group, inventory = context.writer, context.group, context.inventory
+        layout = capacity.ledger.layout
         waiting = Pending(f"{volume.id} can grow once its new extents have been zeroed")
         if inventory.zeroes_for(volume.id):
             raise waiting
-        held = projected(inventory, group.classes).volumes[volume.id].held
-        placement = capacity.ledger.extend(held, size_bytes - volume.size_bytes, capacity.choice)
-        sectors.refuse_growth_onto(volume, {run.disk for leg in placement.legs for run in leg})
+        held = group.projected(inventory).volumes[volume.id].held
+        placement = capacity.ledger.extend(held, size - volume.size_bytes, capacity.choice)
+        sectors.refuse_growth_onto(writer, volume, {run.disk for leg in placement.legs for run in leg})
         # The parity of zeros is right even if the kernel skips its sync.
         needs_zeros = layout.has_parity or zeros.is_needed(group, volume.record)
         matters = volume.lv.active is not None and (needs_zeros or layout.metadata_extents)
         unknown = zeros.not_zeros(group, inventory.vg, placement) if matters else ()
         if unknown and needs_zeros:
-            zeros.begin(group, inventory.vg, unknown, volume.record.class_name, volume.id)
+            zeros.begin(writer, inventory.vg, unknown, volume.record.class_name, volume.id)
             raise waiting
-        with zeros.growth(
-            inventory.volumes[volume.id].lv, size_bytes + volume.record.header_bytes, not unknown
-        ):
-            commands.extend_thick(volume.vg, volume.lv.name, layout, placement.steps())
-        group.passes.wake()
+        writer.extend(volume.vg, volume.lv, volume.lv.name, layout, placement, zeros=not unknown)
         legs = [old + new for old, new in zip(volume.lv.legs, placement.legs, strict=True)]
-        return _checked(group.cache.reread(volume.id), size_bytes, legs)
+        return _checked(group.cache.reread(volume.id), size, legs)
 
-    def snapshot(self, source: Volume, name: str, tags: Set[str], borrow: Callable[[], list[Run]]) -> None:
-        runs = borrow()
-        source.open_device()
-        commands.snapshot_thick(source.vg, source.lv, name, tags, runs)
+    def loan(self, capacity: ClassCapacity, source: Volume) -> list[Run] | None:
+        wanted = min(FIRST_LOAN_BYTES, snapshot_bytes_for(source.lv.size_bytes))
+        runs = capacity.lend(wanted)
+        lent = per_disk(runs).total() * source.vg.extent_bytes
+        return runs if lent >= min(wanted, MIN_LOAN_BYTES) else None
 
-    def copies_by_snapshot(self, source: Volume, group: Group, copy: Record) -> bool:
-        return False
+    def describe_loan(self, source: Volume) -> str:
+        return "the temporary snapshot of a copy"
 
-    def reads_zeros_where_unwritten(self, volume: Volume) -> bool:
-        return False
-
-    def wipe_method(self, wanted: Wipe) -> Wipe:
-        return wanted
-
-    def conditions(
-        self, vg: VolumeGroup, lv: LogicalVolume, settings: StorageClass | None
-    ) -> Iterator[Condition]:
-        return device_health.of_disks(vg, lv)
+    def needs_zeroing(self, group: Group, record: Record) -> bool:
+        return zeros.is_needed(group, record)
 
     def mismatch(self, vg: VolumeGroup, lv: LogicalVolume, settings: StorageClass) -> str | None:
         layout = layout_of(settings.layout)
@@ -148,12 +127,8 @@ class Thick(Backend):
         if len(set(disks)) < len(disks):
             return "two of its legs share a disk"
         if outside := sorted(vg.disks[disk].name for disk in set(disks) - set(disks_of(vg, settings))):
-            closed = closed_disks(vg, settings)
-            why = (
-                how_to_open(outside)
-                if set(outside) <= set(closed)
-                else f"it takes only disks tagged {settings.disk_tag}"
-            )
+            is_closed = set(outside) <= set(closed_disks(vg, settings))
+            why = how_to_open(outside) if is_closed else f"it takes only disks tagged {settings.disk_tag}"
             return f"it lies on {', '.join(outside)}, which the class may not use: {why}"
         return None
 

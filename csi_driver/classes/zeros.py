@@ -1,22 +1,17 @@
 """Making sure of what free extents hold, before they are granted."""
 
 import logging
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from concurrent.futures import wait
-from contextlib import contextmanager
 from pathlib import Path
 
-from csi_driver import writer
-from csi_driver.capacity.extents import Run, merged, per_disk, without
-from csi_driver.capacity.placement import Placement
+from csi_driver.capacity import Leg, Placement, Run, merged, per_disk, without
+from csi_driver.engine import Writer
 from csi_driver.host import blocks
-from csi_driver.lvm.changes import commands
-from csi_driver.lvm.model import LogicalVolume, VolumeGroup
+from csi_driver.lvm import VolumeGroup
 from csi_driver.lvm.shell import LATE_SECONDS
-from csi_driver.metadata import ids, scrub_tags
-from csi_driver.metadata.states import Event, State
-from csi_driver.metadata.volume_tags import Record
-from csi_driver.node.group import Group
+from csi_driver.metadata import Record
+from csi_driver.node import Group
 from csi_driver.waiting import in_thread
 
 log = logging.getLogger(__name__)
@@ -54,23 +49,8 @@ def _holds_for_all(test: Callable[[Path, range], bool], vg: VolumeGroup, runs: I
     return bool(wait([answer], LATE_SECONDS).done) and not answer.exception() and answer.result()
 
 
-def begin(group: Group, vg: VolumeGroup, runs: tuple[Run, ...], class_name: str, growing: str) -> None:
-    """Have these extents zeroed for the volume of this ID, or the pool of this name. A temporary volume takes
-    them and is wiped. They are then known to be zeros, and the growth is planned again."""
-    id_ = ids.new_id(ids.Kind.TEMPORARY, group.node_label, group.name)
+def begin(writer: Writer, vg: VolumeGroup, runs: Leg, class_name: str, growing: str) -> None:
+    """Have these extents zeroed for the volume of this ID, or the pool of this name. They are then known to
+    be zeros, and the growth is planned again."""
+    id_ = writer.reserve(vg, runs, class_name, growing)
     log.info("%s zeroes the extents that %s is to grow onto", id_, growing)
-    record = Record(id_, State.WIPING, class_name, "linear", "zero", source=growing, serves=id_)
-    commands.create_on(vg, ids.lv_name_of(id_), writer.first_tags(record, Event.RESERVE_UNWIPED), runs)
-    group.passes.wake()
-
-
-@contextmanager
-def growth(lv: LogicalVolume, size_bytes: int, onto_zeros: bool) -> Iterator[None]:
-    """Around the commands that grow a volume or a pool to this size. The legs of an array agree if they
-    have grown onto zeros. Otherwise they are checked once the kernel's sync has ended."""
-    tags, agreed = scrub_tags.agreed_tags(lv.tags), scrub_tags.agreed_bytes(lv)
-    if not onto_zeros:
-        commands.retag(lv, tags, {scrub_tags.agreed_tag(agreed)})
-    yield
-    if onto_zeros and tags and agreed >= lv.size_bytes:
-        commands.retag(lv, tags, {scrub_tags.agreed_tag(size_bytes)})

@@ -20,9 +20,8 @@ def run(config: Path | None, endpoint: str | None, as_json: bool) -> None:
     if as_json:
         show.print_json(rows)
         return
-    table = show.table(
-        "CLASS", "TOTAL", "AVAILABLE", "VOLUMES", "TAKEN", right=("TOTAL", "AVAILABLE", "VOLUMES")
-    )
+    headings = ("TOTAL", "AVAILABLE", "VOLUMES")
+    table = show.table("CLASS", *headings, "TAKEN", right=headings)
     for row in rows:
         parts = [(row.total - row.available, "█", "blue"), (row.available, "░", "green")]
         figures = show.size(row.total), show.size(row.available), str(row.volumes)

@@ -4,26 +4,24 @@ from pathlib import Path
 
 from csi_driver.cli import show
 from csi_driver.diagnostics import checks
+from csi_driver.diagnostics.host_checks import Finding
 from csi_driver.errors import ConfigError
-from csi_driver.host import throttle
+from csi_driver.host import options
+from csi_driver.host.options import HostOptions
 
 _STYLES = {"ok": "green", "warning": "yellow", "error": "bold red"}
 
 
 def run(config: Path | None, strict: bool, as_json: bool, io_cgroup: str) -> bool:
     """Whether the node passes."""
-    throttle.cgroup = io_cgroup
     try:
         node = show.open_node(config)
     except ConfigError as error:
-        findings = [
-            checks.finding("error", "configuration", str(error), "Correct it by docs/configuration.md.")
-        ]
+        findings = [Finding("error", "configuration", str(error), "Correct it by docs/configuration.md.")]
     else:
-        findings = [
-            checks.finding("ok", "configuration", f"its classes are {', '.join(node.config.classes)}")
-        ]
-        findings += checks.check(node)
+        findings = [Finding("ok", "configuration", f"its classes are {', '.join(node.config.classes)}")]
+        with options.using(HostOptions(io_cgroup=io_cgroup)):
+            findings += checks.check(node)
     if as_json:
         show.print_json(findings)
     else:

@@ -37,10 +37,8 @@ def run(namespace: str, kubeconfig: Path | None, context: str | None, as_json: b
             console.print(show.text(f"{row.node}, {row.class_name}: {row.note}", "yellow"))
     for claim in found.pending:
         console.print()
-        heading = (
-            f"{claim.namespace}/{claim.name} ({show.size(claim.size)} of {claim.storage_class}) is Pending"
-        )
-        console.print(show.text(f"{heading}: {claim.reason}", "" if claim.fits else "yellow"))
+        heading = f"{claim.namespace}/{claim.name} ({show.size(claim.size)} of {claim.storage_class})"
+        console.print(show.text(f"{heading} is Pending: {claim.reason}", "" if claim.fits else "yellow"))
         lines = [] if claim.fits else [f"{node}: {reason}" for node, reason in claim.refusals.items()]
         if len(lines) > MAX_REFUSALS:
             lines[MAX_REFUSALS:] = [f"and {len(lines) - MAX_REFUSALS} more nodes, which --json lists"]

@@ -15,8 +15,7 @@ from csi_driver.diagnostics import explanations
 from csi_driver.diagnostics.disks import learn_why_absent
 from csi_driver.diagnostics.explanations import Explanation
 from csi_driver.errors import InvalidRequest
-from csi_driver.node.inventory import Volume
-from csi_driver.node.node import Node
+from csi_driver.node import Node, Volume
 from csi_driver.volumes import info, volume_names
 
 BAR_WIDTH = 36
@@ -101,8 +100,7 @@ def drawing(now: Explanation) -> Iterator[RenderableType]:
 
 def _shares(of: Explanation) -> Table:
     """The bars follow each other, so that together they are the group."""
-    table = show.table("", "", "", "")
-    table.columns[1].justify = table.columns[2].justify = "right"
+    table = show.table("", "", "", "", right=(1, 2))
     whole, before = sum(each.size for each in of.shares), 0
     for each in of.shares:
         # Rounding leaves a few extents even where the shares come to 100%.
@@ -120,8 +118,7 @@ def _shares(of: Explanation) -> Table:
 
 
 def _disks(of: Explanation) -> Table:
-    table = show.table("", "", "", "")
-    table.columns[2].justify = "right"
+    table = show.table("", "", "", "", right=[2])
     largest = max((disk.size for leg in of.legs for disk in leg.disks), default=0)
     for number, leg in enumerate(of.legs, start=1):
         label = f"leg {number}"
@@ -142,8 +139,7 @@ def _legend(of: Explanation) -> Text:
 
 
 def _account(of: Explanation) -> Table:
-    table = show.table("", "", "", "")
-    table.columns[1].justify = table.columns[2].justify = "right"
+    table = show.table("", "", "", "", right=(1, 2))
 
     def add(label: str, count: int, meaning: str = "") -> None:
         table.add_row(

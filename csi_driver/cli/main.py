@@ -11,7 +11,7 @@ from csi_driver import VERSION
 from csi_driver.cli import operator
 from csi_driver.cli.upkeep import options as upkeep
 from csi_driver.errors import HeadroomError
-from csi_driver.host.programs import DEFAULT_DEADLINE_SECONDS
+from csi_driver.host.options import DEFAULT_COMMAND_TIMEOUT
 
 
 class _Commands(click.Group):
@@ -55,7 +55,7 @@ def completion(shell: str) -> None:
     "--command-timeout",
     type=click.FloatRange(1, 86400),
     metavar="SECONDS",
-    default=DEFAULT_DEADLINE_SECONDS,
+    default=DEFAULT_COMMAND_TIMEOUT,
     show_default=True,
     help="Kill lvm, mkfs or any other program that runs for longer.",
 )
@@ -123,7 +123,7 @@ def controller(namespace: str, steer: str) -> None:
 @click.option("-n", "--namespace", metavar="NAME", default="headroom", show_default=True, help="The chart's.")
 @click.option("--kubeconfig", type=click.Path(path_type=Path), help="By default, the one that kubectl uses.")
 @click.option("--context", metavar="NAME", help="By default, the kubeconfig's current one.")
-@click.option("--json", "as_json", is_flag=True, help="Print JSON, with sizes in bytes.")
+@operator.json_option
 def cluster(**options: Any) -> None:
     """Show every node's capacity in a Kubernetes cluster, and why claims are Pending."""
     from csi_driver.cli.cluster import run

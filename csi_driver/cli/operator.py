@@ -14,17 +14,14 @@ from csi_driver.errors import HeadroomError
 _Command = TypeVar("_Command", bound=Callable[..., Any])
 
 
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, with sizes in bytes.")
+apply_option = click.option("--apply", is_flag=True, help="Do it. Without this, only show the plan.")
+
+
 def common(command: _Command) -> _Command:
-    command = click.option("--json", "as_json", is_flag=True, help="Print JSON, with sizes in bytes.")(
-        command
-    )
-    return click.option(
-        "--config",
-        type=click.Path(path_type=Path),
-        envvar="HEADROOM_CONFIG",
-        show_envvar=True,
-        help="The driver's configuration.",
-    )(command)
+    path, text = click.Path(path_type=Path), "The driver's configuration."
+    config = click.option("--config", type=path, envvar="HEADROOM_CONFIG", show_envvar=True, help=text)
+    return config(json_option(command))
 
 
 io_cgroup_option = click.option(
@@ -155,36 +152,16 @@ def check(config: Path | None, as_json: bool, strict: bool, io_cgroup: str) -> N
     help="The driver's --node-id. By default the host's name.",
 )
 @click.option("--undo", is_flag=True, help="Give an adopted volume back, named by its ID or as before.")
-@click.option("--apply", is_flag=True, help="Do it. Without this, only show the plan.")
-def adopt(
-    source: str,
-    config: Path | None,
-    as_json: bool,
-    class_name: str | None,
-    kind: str | None,
-    claim: str,
-    name: str,
-    storage_class: str | None,
-    node_id: str,
-    undo: bool,
-    apply: bool,
-) -> None:
+@apply_option
+def adopt(**options: Any) -> None:
     """Take an existing logical volume into a class.
 
     It tags and renames the volume without touching its data, and prints a PersistentVolume for it. VOLUME is
     GROUP/NAME, a path to its device, or its name alone.
     """
-    from csi_driver.cli import adopt as command
-    from csi_driver.volumes.adopt.adoption import AdoptRequest
+    from csi_driver.cli.adopt import run
 
-    namespace, _, claim_name = claim.partition("/")
-    if claim and not (namespace and claim_name):
-        raise click.BadParameter("it must be NAMESPACE/NAME", param_hint="--claim")
-    if undo:
-        command.undo(config, source, apply, as_json)
-    else:
-        request = AdoptRequest(source, class_name, kind, name, namespace, claim_name)
-        command.run(config, request, node_id, storage_class, apply, as_json)
+    run(**options)
 
 
 @click.command()

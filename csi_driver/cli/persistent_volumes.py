@@ -8,8 +8,8 @@ import msgspec
 
 from csi_driver import DRIVER_NAME, TOPOLOGY_KEY
 from csi_driver.errors import InvalidRequest
-from csi_driver.metadata.volume_tags import RAW
-from csi_driver.node.inventory import Volume
+from csi_driver.metadata import RAW
+from csi_driver.node import Volume
 from csi_driver.volumes import info
 
 MAX_LIST_BYTES = 1 << 30

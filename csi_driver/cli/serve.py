@@ -1,22 +1,24 @@
-"""`headroom serve`: start, wait for a signal, stop."""
+"""`headroom serve`: start, wait for a signal, stop. Also the log's two formats."""
 
 import gc
+import json
 import logging
 import os
 import signal
 import sys
+from datetime import UTC, datetime
 from pathlib import Path
 
-from csi_driver import VERSION, config
+from csi_driver import VERSION, config, service
 from csi_driver.capacity import hints
-from csi_driver.cli import logs
-from csi_driver.engine import loop
 from csi_driver.errors import ConfigError
-from csi_driver.host import programs, throttle
-from csi_driver.node.node import Node
-from csi_driver.rpc.options import Options
+from csi_driver.host import options, programs
+from csi_driver.host.options import HostOptions
+from csi_driver.node import Node
+from csi_driver.rpc.calls import Options
 from csi_driver.rpc.server import Server, free_socket
 from csi_driver.volumes.attach import ceilings
+from csi_driver.work.due import open_node
 
 log = logging.getLogger(__name__)
 
@@ -38,16 +40,22 @@ def run(
     snapshot_size: str,
     io_cgroup: str,
 ) -> None:
-    logs.start(log_format)
+    _start_log(log_format)
     if not node_id.isprintable() or not 0 < len(node_id.encode()) <= MAX_NODE_ID_BYTES:
         raise ConfigError(f"--node-id must be 1 to {MAX_NODE_ID_BYTES} bytes of printable text")
     if location and (len(location) > MAX_LOCATION_BYTES or not hints.LOCATION.fullmatch(location)):
         raise ConfigError(
             f"--location must be a dotted name of at most {MAX_LOCATION_BYTES} bytes, such as rack7.dc1"
         )
-    node = Node(config.load(config_path), node_id, location)
-    programs.deadline_seconds = command_timeout
-    throttle.cgroup = io_cgroup
+    with options.using(HostOptions(command_timeout, io_cgroup)):
+        node = open_node(config.load(config_path), node_id, location)
+        answers = Options(advertise_health, snapshot_size == "requested")
+        _serve(node, endpoint, answers, report_namespace, metrics_address)
+
+
+def _serve(
+    node: Node, endpoint: str, answers: Options, report_namespace: str | None, metrics_address: str | None
+) -> None:
     programs.locate("lvm")
     path = free_socket(endpoint)
 
@@ -71,10 +79,32 @@ def run(
     sys.setswitchinterval(0.0002)
     # The modules need not be searched for garbage again and again.
     gc.freeze()
-    loop.start(node)
+    runner = service.start(node)
     ceilings.keep(node)
-    server = Server(node, path, Options(advertise_health, snapshot_size == "requested"), observe)
-    log.info("Headroom %s serves node %r on %s", VERSION, node_id, endpoint)
+    server = Server(runner, path, answers, observe)
+    log.info("Headroom %s serves node %r on %s", VERSION, node.node_id, endpoint)
     log.info("stopping on %s", signal.Signals(os.read(signals, 1)[0]).name)
-    server.stop(grace_seconds=2 * command_timeout)
+    server.stop(grace_seconds=2 * options.current().command_timeout)
     node.jobs.stop(JOB_GRACE_SECONDS)
+
+
+class _Json(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        line = {
+            "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
+            "level": record.levelname.lower(),
+            "message": record.getMessage(),
+            **getattr(record, "facts", {}),
+        }
+        if record.exc_info:
+            line["traceback"] = self.formatException(record.exc_info)
+        return json.dumps(line)
+
+
+def _start_log(log_format: str) -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(
+        _Json() if log_format == "json" else logging.Formatter("%(asctime)s %(levelname)s %(message)s")
+    )
+    logging.basicConfig(level=logging.INFO, handlers=[handler])
+    logging.getLogger("sh").setLevel(logging.WARNING)  # It logs command lines, mount flags and all.

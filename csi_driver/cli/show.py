@@ -2,7 +2,7 @@
 
 import logging
 import sys
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from pathlib import Path
 
 import msgspec
@@ -13,7 +13,8 @@ from rich.text import Text
 from csi_driver import config
 from csi_driver.errors import ConfigError
 from csi_driver.host.devices import printable
-from csi_driver.node.node import Node
+from csi_driver.node import Node
+from csi_driver.work import due
 
 _UNITS = ("B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB")
 
@@ -23,7 +24,7 @@ def open_node(path: Path | None, node_id: str = "operator") -> Node:
         raise ConfigError("name the configuration with --config FILE, or in HEADROOM_CONFIG")
     # What the driver would log, these commands print.
     logging.disable()
-    return Node(config.load(path), node_id, serving=False)
+    return due.open_node(config.load(path), node_id, serving=False)
 
 
 def print_json(value: object) -> None:
@@ -37,10 +38,11 @@ def console(stderr: bool = False) -> Console:
     return Console(stderr=stderr, width=width, markup=False, emoji=False, highlight=False, soft_wrap=False)
 
 
-def table(*headings: str, right: Iterable[str] = ()) -> Table:
-    columns = (
-        Column(each, justify="right" if each in right else "left", overflow="fold") for each in headings
-    )
+def table(*headings: str, right: Collection[str | int] = ()) -> Table:
+    """`right` has the headings or the numbers of the columns that are aligned so."""
+    columns = [Column(each, overflow="fold") for each in headings]
+    for number, column in enumerate(columns):
+        column.justify = "right" if number in right or column.header in right else "left"
     return Table(*columns, box=None, pad_edge=False, header_style="bold", show_header=any(headings))
 
 

@@ -22,16 +22,9 @@ def run(config: Path | None, pvs: BinaryIO | None, as_json: bool) -> None:
         return
     table = show.table("ID", "CLAIM", "CLASS", "SIZE", "DISKS", "HEALTH", right=["SIZE"])
     for row in rows:
-        claim = f"{row.namespace or ''}/{row.claim}" if row.claim else "-"
-        disks = ", ".join(map(_disk, row.disks))
-        table.add_row(
-            row.id,
-            show.text(claim),
-            show.text(row.class_name),
-            show.size(row.size),
-            show.text(disks),
-            _health(row),
-        )
+        claim = show.text(f"{row.namespace or ''}/{row.claim}" if row.claim else "-")
+        disks = show.text(", ".join(map(_disk, row.disks)))
+        table.add_row(row.id, claim, show.text(row.class_name), show.size(row.size), disks, _health(row))
     show.console().print(table)
 
 

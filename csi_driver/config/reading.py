@@ -1,7 +1,8 @@
-"""Reading the file, with errors that name the key, and its JSON Schema."""
+"""Reading and checking the file, with errors that name the key, and its JSON Schema."""
 
 import re
 from collections.abc import Callable, Iterable
+from fractions import Fraction
 from pathlib import Path
 from typing import Any, TypeVar, get_args
 
@@ -10,7 +11,6 @@ from ruamel.yaml import YAML, events
 from ruamel.yaml.error import YAMLError
 
 from csi_driver import units
-from csi_driver.config import rules
 from csi_driver.config.settings import LAYOUT_TYPES, Config, GroupSettings, Settings, StorageClass, Thin, Wipe
 from csi_driver.errors import ConfigError
 from csi_driver.spelling import nearest
@@ -78,7 +78,7 @@ def _config(document: object) -> Config:
         raise ConfigError("classes: name at least one class")
     checked = {name: _checked_class(name, settings) for name, settings in classes.items()}
     config = _convert(top | {"classes": checked, "volumeGroups": {}}, Config, "")
-    rules.check_shares(config.classes)
+    check_shares(config.classes)
     config = msgspec.structs.replace(config, volume_groups=_groups(top.get("volumeGroups", {}), config))
     if config.default_class is None:
         if len(classes) > 1:
@@ -139,7 +139,7 @@ def _groups(value: object, config: Config) -> dict[str, GroupSettings]:
         groups[name] = _convert(_mapping(fields, where, GroupSettings), GroupSettings, f"{where}.")
         for key, patterns in (("disks", groups[name].disks), ("standby", groups[name].standby)):
             for index, pattern in enumerate(patterns):
-                if problem := rules.pattern_problem(pattern):
+                if problem := pattern_problem(pattern):
                     raise ConfigError(f"{where}.{key}[{index}]: {pattern[:80]!r} {problem}")
         for index, pattern in enumerate(groups[name].disks):
             if named_in.setdefault(pattern, name) != name:
@@ -215,3 +215,46 @@ def schema() -> dict[str, Any]:
             if key in _NUMBERS:
                 field |= {"type": [field["type"], "string"], "pattern": f"^{_NUMBERS[key]}$"}
     return result
+
+
+def check_shares(classes: dict[str, StorageClass]) -> None:
+    """Whether classes of different disk tags meet on a disk shows only on the node."""
+    for name, each in classes.items():
+        if each.share is None:
+            continue
+        beside = {other: it for other, it in classes.items() if it.volume_group == each.volume_group}
+        shares = {
+            o: it.share for o, it in beside.items() if it.share and it.disk_tag in (None, each.disk_tag)
+        }
+        if (total := sum((share.percent for share in shares.values()), Fraction())) > 100:
+            raise ConfigError(
+                f"classes.{name}.share: the shares of the same disks of group {each.volume_group} add up to "
+                f"{Percent(total)}: {', '.join(f'{other} {share}' for other, share in shares.items())}"
+            )
+        for other, it in beside.items():
+            if other != name and _pool(each) and _pool(it) == _pool(each):
+                raise ConfigError(
+                    f"classes.{other}.layout.pool: {_pool(it)} is made of the share of class {name}, and "
+                    "serves no other class"
+                )
+
+
+def _pool(settings: StorageClass) -> str | None:
+    return settings.layout.pool if isinstance(settings.layout, Thin) else None
+
+
+def pattern_problem(pattern: str) -> str | None:
+    """A glob has `*`, `?` and `[...]`. What only looks like one would match nothing, and say nothing."""
+    for mistake, problem in (
+        (r"^(?!/dev/[^/])", "is not a path below /dev/"),
+        (r"[\s\x00-\x1f]", "has a space or a control character; give each disk as an item of its own"),
+        (r",/", "has a comma between paths; give each disk as an item of its own"),
+        (r"/\.\.?(/|$)|//|/$", "has an empty, `.` or `..` part"),
+        (r"\*\*", "has `**`; name each directory, as in /dev/disk/by-id/nvme-*"),
+        (r"[{}]", "has braces, which are not expanded; use [bc], or an item for each disk"),
+        (r"\[[^]/]*(/|$)|\[!?]", "has a `[` that is empty or not closed"),
+        (r"\[\^", "has `[^`; write `[!` for the characters that must not match"),
+    ):
+        if re.search(mistake, pattern):
+            return problem
+    return None

@@ -49,11 +49,8 @@ class Abilities:
 
     def layout_lacks(self, kind: str) -> list[str]:
         # With activation off LVM still makes and removes these, though nothing can use them.
-        return (
-            []
-            if not self._settings.activation and LAYOUTS[kind] == LAYOUTS["linear"]
-            else self.lacks(LAYOUTS[kind])
-        )
+        needs = LAYOUTS[kind]
+        return [] if not self._settings.activation and needs == LAYOUTS["linear"] else self.lacks(needs)
 
     def lacks(self, needs: Needs) -> list[str]:
         if needs.modules and not self._settings.activation:
@@ -63,11 +60,7 @@ class Abilities:
         return [
             *(f"the kernel module {module}" for module in needs.modules if not self._modules[module]),
             *(f"the program {program}" for program in needs.programs if not shutil.which(program)),
-            *(
-                f"LVM's support for {kind}"
-                for kind in needs.segment_types
-                if kind not in settings.segment_types()
-            ),
+            *(f"LVM's support for {it}" for it in needs.segment_types if it not in settings.segment_types()),
         ]
 
     def layouts(self) -> list[str]:

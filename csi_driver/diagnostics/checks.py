@@ -1,17 +1,16 @@
 """Whether a node is fit to serve its classes, and what to do where it is not."""
 
 from collections.abc import Iterator
-from itertools import starmap
 
-from csi_driver.capacity.layouts import layout_of
-from csi_driver.classes.backends import backend_of
-from csi_driver.classes.capacity import rivals_of
-from csi_driver.classes.metadata_area import volumes_in_metadata
+from csi_driver.capacity import layout_of
+from csi_driver.classes import backend_of, rivals_of
+from csi_driver.classes.capacity import volumes_in_metadata
 from csi_driver.classes.thin import sized_pools
-from csi_driver.config import LayoutSettings, Thin
+from csi_driver.config import StorageClass
 from csi_driver.diagnostics import disks, health, host_checks
 from csi_driver.diagnostics.abilities import FEATURES, Abilities
-from csi_driver.diagnostics.overview import Row, class_row
+from csi_driver.diagnostics.host_checks import Finding
+from csi_driver.diagnostics.overview import class_row
 from csi_driver.disks.discovery.scan import FOR_THE_RECORD
 from csi_driver.errors import HeadroomError
 from csi_driver.health import device_health
@@ -20,33 +19,20 @@ from csi_driver.host import throttle
 from csi_driver.host.filesystems import DEFAULT_FILESYSTEM, FILESYSTEMS
 from csi_driver.lvm import settings
 from csi_driver.lvm.advice import FOR_STALE_METADATA
-from csi_driver.node.group import Group
-from csi_driver.node.inventory import Inventory
-from csi_driver.node.node import Node
+from csi_driver.node import Group, Inventory, Node
 
-
-class Finding(Row):
-    level: Level
-    subject: str
-    message: str
-    # None only for what is ok.
-    advice: str | None = None
-
-
-def finding(level: Level, subject: str, message: str, advice: str | None = None) -> Finding:
-    return Finding(level=level, subject=subject, message=message, advice=advice)
+_START_THE_DRIVER = "Start `headroom serve`. If it runs, its log says why."
 
 
 def check(node: Node) -> Iterator[Finding]:
     try:
         abilities = Abilities()
     except (HeadroomError, OSError) as error:
-        yield finding(
-            "error", "LVM", str(error), "Install lvm2, run this as root, and see `lvmconfig --validate`."
-        )
+        advice = "Install lvm2, run this as root, and see `lvmconfig --validate`."
+        yield Finding("error", "LVM", str(error), advice)
         return
     yield from _tools(node, abilities)
-    yield from starmap(finding, host_checks.of_node())
+    yield from host_checks.of_node()
     present = False
     for group in node.groups.values():
         subject = f"group {group.name}"
@@ -54,28 +40,27 @@ def check(node: Node) -> Iterator[Finding]:
             inventory = group.cache.read(report=True)
         except HeadroomError as error:
             advice = f"See what `vgs {group.name}` says, and the kernel's log."
-            yield from _hidden(group, "error") or [finding("error", subject, str(error), advice)]
+            yield from _hidden(group, "error") or [Finding("error", subject, str(error), advice)]
             continue
         if inventory is None:
             if stale := group.cache.stale:
                 present = True
-                yield finding("error", subject, stale.reason, FOR_STALE_METADATA)
+                yield Finding("error", subject, stale.reason, FOR_STALE_METADATA)
             elif causes := _hidden(group, "warning"):
                 yield from causes
             elif group.patterns:
                 plan = disks.plan_of(node, group)
                 present = present or bool(plan.due)
                 message = f"it is not on this node: {plan.absence.message}"
-                yield finding("warning", subject, message, plan.absence.advice)
+                yield Finding("warning", subject, message, plan.absence.advice)
             else:
                 message = "it is not on this node, so its classes have no capacity"
-                yield finding(
-                    "warning", subject, message, f"If it should be, run `vgcreate {group.name} DISK...`."
-                )
+                advice = f"If it should be, run `vgcreate {group.name} DISK...`."
+                yield Finding("warning", subject, message, advice)
             continue
         present = True
-        yield from starmap(finding, host_checks.of_namesakes(group.name))
-        yield from starmap(finding, host_checks.of_unwritable(inventory.vg))
+        yield from host_checks.of_namesakes(group.name)
+        yield from host_checks.of_unwritable(inventory.vg)
         if any(lv.parts[0].is_raid for lv in inventory.vg.volumes.values()) and not group.patterns:
             yield from _stale_legs(group)
         absent = not all(disk.is_here for disk in inventory.vg.disks.values())
@@ -84,7 +69,7 @@ def check(node: Node) -> Iterator[Finding]:
             yield from causes
             continue
         yield from _group(node, group, inventory)
-        yield from starmap(finding, host_checks.of_backup(inventory.vg))
+        yield from host_checks.of_backup(inventory.vg)
         if group.patterns:
             yield from _listed(node, group)
         if group.settings.standby:
@@ -95,47 +80,47 @@ def check(node: Node) -> Iterator[Finding]:
     if not present:
         listed = any(group.patterns for group in node.groups.values())
         advice = "See `headroom disks`." if listed else "Create a group, or correct `volumeGroup`."
-        yield finding("error", "node", "no class has a group here", advice)
+        yield Finding("error", "node", "no class has a group here", advice)
 
 
 def _ceilings(node: Node) -> Finding:
     count = sum(volume.visible and any(volume.record.ceilings) for volume in node.lookup.known())
     if (why := throttle.obstacle()) is None:
-        return finding("ok", "I/O ceilings", "they can be enforced")
+        return Finding("ok", "I/O ceilings", "they can be enforced")
     if not count:
-        return finding("ok", "I/O ceilings", f"no volume has any, and they cannot be enforced: {why}")
-    level: Level = "warning" if throttle.cgroup == throttle.OFF else "error"
+        return Finding("ok", "I/O ceilings", f"no volume has any, and they cannot be enforced: {why}")
+    level: Level = "warning" if throttle.is_off() else "error"
     message = f"those of {count} volume{'s' * (count > 1)} cannot be enforced: {why}"
-    return finding(level, "I/O ceilings", message, "Name the pods' cgroup v2 with --io-cgroup.")
+    return Finding(level, "I/O ceilings", message, "Name the pods' cgroup v2 with --io-cgroup.")
 
 
 def _listed(node: Node, group: Group) -> Iterator[Finding]:
     plan, subject = disks.plan_of(node, group), f"group {group.name}"
     if cause := group.record.why_not_kept():
-        yield finding("warning" if plan.survey.known.uuid else "error", subject, cause, FOR_THE_RECORD)
+        yield Finding("warning" if plan.survey.known.uuid else "error", subject, cause, FOR_THE_RECORD)
     elif not plan.survey.known.uuid:
         message = f"it has no record in {group.record.path} yet"
-        yield finding("warning", subject, message, "Start `headroom serve`. If it runs, its log says why.")
+        yield Finding("warning", subject, message, _START_THE_DRIVER)
     elif plan.fit and plan.obstacle:
         message = f"it does not take its blank disks: {plan.obstacle.message}"
-        yield finding("warning", subject, message, plan.obstacle.advice)
+        yield Finding("warning", subject, message, plan.obstacle.advice)
 
 
 def _standby(node: Node, group: Group) -> Finding:
     subject, ready = f"group {group.name}", disks.standby_plan(node, group).fit
     if ready:
-        return finding("ok", subject, f"it has {len(ready)} blank standby disk{'s' * (len(ready) > 1)}")
-    return finding("warning", subject, "it has no blank standby disk", "Add one. See `headroom disks`.")
+        return Finding("ok", subject, f"it has {len(ready)} blank standby disk{'s' * (len(ready) > 1)}")
+    return Finding("warning", subject, "it has no blank standby disk", "Add one. See `headroom disks`.")
 
 
 def _hidden(group: Group, level: Level) -> list[Finding]:
-    return [finding(level, f"group {group.name}", *cause) for cause in host_checks.of_hidden(group.name)]
+    return [Finding(level, f"group {group.name}", *cause) for cause in host_checks.of_hidden(group.name)]
 
 
 def _tools(node: Node, abilities: Abilities) -> Iterator[Finding]:
     if not settings.current().activation:
         advice = "Set global/activation=1 in lvm.conf, unless this node is only for tests."
-        yield finding(
+        yield Finding(
             "warning", "tools", "LVM has activation off, so no volume can be mounted or wiped", advice
         )
         return
@@ -147,15 +132,15 @@ def _tools(node: Node, abilities: Abilities) -> Iterator[Finding]:
         if lacks := abilities.lacks(FEATURES[feature]):
             lacking = True
             level: Level = "error" if feature in (DEFAULT_FILESYSTEM, *encrypting) else "warning"
-            yield finding(level, "tools", f"{feature} cannot be used", _provide(lacks))
+            yield Finding(level, "tools", f"{feature} cannot be used", _provide(lacks))
     if not lacking:
-        yield finding("ok", "tools", f"the programs and kernel modules for {', '.join(FILESYSTEMS)} are here")
+        yield Finding("ok", "tools", f"the programs and kernel modules for {', '.join(FILESYSTEMS)} are here")
 
 
 def _stale_legs(group: Group) -> Iterator[Finding]:
     if cause := group.record.why_not_kept():
         message = f"{cause}, so a boot with only a stale leg would go unnoticed"
-        yield finding("warning", f"group {group.name}", message, FOR_THE_RECORD)
+        yield Finding("warning", f"group {group.name}", message, FOR_THE_RECORD)
 
 
 def _provide(lacks: list[str]) -> str:
@@ -167,22 +152,18 @@ def _group(node: Node, group: Group, inventory: Inventory) -> Iterator[Finding]:
     if trouble := device_health.of_group(vg):
         yield _of(subject, trouble)
     else:
-        yield finding(
+        yield Finding(
             "ok", subject, f"its {len(vg.disks)} disks are here" if len(vg.disks) > 1 else "its disk is here"
         )
     yield _metadata(group, inventory)
     for problem in inventory.unreadable.values():
-        yield finding(
-            "error", subject, problem, "Run the version that made it, or mend the tags by docs/format.md."
-        )
-    for name in sorted(
-        {volume.record.class_name for volume in inventory.volumes.values() if not volume.record.serves}
-        - set(group.classes)
-    ):
+        advice = "Run the version that made it, or mend the tags by docs/format.md."
+        yield Finding("error", subject, problem, advice)
+    used = {volume.record.class_name for volume in inventory.volumes.values() if not volume.record.serves}
+    for name in sorted(used - set(group.classes)):
         message = f"it has volumes of class {name}, which is not configured on it, so they cannot grow"
-        yield finding(
-            "warning", subject, message, "Configure the class again, or move the data and delete them."
-        )
+        advice = "Configure the class again, or move the data and delete them."
+        yield Finding("warning", subject, message, advice)
     examiner = health.Examiner(node)
     for volume in inventory.volumes.values():
         if volume.visible and (condition := examiner.condition_of(volume)).abnormal:
@@ -190,7 +171,7 @@ def _group(node: Node, group: Group, inventory: Inventory) -> Iterator[Finding]:
 
 
 def _of(subject: str, condition: Condition) -> Finding:
-    return finding(condition.level, subject, condition.message, condition.advice)
+    return Finding(condition.level, subject, condition.message, condition.advice)
 
 
 def _metadata(group: Group, inventory: Inventory) -> Finding:
@@ -201,49 +182,38 @@ def _metadata(group: Group, inventory: Inventory) -> Finding:
         slots = each.max_volumes - len(inventory.of_class(name))
         taken += max(0, slots) / max(room, 0.5)
         rooms.append(f"{room} of class {name}")
-    subject, message = (
-        f"group {group.name}",
-        f"its metadata area has room for about {' or '.join(rooms)} more",
-    )
+    subject = f"group {group.name}"
+    message = f"its metadata area has room for about {' or '.join(rooms)} more"
     if taken <= 1:
-        return finding("ok", subject, message)
+        return Finding("ok", subject, message)
     advice = "Lower maxVolumes, or make the group anew with a larger `vgcreate --metadatasize`."
-    return finding("warning", subject, f"{message}, which is fewer than maxVolumes allows", advice)
+    return Finding("warning", subject, f"{message}, which is fewer than maxVolumes allows", advice)
 
 
-def _lacks(abilities: Abilities, layout: LayoutSettings) -> list[str]:
-    lacks = abilities.layout_lacks(layout_of(layout).kind)
-    return lacks or (_lacks(abilities, layout.backing) if isinstance(layout, Thin) else [])
+def _lacks(abilities: Abilities, settings: StorageClass) -> list[str]:
+    own, below = map(layout_of, (settings.layout, backend_of(settings).extent_layout(settings)))
+    return abilities.layout_lacks(own.kind) or abilities.layout_lacks(below.kind)
 
 
 def _class(group: Group, inventory: Inventory, name: str, abilities: Abilities) -> Iterator[Finding]:
     subject, each = f"class {name}", group.classes[name]
-    row, why = (
-        class_row(group, inventory, name),
-        f"See `headroom explain {name}`, then change the disks or the class.",
-    )
-    pool_condition = health.of_class_pool(inventory.vg, group.classes[name])
-    if pool_condition.abnormal:
+    row = class_row(group, inventory, name)
+    why = f"See `headroom explain {name}`, then change the disks or the class."
+    if (pool_condition := health.of_class_pool(inventory.vg, each)).abnormal:
         yield _of(subject, pool_condition)
-    elif lacks := _lacks(abilities, each.layout):
-        yield finding("error", subject, f"this node cannot build its layout, {row.layout}", _provide(lacks))
+    elif lacks := _lacks(abilities, each):
+        yield Finding("error", subject, f"this node cannot build its layout, {row.layout}", _provide(lacks))
     elif backend_of(each).pool_name(each) in sized_pools.to_come(inventory.vg, group.classes):
-        yield finding(
-            "warning", subject, row.note or "", "Start `headroom serve`. If it runs, its log says why."
-        )
+        yield Finding("warning", subject, row.note or "", _START_THE_DRIVER)
     elif not row.total:
-        yield finding(
+        yield Finding(
             "error", subject, f"its total is zero: {row.note or 'nothing is left of its disks'}", why
         )
     elif not row.available:
-        yield finding("warning", subject, f"nothing is available: {row.note or 'it is full'}", why)
+        yield Finding("warning", subject, f"nothing is available: {row.note or 'it is full'}", why)
     if rivals := rivals_of(inventory.vg, group.classes, name):
         message = f"its ledger is not exact, as it shares space with {', '.join(rivals)}"
-        yield finding(
-            "warning",
-            subject,
-            message,
-            "Give each thick class a `share`, and each thin class a pool of its own.",
-        )
+        advice = "Give each thick class a `share`, and each thin class a pool of its own."
+        yield Finding("warning", subject, message, advice)
     else:
-        yield finding("ok", subject, "its ledger is exact")
+        yield Finding("ok", subject, "its ledger is exact")

@@ -9,16 +9,12 @@ from csi_driver.diagnostics.overview import Row
 from csi_driver.disks.discovery.matcher import Matcher, unmatched
 from csi_driver.disks.discovery.plan import Obstacle, Selection
 from csi_driver.disks.discovery.scan import plan_for
-from csi_driver.disks.replace import disk_names, former, progress
+from csi_driver.disks.replace import disk_names, progress
 from csi_driver.errors import HeadroomError
 from csi_driver.host import devices, serials
-from csi_driver.lvm import unwritable
-from csi_driver.lvm.model import VolumeGroup
-from csi_driver.metadata import orders
-from csi_driver.metadata.orders import Order
-from csi_driver.node.group import Group
-from csi_driver.node.inventory import Inventory
-from csi_driver.node.node import Node
+from csi_driver.lvm import VolumeGroup, unwritable
+from csi_driver.metadata import Order, group_tags, orders
+from csi_driver.node import Group, Inventory, Node
 
 
 class DiskEntry(Row):
@@ -70,15 +66,9 @@ def listing(node: Node) -> Listing:
             result.disks += [*(() if inventory else _away(plan)), *_outside(plan, left)]
         if group.settings.standby and inventory:
             result.disks += _outside(standby_plan(node, group), left)
-        result.groups.append(
-            GroupEntry(
-                volume_group=group.name,
-                present=inventory is not None,
-                unmatched=unmatched(group),
-                note=note.message if note else None,
-                advice=note.advice if note else None,
-            )
-        )
+        entry = GroupEntry(volume_group=group.name, present=inventory is not None, unmatched=unmatched(group))
+        entry.note, entry.advice = note or (None, None)
+        result.groups.append(entry)
     return result
 
 
@@ -118,8 +108,8 @@ def _work(group: Group, inventory: Inventory | None) -> Obstacle | None:
 
 def _former(inventory: Inventory) -> Iterator[DiskEntry]:
     vg = inventory.vg
-    known = {uuid: each for uuid, each in orders.read_former(vg.tags).items() if uuid not in vg.disks}
-    for uuid, device in former.find(known).items():
+    known = {uuid: each for uuid, each in group_tags.of(vg).former.items() if uuid not in vg.disks}
+    for uuid, device in disk_names.find_former(known).items():
         yield DiskEntry(
             volume_group=vg.name,
             path=device.path,
@@ -150,7 +140,7 @@ def _member(inventory: Inventory, named: disk_names.Named) -> DiskEntry:
     names = {lv.name: lv.name for lv in vg.volumes.values() if disk.uuid in vg.disks_under(lv)}
     names |= {volume.lv.name: id_ for id_, volume in inventory.volumes.items() if volume.lv.name in names}
     state, reason = "ok", None
-    order = orders.leaving(vg.tags).get(disk.uuid)
+    order = group_tags.of(vg).leaving.get(disk.uuid)
     if disk.missing and disk.is_here and not order:
         state, reason = "returned", f"it needs `headroom rejoin {disk.path}`"
     elif disk.missing or order:

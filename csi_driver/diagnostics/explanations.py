@@ -5,24 +5,21 @@ from dataclasses import replace
 
 import msgspec
 
+from csi_driver.capacity import Run, per_disk
 from csi_driver.capacity.account import Account, Part, thick_account, thin_account
 from csi_driver.capacity.budgets import Budget
-from csi_driver.capacity.extents import Run, per_disk
 from csi_driver.capacity.sharing import leg_sizes, usable_extents
 from csi_driver.capacity.thick import ThickLedger
 from csi_driver.capacity.thin import ThinPool
-from csi_driver.classes.backends import backend_of
-from csi_driver.classes.capacity import capacity_of, rivals_of
+from csi_driver.classes import backend_of, capacity_in, rivals_of
 from csi_driver.classes.disks import closed_disks
 from csi_driver.classes.shares import division_of
 from csi_driver.config import Percent, StorageClass, Thin
 from csi_driver.diagnostics.overview import Row, class_row
-from csi_driver.disks.replace.projection import projected
 from csi_driver.errors import InvalidRequest
-from csi_driver.lvm.model import Disk, VolumeGroup
-from csi_driver.metadata.states import State
-from csi_driver.node.group import Group
-from csi_driver.node.inventory import Inventory
+from csi_driver.lvm import Disk, VolumeGroup
+from csi_driver.metadata import State
+from csi_driver.node import Group, Inventory
 
 # What pvcreate keeps of a disk by default.
 LABEL_BYTES = 1 << 20
@@ -68,18 +65,18 @@ class Explanation(Row):
     total: int
     available: int
     note: str | None
-    raw: int
-    parts: Account
-    legs: list[Leg]
+    raw: int = 0
+    parts: Account = msgspec.field(default_factory=lambda: dict.fromkeys(Part, 0))
+    legs: list[Leg] = msgspec.field(default_factory=list)
     # The disks of a thin class's pool, and those of the group that the class cannot use.
-    pool_disks: list[str]
-    unused_disks: list[str]
+    pool_disks: list[str] = msgspec.field(default_factory=list)
+    unused_disks: list[str] = msgspec.field(default_factory=list)
     # Those that it would use, if LVM were allowed to allocate on them.
-    closed_disks: list[str]
+    closed_disks: list[str] = msgspec.field(default_factory=list)
     # Other classes on the same disks or pool.
-    shares_with: list[str]
+    shares_with: list[str] = msgspec.field(default_factory=list)
     # How the group is divided. Empty if none of its classes has a share.
-    shares: list[Portion]
+    shares: list[Portion] = msgspec.field(default_factory=list)
     with_added_disks: "Explanation | None" = None
 
 
@@ -95,23 +92,14 @@ def explain(
         total=row.total,
         available=row.available,
         note=row.note,
-        raw=0,
-        parts=dict.fromkeys(Part, 0),
-        legs=[],
-        pool_disks=[],
-        unused_disks=[],
-        closed_disks=[],
-        shares_with=[],
-        shares=[],
     )
     if inventory is None:
         return result
-    capacity = capacity_of(inventory, group.classes, name, inventory.ids_where(State.BUILDING))
-    inventory = projected(inventory, group.classes)
+    capacity = capacity_in(group, inventory, name, inventory.ids_where(State.BUILDING))
+    inventory = group.projected(inventory)
     vg = inventory.vg
-    wiping = sum(
-        v.size_bytes for v in inventory.of_class(name) if v.record.deleted and v.record.layout == row.layout
-    )
+    deleted = (volume for volume in inventory.of_class(name) if volume.record.deleted)
+    wiping = sum(volume.size_bytes for volume in deleted if volume.record.layout == row.layout)
     result.shares_with = list(rivals_of(vg, group.classes, name))
     result.shares = _portions(group, inventory)
     if isinstance(capacity.basis, ThickLedger):

@@ -7,20 +7,17 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
-from csi_driver.classes.backends import backend_of, backend_under
+from csi_driver.classes import backend_of, backend_under
 from csi_driver.config import StorageClass
 from csi_driver.errors import HeadroomError, NotFound
-from csi_driver.health import device_health, filesystem_health, placement_health
+from csi_driver.health import device_health, filesystem_health
 from csi_driver.health.conditions import Condition, combined
 from csi_driver.health.filesystem_health import FilesystemState
 from csi_driver.host import mapper, mount_table
 from csi_driver.host.mount_table import Mount
-from csi_driver.lvm.model import VolumeGroup
-from csi_driver.metadata.ids import Kind
-from csi_driver.node.group import Group
-from csi_driver.node.inventory import Volume
-from csi_driver.node.lookup import Gone
-from csi_driver.node.node import Node
+from csi_driver.lvm import VolumeGroup
+from csi_driver.metadata import Kind
+from csi_driver.node import Gone, Group, Node, Volume
 from csi_driver.volumes.attach import attachments
 
 GROUP_UNREACHABLE = "GroupUnreachable"
@@ -58,7 +55,7 @@ class Examiner:
 def _findings(node: Node, volume: Volume, filesystem: FilesystemState) -> Iterator[Condition]:
     yield from backend_under(volume.lv).conditions(volume.vg, volume.lv, node.class_of(volume))
     yield from device_health.of_layout(volume.lv, volume.record.layout)
-    yield from placement_health.of_class_disks(volume.vg, volume.lv, node.class_of(volume))
+    yield from device_health.of_class_disks(volume.vg, volume.lv, node.class_of(volume))
     if condition := filesystem.condition(volume):
         yield condition
     if mapper.is_suspended(volume.lv.device_name):

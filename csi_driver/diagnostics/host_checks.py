@@ -3,40 +3,44 @@
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Literal
+
+import msgspec
 
 from csi_driver.errors import HeadroomError
+from csi_driver.health.conditions import Level
 from csi_driver.host import udev
-from csi_driver.lvm import hidden, namesakes, settings, unwritable
+from csi_driver.lvm import VolumeGroup, hidden, namesakes, settings, unwritable
 from csi_driver.lvm.hidden import SeenDisk
-from csi_driver.lvm.model import VolumeGroup
-
-# A level, a subject, a message and advice.
-Remark = tuple[Literal["ok", "warning", "error"], str, str, str | None]
 
 
-def of_node() -> Iterator[Remark]:
+class Finding(msgspec.Struct):
+    """Its JSON is public."""
+
+    level: Level
+    subject: str
+    message: str
+    # None only for what is ok.
+    advice: str | None = None
+
+
+def of_node() -> Iterator[Finding]:
     now = settings.current()
     if now.under_udev:
         yield _udev_rule()
     if now.devices_file.is_file() and not now.uses_devices_file:
         message = f"{now.devices_file} exists, but the driver's LVM does not use it, and so reads every disk"
         advice = "If the host's LVM uses it by default, write devices/use_devicesfile=1 into lvm.conf."
-        yield "warning", "LVM", message, advice
+        yield Finding("warning", "LVM", message, advice)
     if now.raid_fault_policy == "allocate":
         message = (
             'lvm.conf has activation/raid_fault_policy="allocate", so the host\'s dmeventd rebuilds a failed '
             "leg on any disk of the group, even another class's"
         )
-        yield (
-            "warning",
-            "LVM",
-            message,
-            'Set it to "warn". For repairs without an operator, use `repairAfter`.',
-        )
+        advice = 'Set it to "warn". For repairs without an operator, use `repairAfter`.'
+        yield Finding("warning", "LVM", message, advice)
 
 
-def of_unwritable(vg: VolumeGroup) -> Iterator[Remark]:
+def of_unwritable(vg: VolumeGroup) -> Iterator[Finding]:
     for mark in unwritable.marks(vg.name):
         if mark.uuid not in vg.disks:
             continue
@@ -48,34 +52,35 @@ def of_unwritable(vg: VolumeGroup) -> Iterator[Remark]:
                 f"Run `headroom replace {mark.path} NEW`. A volume that has no other copy can still be read "
                 "on the host, after `lvchange --activate y --activationmode partial GROUP/VOLUME`."
             )
-        yield "error", f"group {vg.name}", message, advice
+        yield Finding("error", f"group {vg.name}", message, advice)
 
 
-def of_namesakes(name: str) -> Iterator[Remark]:
+def of_namesakes(name: str) -> Iterator[Finding]:
     for other in namesakes.others(name):
         message = f"the driver ignores another group of this name, {other}, but the host's LVM cannot"
-        yield "warning", f"group {name}", message, "Take its disks out, or run `vgrename UUID NAME` on it."
+        advice = "Take its disks out, or run `vgrename UUID NAME` on it."
+        yield Finding("warning", f"group {name}", message, advice)
 
 
-def _udev_rule() -> Remark:
+def _udev_rule() -> Finding:
     if not udev.devices_without_rule():
-        return "ok", "udev", "Headroom's rule keeps it from reading tenants' data", None
+        return Finding("ok", "udev", "Headroom's rule keeps it from reading tenants' data")
     message = "Headroom's rule is not in effect, so the host reads what tenants write into their volumes"
     advice = "Run `headroom udev-rule --install /etc/udev/rules.d`, or set the chart's host.udevRulesDir."
-    return "warning", "udev", message, advice
+    return Finding("warning", "udev", message, advice)
 
 
-def of_backup(vg: VolumeGroup) -> Iterator[Remark]:
+def of_backup(vg: VolumeGroup) -> Iterator[Finding]:
     directory, subject = settings.current().backup_directory, f"group {vg.name}"
     if directory is None:
-        yield "ok", subject, "its metadata has no backup, as lvm.conf has backup/backup=0", None
+        yield Finding("ok", subject, "its metadata has no backup, as lvm.conf has backup/backup=0")
     elif _holds_current(directory / vg.name, vg):
-        yield "ok", subject, f"its metadata has a current backup in {directory}", None
+        yield Finding("ok", subject, f"its metadata has a current backup in {directory}")
     elif not vg.missing_disks:
         advice = (
             f"Run `vgcfgbackup {vg.name}`. If the directory is read-only, set backup/backup_dir in lvm.conf."
         )
-        yield "warning", subject, f"its metadata has no current backup in {directory}", advice
+        yield Finding("warning", subject, f"its metadata has no current backup in {directory}", advice)
 
 
 def _holds_current(backup: Path, vg: VolumeGroup) -> bool:

@@ -4,6 +4,7 @@ import contextlib
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, wait
+from contextvars import copy_context
 from typing import Any
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector, start_http_server
@@ -11,17 +12,14 @@ from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from csi_driver.addresses import host_and_port
-from csi_driver.classes.backends import backend_of
+from csi_driver.classes import backend_of
 from csi_driver.diagnostics import health, overview
 from csi_driver.disks.replace import progress
+from csi_driver.disks.scrub import percent_done
 from csi_driver.errors import ConfigError, WrongState
-from csi_driver.lvm import redundancy
-from csi_driver.lvm.model import LogicalVolume, VolumeGroup
-from csi_driver.metadata import orders, scrub_tags
-from csi_driver.metadata.ids import Kind
-from csi_driver.node.group import Group
-from csi_driver.node.inventory import Inventory, Volume
-from csi_driver.node.node import Node
+from csi_driver.lvm import LogicalVolume, VolumeGroup, redundancy
+from csi_driver.metadata import Kind, orders, scrub_tags
+from csi_driver.node import Group, Inventory, Node, Volume
 from csi_driver.waiting import in_thread
 
 # Below Prometheus's default timeout, so that a group that hangs hides no other.
@@ -76,11 +74,16 @@ def serve(node: Node, address: str) -> Callable[[str, str, float], None]:
 class _Disks(Collector):
     def __init__(self, node: Node) -> None:
         self._node = node
+        # With the command's options, which the web server's threads lack.
+        self._context = copy_context()
         self._lock = threading.Lock()
         self._reads: dict[Group, Future[Inventory | None]] = {}
         self._statuses: dict[Group, Future[progress.Status | None]] = {}
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
+        return self._context.copy().run(self._collect)
+
+    def _collect(self) -> Iterator[GaugeMetricFamily]:
         gauges = {
             name: GaugeMetricFamily(f"headroom_{name}", text, labels=labels)
             for name, (text, labels) in _GAUGES.items()
@@ -101,12 +104,14 @@ class _Disks(Collector):
             if inventory:
                 _add_arrays(gauges, inventory)
             # Those of a group that is gone, or does not answer, are all in trouble.
-            for volume in group.cache.last.volumes.values() if group.cache.last else ():
+            if (last := group.cache.last) is None:
+                continue
+            for volume in last.volumes.values():
                 record = volume.record
                 if record.kind is Kind.VOLUME and volume.visible:
                     abnormal = not (answers and inventory) or examiner.condition_of(volume).abnormal
                     gauges["volume_abnormal"].add_metric(_labels_of(volume), abnormal)
-                if (progress := overview.progress_of(volume)) and progress.of in remaining:
+                if (progress := overview.progress_of(last, volume)) and progress.of in remaining:
                     remaining[progress.of].append(round(volume.size_bytes * (1 - progress.percent / 100)))
         for kind, sizes in remaining.items():
             gauges["jobs"].add_metric([kind], len(sizes))
@@ -181,7 +186,7 @@ def _add_arrays(gauges: _Gauges, inventory: Inventory) -> None:
 
 
 def _array_values(vg: VolumeGroup, lv: LogicalVolume) -> dict[str, float]:
-    scrub, percent = scrub_tags.read(lv.tags), progress.scrub_percent(vg, lv)
+    scrub, percent = scrub_tags.read(lv.tags), percent_done(vg, lv)
     return {
         "volume_lost_legs": max(len(part.lost) for part in redundancy.examine(vg, lv).parts),
         "volume_scrub_end_time_seconds": scrub.ended,

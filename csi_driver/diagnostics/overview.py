@@ -2,17 +2,20 @@
 
 import msgspec
 
-from csi_driver.capacity.layouts import layout_of
-from csi_driver.classes import space
-from csi_driver.classes.backends import backend_of
+from csi_driver.capacity import NO_HINTS, Figures, Hints, layout_of
+from csi_driver.classes import backend_of, hint_rules, space
+from csi_driver.classes.space import figures_in
 from csi_driver.classes.thin import pool_sites, sized_pools
+from csi_driver.classes.thin.pool_sites import PoolChange
 from csi_driver.diagnostics import health
+from csi_driver.errors import HeadroomError
 from csi_driver.host import serials
-from csi_driver.metadata.ids import Kind
-from csi_driver.metadata.states import State
-from csi_driver.node.group import Group
-from csi_driver.node.inventory import Inventory, Volume
-from csi_driver.node.node import Node
+from csi_driver.lvm import Disk
+from csi_driver.metadata import Kind, State
+from csi_driver.node import Group, Inventory, Node, Volume
+from csi_driver.volumes.copy.copy_job import Copy
+from csi_driver.volumes.wipe.wipe_job import WipeVolume
+from csi_driver.work.due import read_settled
 
 
 class Row(msgspec.Struct, rename="camel", kw_only=True):
@@ -79,7 +82,7 @@ def class_row(group: Group, inventory: Inventory | None, name: str) -> ClassRow:
         elif own_pool in pools:
             notes = [f"the driver has yet to create thin pool {own_pool}"]
     for work in pool_sites.due(inventory, group.classes) if inventory else ():
-        if (work.class_name, work.step) == (name, pool_sites.Step.GROW_DATA):
+        if (work.class_name, work.change) == (name, PoolChange.GROW_DATA):
             more = work.site.more_data * work.site.step
             notes.append(f"the driver has yet to grow thin pool {work.pool} by {more} bytes")
     pool = backend_of(settings).pool_name(settings)
@@ -111,27 +114,24 @@ def volume_rows(node: Node) -> list[VolumeRow]:
     """Volumes and snapshots in every state. Temporary snapshots are left out."""
     rows, examiner = [], health.Examiner(node)
     for inventory in filter(None, (group.cache.read(report=True) for group in node.groups.values())):
-        disks = {
-            uuid: DiskRow(
-                path=disk.name,
-                uuid=uuid,
-                serials=serials.of_device(disk.path),
-                last_path=disk.last_path or None,
-            )
-            for uuid, disk in inventory.vg.disks.items()
-        }
+        disks = {uuid: _disk_row(disk) for uuid, disk in inventory.vg.disks.items()}
         for volume in inventory.volumes.values():
             if (kind := volume.record.kind) and kind is not Kind.TEMPORARY:
-                under = sorted(
-                    (disks[uuid] for uuid in volume.vg.disks_under(volume.lv)), key=lambda d: d.path
-                )
-                rows.append(_volume_row(examiner, volume, kind, under))
+                under = [disks[uuid] for uuid in volume.vg.disks_under(volume.lv)]
+                rows.append(_volume_row(examiner, inventory, volume, kind, under))
     return sorted(
         rows, key=lambda row: (row.class_name, row.namespace or "", row.claim or "", row.name, row.id)
     )
 
 
-def _volume_row(examiner: health.Examiner, volume: Volume, kind: Kind, disks: list[DiskRow]) -> VolumeRow:
+def _disk_row(disk: Disk) -> DiskRow:
+    found = serials.of_device(disk.path)
+    return DiskRow(path=disk.name, uuid=disk.uuid, serials=found, last_path=disk.last_path or None)
+
+
+def _volume_row(
+    examiner: health.Examiner, inventory: Inventory, volume: Volume, kind: Kind, disks: list[DiskRow]
+) -> VolumeRow:
     record, condition = volume.record, examiner.condition_of(volume)
     failed = record.state is State.FAILED
     return VolumeRow(
@@ -143,22 +143,33 @@ def _volume_row(examiner: health.Examiner, volume: Volume, kind: Kind, disks: li
         class_name=record.class_name,
         size=volume.size_bytes,
         volume_group=volume.vg.name,
-        disks=disks,
+        disks=sorted(disks, key=lambda disk: disk.path),
         state=record.state.value,
         health=f"the copy failed: {record.failure}" if failed else condition.message,
         abnormal=failed or condition.abnormal,
-        progress=progress_of(volume),
+        progress=progress_of(inventory, volume),
         encrypted=record.is_encrypted,
     )
 
 
-def progress_of(volume: Volume) -> Progress | None:
+def progress_of(inventory: Inventory, volume: Volume) -> Progress | None:
     record, sync = volume.record, volume.lv.sync_percent
-    if record.deleted:
-        return Progress(of="wipe", percent=round(100 * record.wiped_bytes / volume.lv.size_bytes, 2))
-    if record.state is State.COPYING:
-        done = record.flushed_bytes or record.copied_bytes
-        return Progress(of="copy", percent=round(100 * done / volume.lv.size_bytes, 2))
-    if record.state is State.COPIED:
-        return Progress(of="copy", percent=100.0)
+    if record.deleted or record.state in (State.COPYING, State.COPIED):
+        job = (WipeVolume if record.deleted else Copy)(volume.id)
+        done = volume.lv.size_bytes - job.bytes_left(inventory)
+        return Progress(of=job.kind, percent=round(100 * done / volume.lv.size_bytes, 2))
     return Progress(of="sync", percent=sync) if sync is not None and sync < 100 else None
+
+
+def figures_of(node: Node, name: str, hints: Hints = NO_HINTS) -> Figures:
+    """Fresh figures. Trouble is given as nothing available: on an error, callers keep their last answer."""
+    settings = node.config.classes.get(name)
+    if settings is None:
+        return Figures()
+    group = node.groups[settings.volume_group]
+    try:
+        inventory = read_settled(node, group)
+    except HeadroomError as error:
+        return group.figure_log.note(name, group.figure_log.last(name).blocked(str(error)))
+    here = figures_in(group, inventory, name, hints)
+    return here.blocked(reason) if hints and (reason := hint_rules.unmet(node, hints)) else here

@@ -5,17 +5,13 @@ New volumes have autoactivation off. This job turns it off for pools, and for vo
 made by version 0.2. It cannot wait until a leg drops out, since that leg's disk would not learn of it.
 """
 
-import threading
 from collections.abc import Iterator
 
 from csi_driver.classes.thin import own_pools
-from csi_driver.engine.step import Activity, Task
-from csi_driver.lvm.changes import commands
-from csi_driver.lvm.model import LogicalVolume
-from csi_driver.metadata.states import State
-from csi_driver.node.group import Group
-from csi_driver.node.inventory import Inventory
-from csi_driver.node.node import Node
+from csi_driver.engine import Context, Job
+from csi_driver.lvm import LogicalVolume
+from csi_driver.metadata import State
+from csi_driver.node import Inventory
 
 # For the calls that wait for the lock.
 _PAUSE_SECONDS = 0.05
@@ -30,17 +26,18 @@ def _next(inventory: Inventory) -> LogicalVolume | None:
     return next((lv for lv in ours if lv.autoactivates and vg.is_on_raid(lv)), None)
 
 
-def due(inventory: Inventory, activity: Activity) -> Iterator[Task]:
-    key = f"autoactivation in group {inventory.vg.name}"
-    if key not in activity.running and _next(inventory):
-        yield Task(key, key, blocked=key in activity.paused)
+class TurnOffAutoactivation(Job):
+    kind = "change"
+
+    def run(self, context: Context) -> None:
+        while True:
+            with context.group.lock.held():
+                if (lv := _next(context.inventory)) is None:
+                    return
+                context.writer.set_autoactivation(lv, False)
+            context.stop.sleep(_PAUSE_SECONDS)
 
 
-def run(node: Node, group: Group, _: str, stop: threading.Event) -> bool:
-    while not stop.is_set():
-        with group.lock.held():
-            if (lv := _next(group.cache.require())) is None:
-                return True
-            commands.set_autoactivation(lv, False)
-        stop.wait(_PAUSE_SECONDS)
-    return False
+def due(inventory: Inventory) -> Iterator[Job]:
+    if _next(inventory):
+        yield TurnOffAutoactivation(f"autoactivation in group {inventory.vg.name}")

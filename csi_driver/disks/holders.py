@@ -2,14 +2,13 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Mapping
 from dataclasses import dataclass
 
-from csi_driver.capacity.extents import Run
+from csi_driver.capacity import Run
+from csi_driver.classes import backend_of
 from csi_driver.classes.thin import own_pools
-from csi_driver.config import StorageClass, Thin
-from csi_driver.lvm.model import LogicalVolume
-from csi_driver.node.inventory import Inventory, Volume
+from csi_driver.lvm import LogicalVolume
+from csi_driver.node import Classes, Inventory, Volume, derived
 
 _EXTRACTED = re.compile(r"(.+)_r(?:image|meta)_\d+_extracted")
 
@@ -57,15 +56,8 @@ def array_of_remnant(lv: LogicalVolume) -> str | None:
     return remnant[1] if remnant else None
 
 
-def holders_in(inventory: Inventory, classes: Mapping[str, StorageClass]) -> list[Holder]:
-    key = (Holder, tuple(classes.items()))
-    if key not in inventory.memo:
-        inventory.memo[key] = _holders(inventory, classes)
-    found: list[Holder] = inventory.memo[key]
-    return found
-
-
-def _holders(inventory: Inventory, classes: Mapping[str, StorageClass]) -> list[Holder]:
+@derived
+def holders_in(inventory: Inventory, classes: Classes) -> list[Holder]:
     vg = inventory.vg
     volumes: defaultdict[str, list[Volume]] = defaultdict(list)
     for volume in inventory.volumes.values():
@@ -75,7 +67,7 @@ def _holders(inventory: Inventory, classes: Mapping[str, StorageClass]) -> list[
         # A thin volume can have a thick one as its external origin.
         dependents[lv.pool].append(lv)
         dependents[lv.origin].append(lv)
-    pools = {each.layout.pool: name for name, each in classes.items() if isinstance(each.layout, Thin)}
+    pools = {backend_of(each).pool_name(each): name for name, each in classes.items()}
     parts = {part.name for lv in vg.volumes.values() if volumes[lv.name] for part in lv.parts}
 
     def holder(lv: LogicalVolume) -> Holder:

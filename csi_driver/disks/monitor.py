@@ -2,24 +2,19 @@
 disks that have returned, goes on with the syncs that a reboot has cut off, and calls on `standby`."""
 
 import logging
-import threading
 import time
 
 from csi_driver.disks.holders import Holder, holders_in
 from csi_driver.disks.replace import submit, validate
 from csi_driver.disks.replace.standby import Standby
+from csi_driver.engine import Periodic, Writer
 from csi_driver.errors import HeadroomError
 from csi_driver.host import devices, mapper
-from csi_driver.lvm import redundancy, stale_legs, superblocks
-from csi_driver.lvm.changes import activation
-from csi_driver.lvm.model import LogicalVolume, VolumeGroup, device_name
-from csi_driver.metadata import orders
-from csi_driver.metadata.orders import Action
-from csi_driver.metadata.states import State
-from csi_driver.node.group import Group
-from csi_driver.node.inventory import Inventory
-from csi_driver.node.node import Node
-from csi_driver.node.timetable import Attempt
+from csi_driver.lvm import LogicalVolume, VolumeGroup, device_name, redundancy, stale_legs, superblocks, usage
+from csi_driver.lvm.usage import Incomplete
+from csi_driver.metadata import Action, State
+from csi_driver.node import Group, Inventory, Node
+from csi_driver.node.timetable import Attempt, Timetable
 
 log = logging.getLogger(__name__)
 
@@ -30,14 +25,23 @@ PAUSE_FACTOR = 20
 SETTLED_SECONDS = 3600.0
 
 
-def start(node: Node, group: Group) -> None:
-    threading.Thread(target=_Watcher(node, group).run, daemon=True).start()
+def start(node: Node, writer: Writer, group: Group) -> None:
+    pause = min(LOOK_SECONDS, group.settings.repair_after or LOOK_SECONDS)
+    Periodic(
+        f"look after the disks of group {group.name}",
+        _Monitor(node, writer, group, pause).look,
+        watch=mapper.events,  # A leg that drops out is an event, and is noted at once.
+        retry_seconds=(pause, pause),
+        rest_seconds=lambda spent: min(PAUSE_FACTOR * spent, pause),
+    ).start(node)
 
 
-class _Watcher:
-    def __init__(self, node: Node, group: Group) -> None:
-        self._node, self._group, self._timetable = node, group, node.jobs.timetable
-        self._standby = Standby(node, group)
+class _Monitor:
+    def __init__(self, node: Node, writer: Writer, group: Group, pause: float) -> None:
+        self._writer, self._group, self._pause, self._due = writer, group, pause, 0.0
+        # Its own, since each order that it gives ends the pauses in the node's.
+        self._timetable = Timetable(lambda: None)
+        self._standby = Standby(node, writer, group, self._timetable)
         self._taken_back: dict[str, float] = {}
         # The UUIDs of the inactive volumes that have been looked at since a disk last came or went.
         self._resting: set[str] = set()
@@ -45,25 +49,13 @@ class _Watcher:
         self._numbers: list[int | None] = []
         self._said: set[str] = set()
 
-    def run(self) -> None:
-        pause, due = min(LOOK_SECONDS, self._group.settings.repair_after or LOOK_SECONDS), 0.0
-        while not self._node.jobs.stopping:
-            # A leg that drops out is an event, and is noted at once.
-            with mapper.events() as await_event:
-                started, spent = time.monotonic(), time.thread_time()
-                try:
-                    if started >= due:
-                        due = started + pause
-                        self._look()
-                    elif inventory := self._last_seen():
-                        _out_of_step(inventory.vg, self._arrays(inventory))
-                except Exception as error:
-                    self._say(f"cannot look after the disks of group {self._group.name}: {error}", error)
-                time.sleep(min(PAUSE_FACTOR * (time.thread_time() - spent), pause))
-                await_event(due - time.monotonic())
-
-    def _last_seen(self) -> Inventory | None:
-        return stale.inventory if (stale := self._group.cache.stale) else self._group.cache.last
+    def look(self) -> float:
+        if (now := time.monotonic()) >= self._due:
+            self._due = now + self._pause
+            self._look_at_all()
+        elif inventory := stale.inventory if (stale := self._group.cache.stale) else self._group.cache.last:
+            _out_of_step(inventory.vg, self._arrays(inventory))
+        return self._due - time.monotonic()
 
     def _arrays(self, inventory: Inventory) -> list[Holder]:
         holders = holders_in(inventory, self._group.classes)
@@ -71,14 +63,12 @@ class _Watcher:
             each for each in holders if not each.is_foreign and any(part.is_raid for part in each.lv.parts)
         ]
 
-    def _say(self, line: str, error: Exception) -> None:
+    def _say(self, line: str) -> None:
         if line not in self._said:
             self._said = {line} | (self._said if len(self._said) < 64 else set())
-            log.warning(
-                "%s", devices.printable(line), exc_info=not isinstance(error, HeadroomError | OSError)
-            )
+            log.warning("%s", devices.printable(line))
 
-    def _look(self) -> None:
+    def _look_at_all(self) -> None:
         cache = self._group.cache
         # An array that is still active uses a disk from the moment that it is back.
         if cache.is_gone and not (cache.stale or devices.active_volumes(device_name(self._group.name, ""))):
@@ -89,17 +79,17 @@ class _Watcher:
         if inventory is None or not inventory.vg.writable:
             return
         vg, holders = inventory.vg, self._arrays(inventory)
-        ordered = {disk for disk, order in orders.read(vg.tags).items() if order.action is not Action.FORGET}
+        ordered = {disk for disk, order in inventory.tags.orders.items() if order.action is not Action.FORGET}
         for disk in sorted((_out_of_step(vg, holders) | self._renumbered(vg, holders)) - ordered):
             try:
                 self._take_back(disk)
             except validate.Refused as error:
-                self._say(str(error), error)
+                self._say(str(error))
         self._resume_syncs(vg, holders)
         try:
             self._standby.attend(inventory)
         except validate.Refused as error:
-            self._say(f"no standby disk replaces the missing one of group {vg.name}: {error}", error)
+            self._say(f"no standby disk replaces the missing one of group {vg.name}: {error}")
 
     def _renumbered(self, vg: VolumeGroup, holders: list[Holder]) -> set[str]:
         """The disks that have come back as another device. An idle array has yet to drop its leg."""
@@ -121,14 +111,14 @@ class _Watcher:
             return
         with submit.alone(group), group.lock.held():
             inventory = group.cache.require()
-            given = orders.read(inventory.vg.tags).get(disk)
+            given = inventory.tags.orders.get(disk)
             if disk not in inventory.vg.disks or (given and given.action is not Action.FORGET):
                 return
             order = validate.order_for(group, inventory, disk, Action.REJOIN)
             proposal = validate.check(group, validate.draft(group, inventory, order))
             self._timetable.note_failure(attempt)
             self._taken_back[disk] = time.monotonic()
-            submit.give(proposal)
+            submit.give(self._writer, proposal)
         log.info("%s is back, and is brought into step with group %s", order.path, group.name)
 
     def _resume_syncs(self, vg: VolumeGroup, holders: list[Holder]) -> None:
@@ -149,10 +139,10 @@ class _Watcher:
                 with self._group.lock.held():
                     now = self._group.cache.reread(volume.id)
                     log.info("activating %s, whose legs are not in sync", volume.id)
-                    activation.activate(now.vg, now.lv)
+                    self._writer.activate(now.vg, now.lv)
             except HeadroomError as error:
-                self._say(f"the sync of {volume.id} cannot go on: {error}", error)
-                if not isinstance(error, activation.Incomplete):
+                self._say(f"the sync of {volume.id} cannot go on: {error}")
+                if not isinstance(error, Incomplete):
                     self._resting.discard(volume.lv.device_uuid)
 
 
@@ -164,7 +154,7 @@ def _out_of_step(vg: VolumeGroup, holders: list[Holder]) -> set[str]:
         for each in redundancy.parts_of(vg, holder.lv):
             if each.readable:
                 found |= {run.disk for leg in each.dropped for run in each.part.legs[leg]}
-            elif each.array and each.stale_disks and activation.in_use([v.lv for v in holder.volumes]):
+            elif each.array and each.stale_disks and usage.in_use([v.lv for v in holder.volumes]):
                 redundancy.note_use_of_stale_legs(holder.lv, each)
     return {disk for disk in found if vg.disks[disk].is_here}
 

@@ -4,21 +4,18 @@ The kernel knows only a ceiling for each array. So one array syncs at a time, an
 array is left with a usable rate, so that a rebuild does not crawl if the driver is gone.
 """
 
-import threading
 from collections.abc import Iterator
+from contextlib import nullcontext
+from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 from csi_driver.disks.holders import holders_in
-from csi_driver.engine.step import Activity, Task
+from csi_driver.engine import Context, Job, Periodic, Writer
 from csi_driver.host import targets
-from csi_driver.lvm import redundancy
-from csi_driver.lvm.changes import commands
-from csi_driver.lvm.model import LogicalVolume, Part, VolumeGroup, device_name
-from csi_driver.metadata.orders import PACED
-from csi_driver.metadata.states import State
-from csi_driver.node.group import Group
-from csi_driver.node.inventory import Inventory
-from csi_driver.node.node import Node
+from csi_driver.lvm import LogicalVolume, Part, VolumeGroup, device_name, redundancy
+from csi_driver.metadata import State
+from csi_driver.node import Group, Inventory
 from csi_driver.node.rate_limit import RateLimit
 
 LOOK_SECONDS = 1.0
@@ -35,10 +32,48 @@ class Array(NamedTuple):
     adjustable: bool = True
 
 
-def due(inventory: Inventory, activity: Activity) -> Iterator[Task]:
-    key, vg = f"group {inventory.vg.name}", inventory.vg
-    if (activity.has_background_rate or PACED in vg.tags) and vg.writable and key not in activity.running:
-        yield Task(key, key, blocked=key in activity.paused)
+class Pacing(Job):
+    """It lasts as long as the driver. If the setting was removed, it lifts the ceilings and ends."""
+
+    kind = "pacing"
+
+    def __init__(self, group: Group) -> None:
+        super().__init__(f"group {group.name}")
+        # The commit at which all arrays were idle and had their rates.
+        self._idle_at: int | None = None
+        self._looks = 0
+
+    def run(self, context: Context) -> None:
+        if context.group.rate_limit.ceiling:
+            context.writer.update_group(context.vg, replace(context.inventory.tags, paced=True))
+        look, sleep = partial(self._look, context), context.stop.sleep
+        Periodic(f"pace the arrays of {self.id}", look, lambda: nullcontext(sleep)).run(context.node)
+
+    def _look(self, context: Context) -> float | None:
+        group, limit, inventory = context.group, context.group.rate_limit, context.group.cache.last
+        if inventory is None or group.cache.is_gone or not inventory.vg.writable:
+            return None
+        self._looks += 1
+        if inventory.vg.sequence == self._idle_at and self._looks % IDLE_LOOKS:
+            return LOOK_SECONDS
+        arrays = _arrays(group, inventory)
+        rates, own_rate = divide(limit, arrays)
+        limit.own_rate = min(own_rate, limit.own_rate) if rates else own_rate
+        if rates:
+            self._idle_at = None
+            _change_one(context.writer, group)
+            return 0.05  # For the calls that wait for the lock.
+        if not limit.ceiling and not any(each.part.sync_rate for each in arrays):
+            context.writer.update_group(inventory.vg, replace(inventory.tags, paced=False))
+            return None
+        is_busy = any(each.status and each.status.is_busy for each in arrays)
+        self._idle_at = None if is_busy else inventory.vg.sequence
+        return LOOK_SECONDS
+
+
+def due(group: Group, inventory: Inventory) -> Iterator[Job]:
+    if (group.rate_limit.ceiling or inventory.tags.paced) and inventory.vg.writable:
+        yield Pacing(group)
 
 
 def has_rate(lv: LogicalVolume, part: Part) -> bool:
@@ -78,34 +113,7 @@ def _most_urgent(array: Array) -> tuple[bool, int, str]:
     return not (array.status and array.status.rebuilding), array.lv.size_bytes, array.part.name
 
 
-def run(node: Node, group: Group, _: str, stop: threading.Event) -> bool:
-    """It lasts as long as the driver. If the setting was removed, it lifts the ceilings and ends."""
-    rate_limit, seen, looks = group.rate_limit, None, 0
-    if rate_limit.ceiling and PACED not in (vg := group.cache.require().vg).tags:
-        with group.lock.held():
-            commands.retag_group(vg, set(), {PACED})
-    while not stop.is_set():
-        inventory, looks = group.cache.last, looks + 1
-        if inventory and (inventory.vg.sequence != seen or looks % IDLE_LOOKS == 0):
-            arrays = _arrays(group, inventory)
-            rates, own_rate = divide(rate_limit, arrays)
-            rate_limit.own_rate = min(own_rate, rate_limit.own_rate) if rates else own_rate
-            if rates:
-                _change_one(group)
-                stop.wait(0.05)  # For the calls that wait for the lock.
-                continue
-            if not rate_limit.ceiling and not any(each.part.sync_rate for each in arrays):
-                with group.lock.held():
-                    commands.retag_group(inventory.vg, {PACED}, set())
-                return True
-            seen = (
-                None if any(each.status and each.status.is_busy for each in arrays) else inventory.vg.sequence
-            )
-        stop.wait(LOOK_SECONDS)
-    return False
-
-
-def _change_one(group: Group) -> None:
+def _change_one(writer: Writer, group: Group) -> None:
     """First those that are syncing, and of them first those that are to slow down."""
     with group.lock.held():
         arrays = _arrays(group, group.cache.require())
@@ -115,8 +123,7 @@ def _change_one(group: Group) -> None:
             return not (each.status and each.status.is_busy), 0 < each.part.sync_rate < rates[each.part.name]
 
         if first := min((each for each in arrays if each.part.name in rates), key=urgency, default=None):
-            commands.set_sync_rate(first.lv, first.part, rates[first.part.name])
-            group.cache.catch_up()
+            writer.set_sync_rate(first.lv, first.part, rates[first.part.name])
 
 
 def _arrays(group: Group, inventory: Inventory) -> list[Array]:

@@ -1,14 +1,15 @@
 """What is wrong under a volume: with its disks, its legs or its thin pool."""
 
+import shlex
 from collections.abc import Iterator
 
+from csi_driver.config import StorageClass
 from csi_driver.health.conditions import Condition
 from csi_driver.host import targets
 from csi_driver.host.targets import PoolMode
-from csi_driver.lvm import advice, redundancy
-from csi_driver.lvm.model import LogicalVolume, VolumeGroup
+from csi_driver.lvm import LogicalVolume, VolumeGroup, advice, redundancy
 from csi_driver.lvm.redundancy import PartState, Redundancy
-from csi_driver.metadata import scrub_tags
+from csi_driver.metadata import group_tags, scrub_tags
 
 # The kernel keeps up to a tenth of a pool's metadata for itself.
 _METADATA_RESERVE_PERCENT = 90
@@ -108,7 +109,7 @@ def of_pool(pool: LogicalVolume, threshold: float, has_share: bool = False) -> I
     }
     if has_share:  # Grown by hand, it would hold more than its share.
         grow = dict.fromkeys(grow, "Raise the class's `share`, add a disk, or delete volumes or snapshots.")
-    check = 'Stop the users of its volumes, and follow "A thin pool that has failed" in docs/failures.md.'
+    check = 'Stop the users of its volumes, and follow "A thin pool that has failed" in docs/recovery.md.'
     raid = {part.name.removeprefix(pool.name) for part in pool.parts if part.is_raid}
     if raid == {"_tdata"}:  # A repair of the metadata leaves it so.
         mirror = f"Run `lvconvert --yes --type raid1 --mirrors 1 {pool.full_name}_tmeta`."
@@ -134,3 +135,27 @@ def of_pool(pool: LogicalVolume, threshold: float, has_share: bool = False) -> I
             if percent >= threshold:
                 message = f"{name} is nearly full: its {part} is at {percent:g}%"
                 yield Condition("warning", message, grow[part], "ThinPoolNearlyFull")
+
+
+def of_class_disks(vg: VolumeGroup, lv: LogicalVolume, settings: StorageClass | None) -> Iterator[Condition]:
+    """The host's dmeventd, or an administrator, can put a leg on any disk of the group."""
+    tag = settings.disk_tag if settings else None
+    if tag is None:
+        return
+    untagged = {
+        uuid for part in vg.holder_of(lv).parts for uuid in part.disks if tag not in vg.disks[uuid].tags
+    }
+    # A replacement gets the old disk's tags only once the legs are on it.
+    replacements = {order.onto for order in group_tags.of(vg).leaving.values() if tag in order.disk_tags}
+    if outside := untagged - replacements - set(vg.missing_disks):
+        message = f"misplaced: part of it is on {vg.describe(outside)}, without its class's tag {tag}"
+        yield Condition("warning", message, _way_out(vg, lv, tag, min(outside)), "OutsideClassDisks")
+
+
+def _way_out(vg: VolumeGroup, lv: LogicalVolume, tag: str, disk: str) -> str:
+    path, part = vg.disks[disk].path, next(each for each in vg.holder_of(lv).parts if disk in each.disks)
+    allow = f"If the class may use that disk, run `{shlex.join(('pvchange', '--addtag', tag, path))}`."
+    if not part.is_raid:
+        return f"{allow} If not, copy the data to a new volume."
+    move = ("lvconvert", "--yes", "--replace", path, f"{vg.name}/{part.name}", f"@{tag}")
+    return f"{allow} If not, run `{shlex.join(move)}` once a disk with the tag has room."

@@ -8,7 +8,7 @@ from csi_driver.health.conditions import Condition
 from csi_driver.host import mount_table
 from csi_driver.host.filesystems import FILESYSTEMS
 from csi_driver.host.mount_table import Mount
-from csi_driver.node.inventory import Volume
+from csi_driver.node import Volume
 
 # Newer kernels stop ext4 without making it `ro`, and list one of these.
 _STOPPED = frozenset({"emergency_ro", "shutdown"})

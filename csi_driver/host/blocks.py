@@ -9,8 +9,10 @@ import mmap
 import os
 import struct
 from collections.abc import Generator, Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack
 from pathlib import Path
+
+from csi_driver.host import files
 
 COPY_CHUNK_BYTES = 4 << 20
 ZERO_CHUNK_BYTES = 16 << 20
@@ -27,13 +29,8 @@ _SIGNED_FRONT_BYTES, _SIGNED_BACK_BYTES = (4 << 20) + len(_HOLE), 2 << 20
 Progress = Generator[range, None, None]
 
 
-@contextmanager
-def _opened(device: Path, flags: int) -> Iterator[int]:
-    descriptor = os.open(device, flags | os.O_DIRECT)
-    try:
-        yield descriptor
-    finally:
-        os.close(descriptor)
+def _opened(device: Path, flags: int) -> AbstractContextManager[int]:
+    return files.opened(device, flags | os.O_DIRECT)
 
 
 def head(device: Path, start: int = 0) -> bytes:
@@ -61,8 +58,7 @@ def is_zeros(device: Path, span: range) -> bool:
 
 def sector_bytes(device: Path) -> int:
     """Its logical sector size."""
-    number = device.stat().st_rdev
-    entry = Path(f"/sys/dev/block/{os.major(number)}:{os.minor(number)}").resolve()
+    entry = files.sysfs_entry(device.stat().st_rdev).resolve()
     disk = entry.parent if (entry / "partition").exists() else entry
     return int((disk / "queue/logical_block_size").read_text())
 
@@ -79,10 +75,9 @@ def erase(device: Path, start: int, discard: bool) -> Progress:
         size = os.lseek(descriptor, 0, os.SEEK_END)
         while start < size:
             length = min(size - start, DISCARD_CHUNK_BYTES if discard else ZERO_CHUNK_BYTES)
+            request = _BLKDISCARD if discard else _BLKZEROOUT
             try:
-                fcntl.ioctl(
-                    descriptor, _BLKDISCARD if discard else _BLKZEROOUT, struct.pack("QQ", start, length)
-                )
+                fcntl.ioctl(descriptor, request, struct.pack("QQ", start, length))
             except OSError as error:
                 if not discard or error.errno != errno.EOPNOTSUPP:
                     raise

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from csi_driver.errors import HeadroomError
+from csi_driver.host import files
 from csi_driver.host.devices import Device, printable
 from csi_driver.host.programs import run_hot
 
@@ -32,13 +33,10 @@ class Contents:
 @contextmanager
 def pinned(device: Device) -> Iterator[int]:
     """A descriptor for reading. While it is open, the kernel gives the device's number to no other."""
-    descriptor = os.open(device.node, os.O_RDONLY | os.O_DIRECT | os.O_CLOEXEC)
-    try:
+    with files.opened(device.node, os.O_RDONLY | os.O_DIRECT) as descriptor:
         if os.fstat(descriptor).st_rdev != device.number:
             raise OSError(errno.ENODEV, f"{device.node} is another device")
         yield descriptor
-    finally:
-        os.close(descriptor)
 
 
 def read(device: Device, earlier: Contents | None = None) -> Contents:
@@ -52,9 +50,8 @@ def read(device: Device, earlier: Contents | None = None) -> Contents:
             start, end = (_is_zeros(descriptor, at, length) for at in (0, device.size_bytes - length))
             signatures = _signatures(device)
             # An exclusive open can make someone else's fail, so it is not tried on what has an owner.
-            return Contents(
-                signatures, start, end, busy=start and end and not signatures and _is_busy(device)
-            )
+            busy = start and end and not signatures and _is_busy(device)
+            return Contents(signatures, start, end, busy)
     except OSError as error:
         return Contents(error=error.strerror or str(error))
     except HeadroomError as error:

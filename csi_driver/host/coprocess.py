@@ -9,7 +9,7 @@ from collections.abc import Callable
 from concurrent.futures import Future
 
 from csi_driver.errors import Stalled, Unavailable
-from csi_driver.host import programs
+from csi_driver.host import options, programs
 from csi_driver.waiting import in_thread
 
 # A pipe takes so much in one piece. Half of a command could be another command.
@@ -53,7 +53,7 @@ class Coprocess:
         """The output, once `end` is found in it. After an error the program is not used again. While the
         answer is late, `hopeless` is asked with the program's ID whether to give up early."""
         command = programs.admitted((self._program, line))
-        deadline, answer = time.monotonic() + programs.deadline_seconds, b""
+        deadline, answer = time.monotonic() + options.current().command_timeout, b""
         try:
             self._input.write(f"{line}\n".encode())
             while not end.search(answer):

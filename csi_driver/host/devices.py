@@ -3,7 +3,6 @@
 import contextlib
 import fcntl
 import glob
-import os
 import re
 import stat
 import struct
@@ -15,6 +14,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from csi_driver.host import mapper, udev
+from csi_driver.host.files import sysfs_entry, text_of
 
 _BLOCK = Path("/sys/block")
 # From linux/loop.h.
@@ -97,7 +97,7 @@ class Identity(NamedTuple):
 def identity_of(path: str) -> Identity | None:
     """None unless the path leads to a block device."""
     try:
-        entry = _entry(Path(path).stat().st_rdev).resolve(strict=True)
+        entry = sysfs_entry(Path(path).stat().st_rdev).resolve(strict=True)
         return Identity(entry.name, entry.stat().st_ino)
     except OSError:
         return None
@@ -137,19 +137,19 @@ def _is_stale(path: Path, number: int) -> bool:
 def our_volume_under(path: str) -> str | None:
     """The name of the volume of Headroom's that this device is, or rests on."""
     with contextlib.suppress(OSError):  # It has gone.
-        return our_volume_under_entry(_entry(Path(path).stat().st_rdev))
+        return our_volume_under_entry(sysfs_entry(Path(path).stat().st_rdev))
     return None
 
 
 def our_volume_under_entry(entry: Path) -> str | None:
     """The same for a device's directory in sysfs. It raises if a loop device cannot be asked."""
-    names = (_text(volume / "dm/name") for volume in _volumes_under(entry))
+    names = (text_of(volume / "dm/name") for volume in _volumes_under(entry))
     return next(filter(udev.OUR_DEVICE.fullmatch, names), None)
 
 
 def active_volumes(prefix: str) -> list[str]:
     """The names of LVM's devices that begin so. A further dash would belong to the prefix's last word."""
-    names = (_text(entry / "dm/name") for entry in _BLOCK.glob("dm-*") if _is_volume(entry))
+    names = (text_of(entry / "dm/name") for entry in _BLOCK.glob("dm-*") if _is_volume(entry))
     return sorted(printable(name) for name in names if re.match(f"{re.escape(prefix)}[^-]", name))
 
 
@@ -164,10 +164,10 @@ class Scan:
             return None
 
     def _device(self, number: int, path: str) -> Device:
-        entry = _entry(number).resolve(strict=True)
+        entry = sysfs_entry(number).resolve(strict=True)
         basics = number, entry.stat().st_ino, _node(entry), path, int((entry / "size").read_text()) * 512
         if volume := next(_volumes_under(entry), None):
-            return Device(*basics, volume=printable(_text(volume / "dm/name")) or volume.name)
+            return Device(*basics, volume=printable(text_of(volume / "dm/name")) or volume.name)
         disk = _whole(entry)
         properties = udev.properties_of(entry) if udev.is_running() else {}
         loops = (Holder("other", name) for name, backing in self._loops.items() if backing.device == number)
@@ -175,9 +175,9 @@ class Scan:
             *basics,
             sector_bytes=int((disk / "queue/logical_block_size").read_text()),
             read_only=(entry / "ro").read_text().strip() != "0",
-            suspended=_text(entry / "dm/suspended") == "1",
+            suspended=text_of(entry / "dm/suspended") == "1",
             # The second is how kpartx marks the partitions of a mapped device.
-            is_partition=disk != entry or bool(re.match(r"part\d+-", _text(entry / "dm/uuid"))),
+            is_partition=disk != entry or bool(re.match(r"part\d+-", text_of(entry / "dm/uuid"))),
             has_partitions=any(entry.glob(f"{glob.escape(entry.name)}*/partition")),
             holders=(*sorted(map(_holder, (entry / "holders").iterdir())), *loops),
             mounted=entry.name in self._mounted,
@@ -213,13 +213,9 @@ class Scan:
             if entry.name in self._loops:
                 found[self._loops[entry.name]].append(entry)
             # NVMe's own multipath hides the paths, and shows one device for them all.
-            elif not entry.name.startswith("dm-") and _text(entry / "hidden") != "1":
-                found[_text(entry / "wwid") or _text(entry / "device/wwid") or entry].append(entry)
+            elif not entry.name.startswith("dm-") and text_of(entry / "hidden") != "1":
+                found[text_of(entry / "wwid") or text_of(entry / "device/wwid") or entry].append(entry)
         return found
-
-
-def _entry(number: int) -> Path:
-    return Path(f"/sys/dev/block/{os.major(number)}:{os.minor(number)}")
 
 
 def _node(entry: Path) -> Path:
@@ -230,21 +226,13 @@ def _whole(entry: Path) -> Path:
     return entry.parent if (entry / "partition").exists() else entry
 
 
-def _text(path: Path) -> str:
-    """Empty where a kind of device has no such file."""
-    try:
-        return path.read_text(errors="replace").strip()
-    except OSError:
-        return ""
-
-
 def _writes(entry: Path) -> int:
-    counts = _text(entry / "stat").split()
+    counts = text_of(entry / "stat").split()
     return sum(int(counts[field]) for field in _CHANGE_FIELDS if field < len(counts))
 
 
 def _is_volume(entry: Path) -> bool:
-    return _text(entry / "dm/uuid").startswith("LVM-")
+    return text_of(entry / "dm/uuid").startswith("LVM-")
 
 
 def _volumes_under(entry: Path) -> Iterator[Path]:
@@ -257,10 +245,10 @@ def _volumes_under(entry: Path) -> Iterator[Path]:
     if (disk / "loop").exists():
         backing = backing_of(disk)
         if backing.device:
-            yield from _volumes_under(_entry(backing.device))
+            yield from _volumes_under(sysfs_entry(backing.device))
         else:  # A file in the host's own filesystems is the administrator's, even if those are on LVM.
-            under = _volumes_under(_entry(backing.filesystem))
-            yield from (each for each in under if udev.OUR_DEVICE.fullmatch(_text(each / "dm/name")))
+            under = _volumes_under(sysfs_entry(backing.filesystem))
+            yield from (each for each in under if udev.OUR_DEVICE.fullmatch(text_of(each / "dm/name")))
 
 
 def backing_of(loop: Path) -> Backing:
@@ -269,7 +257,7 @@ def backing_of(loop: Path) -> Backing:
 
 
 def _holder(entry: Path) -> Holder:
-    name = printable(_text(entry / "dm/name") or entry.name)
-    if _text(entry / "dm/uuid").startswith("mpath-"):
+    name = printable(text_of(entry / "dm/name") or entry.name)
+    if text_of(entry / "dm/uuid").startswith("mpath-"):
         return Holder("multipath", name)
     return Holder("volume" if _is_volume(entry) else "md" if (entry / "md").exists() else "other", name)

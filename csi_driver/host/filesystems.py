@@ -11,10 +11,9 @@ from abc import ABC, abstractmethod
 from pathlib import Path
 
 from csi_driver.errors import Busy, InvalidRequest, ProgramFailed, Unavailable, WrongState
-from csi_driver.host import blocks, btrfs, files, programs
+from csi_driver.host import blocks, btrfs, files
 from csi_driver.host.mkfs_options import Options, arguments, items
-from csi_driver.host.programs import run, run_hot
-from csi_driver.waiting import in_thread
+from csi_driver.host.programs import run, run_hot, within_deadline
 
 log = logging.getLogger(__name__)
 
@@ -198,9 +197,7 @@ class Ext4(Filesystem):
     def grow(self, device: Path, mount_point: Path) -> None:
         """resize2fs would ask the same of the kernel, but at the device's first mount, be it read-only."""
         try:
-            in_thread(lambda: self._resize(device, mount_point)).result(programs.deadline_seconds)
-        except TimeoutError:
-            raise Unavailable(f"the ext4 did not grow within {programs.deadline_seconds:g} s") from None
+            within_deadline(lambda: self._resize(device, mount_point), "the ext4 did not grow in time")
         except OSError as error:
             if error.errno == errno.EBUSY:
                 raise Busy("the ext4 is still growing") from None
@@ -211,13 +208,10 @@ class Ext4(Filesystem):
             size_bytes, number = file.seek(0, os.SEEK_END), os.fstat(file.fileno()).st_rdev
         cluster_bytes = 1024 << _field(device, _EXT4_LOG_CLUSTER_BYTES)
         count = (size_bytes - size_bytes % cluster_bytes) // self.sector_bytes(device)
-        descriptor = os.open(mount_point, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
-        try:
+        with files.opened_directory(mount_point) as descriptor:
             if os.fstat(descriptor).st_dev != number:
                 raise WrongState(f"something else is mounted over the volume at {str(mount_point)!r}")
             fcntl.ioctl(descriptor, _EXT4_RESIZE_FS, struct.pack("Q", count))
-        finally:
-            os.close(descriptor)
 
 
 def _ext4_features(options: Options) -> set[str]:

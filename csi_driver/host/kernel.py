@@ -1,5 +1,6 @@
-"""What this kernel can do, now or once it has loaded a module."""
+"""What this kernel can do, now or once it has loaded a module, and the memory that it allows this process."""
 
+import contextlib
 from pathlib import Path
 
 from csi_driver.errors import HeadroomError
@@ -16,6 +17,7 @@ _TARGETS = {
     "dm-crypt": "crypt",
 }
 _PERSONALITIES = {"raid1": "[raid1]", "raid10": "[raid10]", "raid456": "[raid5]"}
+CGROUP_ROOT = Path("/sys/fs/cgroup")
 
 
 def has(module: str) -> bool:
@@ -40,3 +42,13 @@ def _can_load(module: str) -> bool:
     except HeadroomError:
         return False
     return True
+
+
+def memory_limit() -> int | None:
+    """The lowest of those above this process, in bytes."""
+    own = Path("/proc/self/cgroup").read_text().partition("0::/")[2].strip()
+    limits = []
+    for cgroup in (Path(own), *Path(own).parents):
+        with contextlib.suppress(OSError, ValueError):  # It has none, or says `max`.
+            limits.append(int((CGROUP_ROOT / cgroup / "memory.max").read_text()))
+    return min(limits, default=None)

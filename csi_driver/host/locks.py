@@ -8,6 +8,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
+from csi_driver.host import files
+
 DIRECTORY = Path("/run/lock/headroom")
 
 
@@ -51,12 +53,8 @@ def is_held(name: str) -> bool:
 
 def ring(name: str) -> None:
     """Nothing happens if no process listens."""
-    with contextlib.suppress(OSError):
-        descriptor = os.open(DIRECTORY / name, os.O_WRONLY | os.O_NONBLOCK)
-        try:
-            os.write(descriptor, b"!")
-        finally:
-            os.close(descriptor)
+    with contextlib.suppress(OSError), files.opened(DIRECTORY / name, os.O_WRONLY | os.O_NONBLOCK) as bell:
+        os.write(bell, b"!")
 
 
 def rings(name: str) -> Iterator[bytes]:

@@ -5,12 +5,13 @@ import os
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 from csi_driver.capacity.headers import HEADER_BYTES
 from csi_driver.errors import Busy, ProgramFailed, Unavailable
-from csi_driver.host import blocks, cgroups, mapper, programs
+from csi_driver.host import blocks, kernel, mapper, programs
 from csi_driver.waiting import wait_for
 
 SIGNATURE = "crypto_LUKS"
@@ -66,7 +67,7 @@ def read_header(device: Path) -> Header:
 
 def affordable(slots: Mapping[int, int]) -> list[int]:
     """Those that can be tried within the limit on this process's memory, the cheapest first."""
-    limit = cgroups.memory_limit()
+    limit = kernel.memory_limit()
     most = max(KEY_MEMORY_BYTES, limit - _OTHER_MEMORY_BYTES) if limit else float("inf")
     return sorted((slot for slot in slots if slots[slot] <= most), key=slots.__getitem__)
 
@@ -143,7 +144,7 @@ def _pipe_with(data: bytes) -> Iterator[int]:
 
 def _run(action: str, *arguments: str, descriptors: tuple[int, ...] = ()) -> str:
     try:
-        spawner = programs.passing(descriptors)
+        spawner = partial(programs.without_fork, descriptors=descriptors)
         return programs.run("cryptsetup", action, "--batch-mode", *arguments, spawner=spawner)
     except ProgramFailed as error:
         said = (line for line in error.stderr.splitlines() if not line.startswith(_UDEV_REMARK))

@@ -13,9 +13,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from csi_driver.errors import Unavailable
-from csi_driver.host import files, programs, udev
-from csi_driver.host.programs import run_hot
-from csi_driver.waiting import in_thread, poll
+from csi_driver.host import files, udev
+from csi_driver.host.programs import run_hot, within_deadline
+from csi_driver.waiting import poll
 
 DETOUR_PREFIX = "headroom.move-"
 _UDEV_SECONDS = 1.0
@@ -216,9 +216,7 @@ def swap_table(name: str, lines: list[Target]) -> None:
             fcntl.ioctl(_control(), request, bytearray(_REQUEST.pack(*header, name.encode(), b"") + more))
 
     try:
-        in_thread(swap).result(programs.deadline_seconds)
-    except TimeoutError:
-        raise Unavailable(f"a disk under {name} does not answer") from None
+        within_deadline(swap, f"a disk under {name} does not answer")
     except OSError as error:
         raise Unavailable(f"the kernel refused a new table for {name}: {error.strerror}") from error
 
@@ -304,7 +302,7 @@ def sectors_read(name: str) -> int | None:
     device = by_name(name)
     if device is None:
         return None
-    entry = Path(f"/sys/dev/block/{os.major(device.number)}:{os.minor(device.number)}")
+    entry = files.sysfs_entry(device.number)
     counts = (entry / "queue/iostats").read_text().strip() != "0"
     return int((entry / "stat").read_text().split()[2]) if counts else None
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from csi_driver.host import devices, mapper
+from csi_driver.host import devices, files, mapper
 
 _BTRFS_FS_INFO = 0x8400941F
 _BTRFS_UUID = slice(16, 32)
@@ -112,7 +112,7 @@ class _Listing:
     def device_of(self, row: _Row) -> mapper.Mapping | None:
         """For the mount of a filesystem."""
         if row.number not in self._devices:
-            number = _number(row.number)
+            number = files.number_in(row.number)
             if row.fs_type == "btrfs":
                 same = (each for each in self.rows_with(_number_field(number)) if each.number == row.number)
                 self._devices[row.number] = _btrfs_device(list(same))
@@ -137,7 +137,7 @@ def _may_be_of(row: _Row, numbers: Set[int]) -> bool:
     """A quick look. Only btrfs has to be asked at length."""
     if _is_node(row):
         return devices.number_of(row.point) in numbers
-    return row.fs_type == "btrfs" or _number(row.number) in numbers
+    return row.fs_type == "btrfs" or files.number_in(row.number) in numbers
 
 
 def _mount(row: _Row, listing: _Listing) -> Mount:
@@ -161,22 +161,21 @@ def _mount(row: _Row, listing: _Listing) -> Mount:
     )
 
 
-def _number(text: str) -> int:
-    return os.makedev(*map(int, text.split(":")))
-
-
 def _btrfs_device(rows: list[_Row]) -> mapper.Mapping | None:
     """Its device number is anonymous, so the filesystem is asked, at any mount that is not covered."""
     for row in rows:
-        with contextlib.suppress(OSError):
-            descriptor = os.open(row.point, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
-            try:
-                if f"mnt_id:\t{row.id}\n" not in Path(f"/proc/self/fdinfo/{descriptor}").read_text():
-                    continue
-                info = fcntl.ioctl(descriptor, _BTRFS_FS_INFO, bytes(1024))
-            finally:
-                os.close(descriptor)
-            home = Path("/sys/fs/btrfs", str(uuid.UUID(bytes=info[_BTRFS_UUID])))
-            numbers = (_number(file.read_text()) for file in sorted(home.glob("devices/*/dev")))
-            return next(filter(None, map(mapper.by_number, numbers)), None)
+        with contextlib.suppress(OSError), files.opened_directory(row.point) as descriptor:
+            if f"mnt_id:\t{row.id}\n" in Path(f"/proc/self/fdinfo/{descriptor}").read_text():
+                return next(iter(devices_under(descriptor, "btrfs")), None)
     return None
+
+
+def devices_under(descriptor: int, fs_type: str) -> list[mapper.Mapping]:
+    """An open directory itself is asked, as a path can come to lead elsewhere."""
+    if fs_type == "btrfs":
+        info = fcntl.ioctl(descriptor, _BTRFS_FS_INFO, bytes(1024))
+        home = Path("/sys/fs/btrfs", str(uuid.UUID(bytes=info[_BTRFS_UUID])))
+        numbers = [files.number_in(file.read_text()) for file in sorted(home.glob("devices/*/dev"))]
+    else:
+        numbers = [os.fstat(descriptor).st_dev]
+    return list(filter(None, map(mapper.by_number, numbers)))

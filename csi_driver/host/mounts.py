@@ -25,8 +25,9 @@ _OPERATION = re.compile(
     r"r?bind|move|remount|nofail|(loop|offset|sizelimit|u?helper)(=.*)?|([xX]-mount|verity)\..*"
 )
 _OPTION = re.compile(r'(?:[^,"]|"[^"]*")+')
+_INVALID = "wrong fs type, bad option, bad superblock"
 _REFUSAL = re.compile(
-    "wrong fs type, bad option, bad superblock|can't read superblock|Structure needs cleaning|Bad message"
+    f"{_INVALID}|can't read superblock|Structure needs cleaning|Bad message"
     "|Input/output error|Stale file handle|No space left on device|No data available"
     # ext4 says this if the kernel lacks the format of its quotas.
     "|No such process"
@@ -47,7 +48,11 @@ def options_of(flags: list[str]) -> tuple[str, ...]:
 
 
 class Refused(WrongState):
-    """The kernel would not mount the filesystem. It does not say whether the options were the cause."""
+    """The kernel would not mount the filesystem."""
+
+
+class Invalid(Refused):
+    """The options may be the cause, or the filesystem. The kernel does not say which."""
 
 
 def mount(device: Path, point: Path, fs_type: str, options: tuple[str, ...]) -> None:
@@ -58,13 +63,13 @@ def mount(device: Path, point: Path, fs_type: str, options: tuple[str, ...]) -> 
             _run_mount("-t", fs_type, "-o", ",".join(options), str(device), str(point))
     except OSError as error:
         if error.errno == errno.EINVAL:
-            raise Refused("wrong fs type, bad option, bad superblock") from None
+            raise Invalid(_INVALID) from None
         if cause := _REFUSAL.search(str(error)):
             raise Refused(cause[0]) from None
         raise
     except ProgramFailed as error:
         if cause := _REFUSAL.search(error.stderr):
-            raise Refused(cause[0]) from None
+            raise (Invalid if cause[0] == _INVALID else Refused)(cause[0]) from None
         raise
 
 

@@ -6,7 +6,6 @@ never die. Until it does, the same command is refused, so that such processes do
 """
 
 import contextlib
-import functools
 import os
 import shutil
 import signal
@@ -19,10 +18,8 @@ from typing import Any, NamedTuple, TypeVar
 import sh
 
 from csi_driver.errors import ProgramFailed, Unavailable, WrongState
+from csi_driver.host import options
 from csi_driver.waiting import in_thread
-
-DEFAULT_DEADLINE_SECONDS = 60.0
-deadline_seconds = DEFAULT_DEADLINE_SECONDS
 
 _T = TypeVar("_T")
 
@@ -67,13 +64,14 @@ def _through_sh(command: tuple[str, ...], environment: dict[str, str], seconds: 
     return _Ended(process.exit_code or 0, process.stdout, process.stderr)
 
 
-def _without_fork(
+def without_fork(
     command: tuple[str, ...],
     environment: dict[str, str],
     seconds: float | None,
     descriptors: tuple[int, ...] = (),
     stdin: int = subprocess.DEVNULL,
 ) -> _Ended:
+    """The program also has the `descriptors` open."""
     pipe = subprocess.PIPE
     process = subprocess.Popen(
         command,
@@ -91,16 +89,6 @@ def _without_fork(
     return _Ended(process.returncode, stdout, stderr)
 
 
-def passing(descriptors: tuple[int, ...]) -> _Spawner:
-    """For a program that is to have these open too."""
-    return functools.partial(_without_fork, descriptors=descriptors)
-
-
-def reading_from(descriptor: int) -> _Spawner:
-    """For a program that is to have this open as its standard input."""
-    return functools.partial(_without_fork, stdin=descriptor)
-
-
 def run(
     program: str,
     *arguments: str,
@@ -110,7 +98,8 @@ def run(
 ) -> str:
     """Return the program's output, or raise if it fails or, if it is `bounded`, overruns."""
     command = admitted((locate(program), *arguments))
-    ended = spawner(command, environment_with(environment or {}), deadline_seconds if bounded else None)
+    seconds = options.current().command_timeout if bounded else None
+    ended = spawner(command, environment_with(environment or {}), seconds)
     if ended.status:
         raise ProgramFailed(program, ended.status, ended.stderr.decode(errors="replace"))
     return ended.stdout.decode(errors="replace")
@@ -118,7 +107,7 @@ def run(
 
 def run_hot(program: str, *arguments: str, environment: Environment | None = None) -> str:
     """`run` for the way from a create to a mount. `sh` forks the interpreter; see tests/bench/spawning.py."""
-    return run(program, *arguments, environment=environment, spawner=_without_fork)
+    return run(program, *arguments, environment=environment, spawner=without_fork)
 
 
 def parse_output(parse: Callable[[Iterator[str]], _T], program: str, *arguments: str) -> _T:
@@ -143,9 +132,17 @@ def parse_output(parse: Callable[[Iterator[str]], _T], program: str, *arguments:
         return result
 
     ended = in_thread(listen)
-    if not wait([ended], deadline_seconds).done:
+    if not wait([ended], options.current().command_timeout).done:
         raise abandon(command, process.pid, ended)
     return ended.result()
+
+
+def within_deadline(work: Callable[[], _T], late: str) -> _T:
+    """For a system call that may hang as a program would. `late` says what it means if it does."""
+    try:
+        return in_thread(work).result(options.current().command_timeout)
+    except TimeoutError:
+        raise Unavailable(late) from None
 
 
 def locate(program: str) -> str:
@@ -174,4 +171,5 @@ def abandon(command: tuple[str, ...], pid: int, ended: Future[Any]) -> Unavailab
     _killed[command] = ended
     with contextlib.suppress(ProcessLookupError):
         os.killpg(pid, signal.SIGKILL)
-    return Overran(f"{Path(command[0]).name} did not end within {deadline_seconds:g} s and was killed", ended)
+    seconds = options.current().command_timeout
+    return Overran(f"{Path(command[0]).name} did not end within {seconds:g} s and was killed", ended)

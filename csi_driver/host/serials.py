@@ -1,19 +1,17 @@
 """The serial numbers of the drives under a block device, as far as the kernel knows them."""
 
 import contextlib
-import os
 from pathlib import Path
+
+from csi_driver.host import devices, files
 
 # Where each kind of drive tells it, and the bytes that come first: NVMe, virtio, and SCSI or SATA.
 _SOURCES = (("device/serial", 0), ("serial", 0), ("device/vpd_pg80", 4))
 
 
 def of_device(path: str) -> list[str]:
-    try:
-        number = Path(path).stat().st_rdev
-    except OSError:
-        return []
-    return under(Path(f"/sys/dev/block/{os.major(number)}:{os.minor(number)}"))
+    number = devices.number_of(path)
+    return [] if number is None else under(files.sysfs_entry(number))
 
 
 def under(entry: Path) -> list[str]:

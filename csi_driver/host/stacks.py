@@ -1,6 +1,5 @@
 """Which device-mapper devices rest on which. No disk is read."""
 
-import os
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -51,5 +50,5 @@ def _linked(device: Mapping, direction: str) -> list[Mapping]:
     with suppress(OSError):  # It has gone.
         for entry in Path("/sys/block", device.path.name, direction).iterdir():
             with suppress(OSError):
-                numbers.append(os.makedev(*map(int, files.attribute(f"{entry}/dev").split(":"))))
+                numbers.append(files.number_in(files.attribute(f"{entry}/dev")))
     return list(filter(None, map(mapper.by_number, numbers)))

@@ -95,7 +95,7 @@ def paths_to(names: Set[str]) -> frozenset[str]:
     for entry in (Path("/sys/class/block", name) for name in names):
         with contextlib.suppress(OSError):  # It has gone.
             for file in (entry / "dev", *entry.glob(f"{entry.name}*/dev")):
-                numbers.add(os.makedev(*map(int, files.attribute(str(file)).split(":"))))
+                numbers.add(files.number_in(files.attribute(str(file))))
     found = _block_nodes("/dev", Path("/dev").stat().st_dev) if numbers else ()
     return frozenset(path for path, number in found if number in numbers)
 

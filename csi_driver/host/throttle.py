@@ -9,15 +9,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from csi_driver.errors import WrongState
-from csi_driver.host import mapper
-from csi_driver.host.cgroups import ROOT
+from csi_driver.host import mapper, options
+from csi_driver.host.kernel import CGROUP_ROOT
 from csi_driver.host.mapper import Mapping
 
 OFF = "off"
 # Linux 6.1 refuses a ceiling of one.
 MIN_IOPS = 2
-# `--io-cgroup`: a path within the hierarchy or a whole one, OFF, or empty for the pods'.
-cgroup = ""
 
 # The kubelet's parent of all pods: under systemd, without it, and in kind.
 _OF_PODS = ("kubepods.slice", "kubepods", "kubelet.slice/kubelet-kubepods.slice")
@@ -42,6 +40,10 @@ _lock = threading.Lock()
 # By a device's UUID: how many callers have lifted its ceilings, and what they are to be afterwards.
 _lifters: Counter[str] = Counter()
 _afterwards: dict[str, Ceilings] = {}
+
+
+def is_off() -> bool:
+    return options.current().io_cgroup == OFF
 
 
 def obstacle() -> str | None:
@@ -126,14 +128,15 @@ def _write(device: Mapping, ceilings: Ceilings) -> None:
 
 
 def _file() -> Path:
+    cgroup = options.current().io_cgroup
     if cgroup == OFF:
         raise WrongState(f"--io-cgroup is {OFF}")
-    if not (ROOT / "cgroup.controllers").exists():
-        raise WrongState(f"{ROOT} is not a cgroup v2 hierarchy")
-    names = [cgroup.removeprefix(str(ROOT)).lstrip("/")] if cgroup else _OF_PODS
-    directory = next((ROOT / name for name in names if (ROOT / name).is_dir()), None)
+    if not (CGROUP_ROOT / "cgroup.controllers").exists():
+        raise WrongState(f"{CGROUP_ROOT} is not a cgroup v2 hierarchy")
+    names = [cgroup.removeprefix(str(CGROUP_ROOT)).lstrip("/")] if cgroup else _OF_PODS
+    directory = next((CGROUP_ROOT / name for name in names if (CGROUP_ROOT / name).is_dir()), None)
     if directory is None:
-        raise WrongState(f"{ROOT} has no cgroup {' or '.join(map(repr, names))}")
+        raise WrongState(f"{CGROUP_ROOT} has no cgroup {' or '.join(map(repr, names))}")
     file = directory / "io.max"
     if not file.exists():
         raise WrongState(f"{directory} has no io.max: its parent must have `io` in cgroup.subtree_control")

@@ -7,6 +7,8 @@ from importlib import resources
 from pathlib import Path
 
 from csi_driver.host import files
+from csi_driver.host.files import text_of
+from csi_driver.waiting import poll
 
 CONTROL = Path("/run/udev/control")
 RULE_NAME = "12-headroom.rules"
@@ -47,15 +49,16 @@ def install_rule(directory: Path) -> None:
 def devices_without_rule() -> list[str]:
     """The names of the driver's devices that udev has last seen without the rule. If the driver has no
     device, the control device stands for those to come."""
-    # The rule reads sysfs, so a late event of a device that LVM has removed and made again leaves a record
-    # with no mark, until udev gets to the next event.
-    deadline = time.monotonic() + _SETTLE_SECONDS
-    while True:
-        is_behind = _QUEUE.exists()
-        names = _unmarked()
-        if not names or not (is_behind or _QUEUE.exists()) or time.monotonic() > deadline:
-            return names
-        time.sleep(0.1)
+    names: list[str] = []
+
+    def is_settled() -> bool:
+        """The rule reads sysfs, so a late event of a device that LVM has removed and made again leaves a
+        record with no mark, until udev gets to the next event."""
+        was_behind, names[:] = _QUEUE.exists(), _unmarked()
+        return not names or not (was_behind or _QUEUE.exists())
+
+    poll(is_settled, _SETTLE_SECONDS, pause=0.1)
+    return names
 
 
 def _unmarked() -> list[str]:
@@ -69,23 +72,16 @@ def _unmarked() -> list[str]:
 
 def properties_of(device: Path) -> dict[str, str] | None:
     """Those of a block device, by its directory in sysfs. None until udev has handled it."""
-    if not (_DATABASE / f"b{_text(device / 'dev')}").exists():
+    if not (_DATABASE / f"b{text_of(device / 'dev')}").exists():
         return None
     return dict(line[2:].partition("=")[::2] for line in _record("b", device) if line.startswith("E:"))
 
 
 def _our_devices() -> dict[Path, str]:
-    names = {device: _text(device / "dm/name") for device in Path("/sys/block").glob("dm-*")}
+    names = {device: text_of(device / "dm/name") for device in Path("/sys/block").glob("dm-*")}
     return {device: name for device, name in names.items() if OUR_DEVICE.fullmatch(name)}
 
 
 def _record(kind: str, device: Path) -> list[str]:
-    number = _text(device / "dev")
-    return _text(_DATABASE / f"{kind}{number}").splitlines()
-
-
-def _text(path: Path) -> str:
-    try:
-        return path.read_text(errors="replace").strip()
-    except OSError:  # The device is being removed, or udev has no record of it.
-        return ""
+    number = text_of(device / "dev")
+    return text_of(_DATABASE / f"{kind}{number}").splitlines()

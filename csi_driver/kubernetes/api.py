@@ -53,10 +53,8 @@ class Api:
 
     async def watch(self, path: str, **query: str) -> AsyncIterator[tuple[str, Object]]:
         """Each change's type and object, until the server ends the watch."""
-        timeout = httpx.Timeout(10, read=None)
-        async with self._http.stream(
-            "GET", path, params=query | {"watch": "true"}, timeout=timeout
-        ) as response:
+        timeout, query = httpx.Timeout(10, read=None), query | {"watch": "true"}
+        async with self._http.stream("GET", path, params=query, timeout=timeout) as response:
             if response.is_error:
                 await response.aread()
                 raise _refusal(response)
@@ -74,12 +72,10 @@ class Api:
 
     async def apply(self, path: str, document: Object) -> None:
         """Create or replace the object."""
+        headers = {"Content-Type": "application/apply-patch+yaml"}
+        query = {"fieldManager": "headroom", "force": "true"}
         await self._request(
-            "PATCH",
-            path,
-            content=msgspec.json.encode(document),
-            headers={"Content-Type": "application/apply-patch+yaml"},
-            params={"fieldManager": "headroom", "force": "true"},
+            "PATCH", path, content=msgspec.json.encode(document), headers=headers, params=query
         )
 
     async def _request(self, method: str, path: str, **options: Any) -> Object:

@@ -21,18 +21,13 @@ def _event(
     own_name: str, type_: str, kind: str, key: tuple[str, str], uid: str, reason: str, message: str
 ) -> dict[str, Any]:
     namespace, name = key
+    involved = {"apiVersion": "v1", "kind": kind, "namespace": namespace, "name": name, "uid": uid}
     now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
     return {
         "apiVersion": "v1",
         "kind": "Event",
         "metadata": {"name": own_name, "namespace": namespace},
-        "involvedObject": {
-            "apiVersion": "v1",
-            "kind": kind,
-            "namespace": namespace,
-            "name": name,
-            "uid": uid,
-        },
+        "involvedObject": involved,
         "type": type_,
         "reason": reason,
         "message": message,

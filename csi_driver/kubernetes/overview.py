@@ -9,10 +9,9 @@ from csi_driver.errors import Busy, InvalidRequest
 from csi_driver.kubernetes import report
 from csi_driver.kubernetes.api import Api, Object
 from csi_driver.kubernetes.ledger import cached, watches
-from csi_driver.kubernetes.ledger.fit import Until
+from csi_driver.kubernetes.ledger.fit import Until, refusals_of, roomiest_first
 from csi_driver.kubernetes.ledger.ledger import Ledger, Need
-from csi_driver.kubernetes.ledger.pods import PodObject
-from csi_driver.kubernetes.ledger.refusals import refusals_of, roomiest_first
+from csi_driver.kubernetes.ledger.objects import PodObject
 
 
 class ClassRow(msgspec.Struct, rename={"class_name": "class"}):
@@ -109,19 +108,16 @@ def _pending(ledger: Ledger, key: cached.Key, claim: cached.Claim, pod: Object |
         return None
     capacity = ledger.nodes.get(claim.node)
     if capacity and key not in capacity.excesses and own.source_node in ("", claim.node):
-        row.fits, row.reason = (
-            [capacity.lease.report.node],
-            f"its volume is being made on {capacity.lease.report.node}",
-        )
+        node = capacity.lease.report.node
+        row.fits, row.reason = [node], f"its volume is being made on {node}"
         return row
     needs = [own.unplaced, *(need for need in _needs_of(ledger, pod) if need.key != key)]
     nodes = roomiest_first(ledger, needs)
     refusals = refusals_of(ledger, needs, nodes, {})
     row.refusals = {node: each.reason for node, each in refusals.items()}
     row.fits = [node for node in nodes if node not in refusals]
-    row.reason = _reason(
-        row, pod, len(needs), any(each.until is not Until.CHANGE for each in refusals.values())
-    )
+    may_pass = any(each.until is not Until.CHANGE for each in refusals.values())
+    row.reason = _reason(row, pod, len(needs), may_pass)
     return row
 
 
@@ -135,9 +131,8 @@ def _needs_of(ledger: Ledger, pod: Object | None) -> list[Need]:
 
 def _reason(row: PendingClaim, pod: Object | None, claims: int, may_pass: bool) -> str:
     if not row.fits:
-        together = (
-            f", together with its pod's other {'claims' if claims > 2 else 'claim'}" if claims > 1 else ""
-        )
+        others = "claims" if claims > 2 else "claim"
+        together = f", together with its pod's other {others}" if claims > 1 else ""
         return f"it fits on no node{' just now' if may_pass else ''}{together}"
     room = f"it fits on {len(row.fits)} of {len(row.fits) + len(row.refusals)} nodes"
     if pod is None:

@@ -3,7 +3,7 @@
 import shlex
 from collections.abc import Iterable
 
-from csi_driver.capacity.extents import Leg
+from csi_driver.capacity import Leg
 from csi_driver.lvm.model import VolumeGroup
 
 FOR_MISSING_DISK = "Bring the disk back, or run `headroom replace missing NEW`."

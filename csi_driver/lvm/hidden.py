@@ -1,11 +1,10 @@
 """Asking LVM which disks and groups the host's settings let it use, and which they keep from it."""
 
 import functools
-import json
 from typing import NamedTuple
 
 from csi_driver.lvm import settings
-from csi_driver.lvm.runner import lvm
+from csi_driver.lvm.runner import lvm, rows
 from csi_driver.lvm.screen import Screen
 
 
@@ -36,8 +35,8 @@ class Accepted(NamedTuple):
 def accepted() -> list[Accepted]:
     """The devices that pass the filters and the devices file, blank ones too."""
     fields = "pv_name,pv_uuid,pv_in_use,vg_name,pv_mda_size,pe_start,vg_exported,vg_extendable,max_pv"
-    shape = ("--reportformat=json", "--units=b", "--nosuffix", "--binary", "-o", fields)
-    output = lvm((), "pvs", "--all", "--foreign", "--readonly", *shape)
+    shape = ("--units=b", "--nosuffix", "--binary", "-o", fields)
+    found = rows((), "pvs", "--all", "--foreign", "--readonly", *shape)
     return [
         Accepted(
             path=row["pv_name"],
@@ -50,7 +49,7 @@ def accepted() -> list[Accepted]:
             resizable=row["vg_extendable"] == "1",
             max_disks=int(row["max_pv"] or 0),
         )
-        for row in json.loads(output)["report"][0]["pv"]
+        for row in found
     ]
 
 
@@ -58,16 +57,16 @@ def disks_seen(group: str, unfiltered: bool = False) -> list[SeenDisk]:
     """The group's disks that LVM finds, whichever host owns it. `unfiltered` sets the devices file and the
     host's filters aside, but not the driver's own screen."""
     fields = "pv_uuid,pv_name,vg_name,vg_systemid,pv_attr"
-    options = ("--foreign", "--readonly", "--reportformat=json", "-o", fields)
+    options = ("--foreign", "--readonly", "-o", fields)
     if unfiltered:
         ours = Screen.now(settings.current().scans_volumes).patterns()
         filters = f'devices{{filter=[{ours}] global_filter=["a|.*|"] hints="none"}}'
-        output = lvm((), "pvs", *options, "--devicesfile", "", overrides=filters)
+        found = rows((), "pvs", *options, "--devicesfile", "", overrides=filters)
     else:
-        output = lvm((), "pvs", *options)
+        found = rows((), "pvs", *options)
     return [
         SeenDisk(row["pv_uuid"], row["pv_name"], row["vg_systemid"], "x" in row["pv_attr"])
-        for row in json.loads(output)["report"][0]["pv"]
+        for row in found
         if row["vg_name"] == group and row["pv_name"].startswith("/")
     ]
 

@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
 from csi_driver.errors import Busy
-from csi_driver.host import programs
+from csi_driver.host import options
 from csi_driver.lvm import settings
 from csi_driver.lvm.model import VolumeGroup
 
@@ -26,7 +26,7 @@ def shared(name: str) -> AbstractContextManager[int]:
 @contextmanager
 def _held(name: str, how: int) -> Iterator[int]:
     path = settings.current().locking_directory / name
-    deadline = time.monotonic() + programs.deadline_seconds
+    deadline = time.monotonic() + options.current().command_timeout
     while time.monotonic() < deadline or not how & fcntl.LOCK_NB:
         with path.open("ab") as file:
             if _is_locked(file.fileno(), how, path):

@@ -10,9 +10,10 @@ from csi_driver.capacity.extents import Held, Leg, Run
 
 # The paths of the only disks that LVM is to read. Empty, as it is unless some disk hangs, for all.
 Scope = tuple[str, ...]
+SNAPSHOT_CHUNK_BYTES = 64 << 10
 # The segment types of a volume with a cache.
 CACHES = ("cache", "writecache")
-# The volume that keeps the other side of a move from being allocated. See `moving`.
+# The volume that keeps the other side of a move from being allocated. See `changes/extent_move.py`.
 PLACEHOLDER, PLACEHOLDER_TAG = "headroom_move", "headroom.placeholder"
 
 
@@ -91,17 +92,17 @@ class LogicalVolume:
     segment_type: str
     # Empty for a thin volume or pool.
     legs: tuple[Leg, ...]
-    pool: str
-    origin: str
     # This and the next four are as of the last report, which can be old. None without device-mapper.
     active: bool | None
-    is_open: bool
-    is_suspended: bool
-    health: str
-    sync_percent: float | None
-    data_percent: float | None
-    metadata_percent: float | None
-    zeroes_new_blocks: bool
+    is_open: bool = False
+    is_suspended: bool = False
+    health: str = ""
+    sync_percent: float | None = None
+    data_percent: float | None = None
+    metadata_percent: float | None = None
+    pool: str = ""
+    origin: str = ""
+    zeroes_new_blocks: bool = False
     # The extents of its hidden parts, which is all that a thin pool has.
     inner_runs: tuple[Run, ...] = ()
     writable: bool = True
@@ -168,6 +169,10 @@ class Pvmove:
     # Empty once it has chosen a side. That is then given as its source.
     target: Leg
 
+    @property
+    def has_chosen(self) -> bool:
+        return not self.target and len(self.source) == 1
+
 
 @dataclass(frozen=True)
 class VolumeGroup:
@@ -197,6 +202,12 @@ class VolumeGroup:
     def placeholder(self) -> LogicalVolume | None:
         lv = self.volumes.get(PLACEHOLDER)
         return lv if lv and PLACEHOLDER_TAG in lv.tags else None
+
+    @property
+    def pvmove_remnants(self) -> list[LogicalVolume]:
+        """What a pvmove leaves before its last commit. They have no extents."""
+        empty = (lv for lv in self.volumes.values() if lv.segment_type == "error")
+        return [lv for lv in empty if re.fullmatch(r"pvmove\d+(_mimage_\d+)?", lv.name)]
 
     def bytes_of(self, run: Run) -> range:
         """Where it lies on its disk."""
@@ -235,3 +246,9 @@ def escaped(path: str) -> str:
 def device_name(group: str, volume: str) -> str:
     """What LVM calls a volume in device-mapper."""
     return "-".join(part.replace("-", "--") for part in (group, volume))
+
+
+def snapshot_bytes_for(origin_bytes: int) -> int:
+    """The size at which a classic snapshot cannot overflow: every chunk, 16 bytes for each, and a header."""
+    chunks = -(-origin_bytes // SNAPSHOT_CHUNK_BYTES)
+    return (chunks + chunks // (SNAPSHOT_CHUNK_BYTES // 16) + 2) * SNAPSHOT_CHUNK_BYTES

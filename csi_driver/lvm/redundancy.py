@@ -9,7 +9,7 @@ import os
 from collections.abc import Mapping, Set
 from dataclasses import dataclass, replace
 
-from csi_driver.capacity.extents import Leg
+from csi_driver.capacity import Leg
 from csi_driver.host import mapper, targets
 from csi_driver.lvm import stale_legs, superblocks
 from csi_driver.lvm.model import LogicalVolume, Part, VolumeGroup, device_name
@@ -43,10 +43,8 @@ def better_copies(vg: VolumeGroup, disk: str, away: Set[str]) -> set[str]:
             {n for n, leg in enumerate(part.legs) if is_missing(leg, each)}
             for each in (away | {disk}, away - {disk})
         )
-        count = len(part.legs)
-        if part.is_raid and survives(part.segment_type, count, with_it) > survives(
-            part.segment_type, count, without_it
-        ):
+        kind, count = part.segment_type, len(part.legs)
+        if part.is_raid and survives(kind, count, with_it) and not survives(kind, count, without_it):
             found |= part.disks & (away - {disk})
     return found
 
@@ -155,9 +153,8 @@ def parts_of(vg: VolumeGroup, holder: LogicalVolume, unused: Set[str] | None = N
     for part in holder.parts:
         missing = frozenset(n for n, leg in enumerate(part.legs) if is_missing(leg, missing_disks))
         known = stale_legs.read(holder, part) if part.is_raid else stale_legs.Stale()
-        state = PartState(
-            part, missing, targets.raid(device_name(vg.name, part.name)) if part.is_raid else None
-        )
+        array = targets.raid(device_name(vg.name, part.name)) if part.is_raid else None
+        state = PartState(part, missing, array)
         stale = frozenset(leg for leg in known.legs if leg < len(part.legs))
         if stale - missing and not replace(state, stale=stale).readable:
             stale &= _still_stale(known, superblocks.of_all(vg, part))

@@ -32,19 +32,9 @@ _PVMOVE = re.compile(r"pvmove\d+")
 def read_group(name: str, scope: Scope = ()) -> VolumeGroup | None:
     """None if LVM finds no such group."""
     fields = [word for section, names in _FIELDS.items() for word in ("--configreport", section, "-o", names)]
+    shape = ("--all", "--reportformat=json", "--units=b", "--nosuffix", "--binary")
     try:
-        output = lvm(
-            scope,
-            "fullreport",
-            name,
-            "--all",
-            "--reportformat=json",
-            "--units=b",
-            "--nosuffix",
-            "--binary",
-            *fields,
-            overrides='report{time_format="%s"}',
-        )
+        output = lvm(scope, "fullreport", name, *shape, *fields, overrides='report{time_format="%s"}')
     except ProgramFailed as error:
         if re.search(f'Volume group "?{re.escape(name)}"? (not found|is exported)', error.stderr):
             return None
@@ -111,13 +101,11 @@ class _Report:
             for row in self.sections["pv"]
         }
         # A RAID volume's metadata bears the volume's first tags, and is public while LVM creates it.
-        public = (
-            row
-            for row in self.sections["lv"]
-            if not RAID_PART.fullmatch(row["lv_name"])
-            and not row["lv_parent"]
-            and row["lv_name"] not in self.pvmoves
+        top = (
+            row for row in self.sections["lv"] if not row["lv_parent"] and row["lv_name"] not in self.pvmoves
         )
+        public = (row for row in top if not RAID_PART.fullmatch(row["lv_name"]))
+        spares = (row["lv_uuid"] for row in self.sections["lv"] if "spare" in row["lv_role"])
         permission, exported = vg["vg_attr"][0], vg["vg_attr"][2]
         return VolumeGroup(
             scope=self.scope,
@@ -132,12 +120,7 @@ class _Report:
             writable=permission == "w" and exported != "x" and hidden.is_own(vg["vg_systemid"]),
             disks=disks,
             volumes={row["lv_name"]: self._volume(row) for row in public if "spare" not in row["lv_role"]},
-            spare=merged(
-                run
-                for row in self.sections["lv"]
-                if "spare" in row["lv_role"]
-                for run in self._runs(row["lv_uuid"])
-            ),
+            spare=merged(run for uuid in spares for run in self._runs(uuid)),
             pvmoves=tuple(self.pvmoves.values()),
         )
 

@@ -1,5 +1,6 @@
-"""The one way in which `lvm` is run."""
+"""Running `lvm` for its output, and what `changes/run.py` shares with that."""
 
+import json
 import math
 import re
 import time
@@ -9,9 +10,8 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from csi_driver.errors import NoExtents, ProgramFailed, Stalled, Unavailable
-from csi_driver.host import udev
-from csi_driver.host.programs import reading_from, run, run_hot
-from csi_driver.lvm import namesakes, nodes, settings, shell, write_watch
+from csi_driver.host.programs import run_hot
+from csi_driver.lvm import namesakes, nodes, settings
 from csi_driver.lvm.model import Scope
 from csi_driver.lvm.screen import Screen
 
@@ -37,51 +37,21 @@ class Epochs:
 epochs = Epochs()
 
 
-def change(scope: Scope, command: str, *arguments: str, overrides: str = "") -> None:
-    """Run a command for its effect: in a shell, unless a disk hangs or the shell cannot take it."""
-
-    def attempt() -> None:
-        if scope or overrides or not shell.try_run(_prepared(), [command, *arguments]):
-            _run(scope, command, arguments, overrides)
-
-    try:
-        with _changing(command):
-            _without_namesakes(scope, attempt)
-    except NoExtents:
-        raise
-    except ProgramFailed as error:
-        if marks := write_watch.after_failure(arguments):
-            paths = " and ".join(sorted(mark.path for mark in marks))
-            raise Unavailable(f"{command} failed, as writes are refused by {paths}") from error
-        raise
-
-
-def change_holding(lock: int, scope: Scope, command: str, *arguments: str) -> None:
-    """`change` for a command that is to hold a lock until it ends, even if the driver dies first. It gets the
-    lock as its standard input, since LVM closes every other descriptor."""
-    with _changing(command):
-        words = _words(scope, command, arguments, "")
-        run("lvm", *words, environment=_prepared().environment, spawner=reading_from(lock))
-
-
-@contextmanager
-def _changing(command: str) -> Iterator[None]:
-    try:
-        with _explained(command):
-            yield
-    finally:
-        epochs.change = object()
-        if udev.is_running():
-            nodes.remove_stale()
-
-
 def lvm(scope: Scope, command: str, *arguments: str, overrides: str = "") -> str:
     """Run a command for its output, in a process that remembers nothing."""
-    with _explained(command):
-        return _without_namesakes(scope, lambda: _run(scope, command, arguments, f"{_NO_BACKUP} {overrides}"))
+    with explained(command):
+        return without_namesakes(
+            scope, lambda: run_alone(scope, command, arguments, f"{_NO_BACKUP} {overrides}")
+        )
 
 
-def _without_namesakes(scope: Scope, attempt: Callable[[], _T]) -> _T:
+def rows(scope: Scope, command: str, *arguments: str, overrides: str = "") -> list[dict[str, str]]:
+    """Those of `pvs` or `lvs`."""
+    output = lvm(scope, command, "--reportformat=json", *arguments, overrides=overrides)
+    return list(json.loads(output)["report"][0][command.removesuffix("s")])
+
+
+def without_namesakes(scope: Scope, attempt: Callable[[], _T]) -> _T:
     if not scope and namesakes.may_have_changed():
         hide_namesakes()
     try:
@@ -95,23 +65,23 @@ def _without_namesakes(scope: Scope, attempt: Callable[[], _T]) -> _T:
 
 def hide_namesakes(needed: str = "") -> None:
     """It reads every disk, whatever LVM's hints say. See `namesakes.sort_out`."""
-    now = _prepared()
+    now = prepared()
     environment = now.environment_behind(Screen.now(now.scans_volumes, with_namesakes=True))
-    words = _words((), "pvs", namesakes.LISTING, f'{_NO_BACKUP} devices{{hints="none"}}')
+    words = words_of((), "pvs", namesakes.LISTING, f'{_NO_BACKUP} devices{{hints="none"}}')
     namesakes.sort_out(run_hot("lvm", *words, environment=environment), needed)
 
 
-def _run(scope: Scope, command: str, arguments: Sequence[str], overrides: str = "") -> str:
-    return run_hot("lvm", *_words(scope, command, arguments, overrides), environment=_prepared().environment)
+def run_alone(scope: Scope, command: str, arguments: Sequence[str], overrides: str = "") -> str:
+    return run_hot("lvm", *words_of(scope, command, arguments, overrides), environment=prepared().environment)
 
 
-def _words(scope: Scope, command: str, arguments: Sequence[str], overrides: str) -> list[str]:
+def words_of(scope: Scope, command: str, arguments: Sequence[str], overrides: str) -> list[str]:
     devices = [f"--devices={path}" for path in scope]
     config = f"{settings.SHAPE} log{{report_command_log=0}} {overrides}".rstrip()
     return [command, *arguments, *devices, "--config", config]
 
 
-def _prepared() -> settings.Settings:
+def prepared() -> settings.Settings:
     now = settings.current()
     if now.under_udev:
         nodes.prepare()
@@ -119,7 +89,7 @@ def _prepared() -> settings.Settings:
 
 
 @contextmanager
-def _explained(command: str) -> Iterator[None]:
+def explained(command: str) -> Iterator[None]:
     try:
         yield
     except ProgramFailed as error:

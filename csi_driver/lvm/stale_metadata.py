@@ -8,7 +8,6 @@ when their disks return, since LVM goes by the highest number.
 import msgspec
 
 from csi_driver.host import state
-from csi_driver.lvm.changes import commands
 from csi_driver.lvm.model import VolumeGroup
 
 
@@ -40,10 +39,3 @@ def note(vg: VolumeGroup) -> None:
     # An empty disk that returns makes the group whole at once, and is stale until the next commit.
     elif known and known.sequence != vg.sequence:
         state.forget(_name(vg))
-
-
-def overrule(vg: VolumeGroup) -> None:
-    """On an operator's word: commit the group as it is, until its number is above the absent disks'."""
-    if later := missed(vg):
-        for _ in range(vg.sequence, later.sequence + 1):
-            commands.commit_unchanged(vg)

@@ -4,7 +4,7 @@ import struct
 from pathlib import Path
 from typing import NamedTuple
 
-from csi_driver.capacity.extents import Leg
+from csi_driver.capacity import Leg
 from csi_driver.host import blocks
 from csi_driver.lvm.model import Part, VolumeGroup
 

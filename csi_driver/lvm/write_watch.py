@@ -2,23 +2,31 @@
 
 A disk is probed only on suspicion: a change has failed, a commit has not reached all disks, the kernel has
 dropped a leg, or the disk is back after it was missing. One that refuses is marked as `unwritable`.
+
+A probe writes one sector back as it is: the last before LVM's metadata area, which LVM does not use. Where
+sectors are so large that it also holds the label, LVM's own locks are held meanwhile.
 """
 
+import errno
 import logging
 import math
+import mmap
+import os
 import time
 from collections.abc import Iterable, Sequence, Set
 from concurrent.futures import Future, wait
+from contextlib import ExitStack
+from enum import Enum, auto
 from functools import partial
+from pathlib import Path
 
 import msgspec
 
-from csi_driver.host import devices, targets
+from csi_driver.host import blocks, devices, targets
 from csi_driver.host.devices import Identity
-from csi_driver.lvm import unwritable
+from csi_driver.lvm import lock_files, unwritable
 from csi_driver.lvm.model import VolumeGroup, device_name
 from csi_driver.lvm.unwritable import Mark
-from csi_driver.lvm.write_probe import Answer, probe
 from csi_driver.waiting import in_thread
 
 log = logging.getLogger(__name__)
@@ -34,6 +42,18 @@ SUSPECT_SECONDS = 10.0
 MIN_RETRY_SECONDS, MAX_RETRY_SECONDS = 2.0, 300.0
 
 _watches: dict[str, "WriteWatch"] = {}
+_START_BYTES = 4096
+_LABEL_BYTES = 2048
+# Each is between two reads, so that a disk which was away for a moment is not taken for one that refuses.
+_TRIES = 2
+
+
+class Answer(Enum):
+    TAKES = auto()
+    REFUSES = auto()
+    UNREADABLE = auto()
+    # It has another label, or none. Nothing was written.
+    OTHER_DISK = auto()
 
 
 def after_failure(arguments: Sequence[str]) -> list[Mark]:
@@ -153,3 +173,43 @@ def _under_dropped_legs(vg: VolumeGroup) -> set[str]:
         if (array := targets.raid(device_name(vg.name, part.name))) and array.dropped:
             found |= {run.disk for n, leg in enumerate(part.legs) if n in array.dropped for run in leg}
     return found
+
+
+def probe(node: Path, uuid: str, group: str) -> Answer:
+    """It takes as long as the disk does."""
+    try:
+        with ExitStack() as stack:
+            sector = blocks.sector_bytes(node)
+            if sector > _LABEL_BYTES:
+                stack.enter_context(lock_files.shared("P_global"))
+                stack.enter_context(lock_files.shared(f"V_{group}"))
+            reader = os.open(node, os.O_RDONLY | os.O_DIRECT | os.O_CLOEXEC)
+            stack.callback(os.close, reader)
+            # Direct I/O needs an aligned buffer, which a mapping is.
+            start = mmap.mmap(-1, max(_START_BYTES, sector))
+            for attempt in range(_TRIES + 1):
+                if os.preadv(reader, [start], 0) != len(start):
+                    return Answer.UNREADABLE
+                if uuid.replace("-", "").encode() not in start[:_LABEL_BYTES]:
+                    return Answer.OTHER_DISK
+                if attempt < _TRIES and _writes(reader, memoryview(start)[-sector:], len(start) - sector):
+                    return Answer.TAKES
+            return Answer.REFUSES
+    except OSError:
+        return Answer.UNREADABLE
+
+
+def _writes(reader: int, sector: memoryview, offset: int) -> bool:
+    """To the very device that was read, and through its cache."""
+    try:
+        writer = os.open(f"/proc/self/fd/{reader}", os.O_WRONLY | os.O_DIRECT | os.O_DSYNC | os.O_CLOEXEC)
+    except OSError as error:
+        if error.errno == errno.EROFS:
+            return False
+        raise
+    try:
+        return os.pwrite(writer, sector, offset) == len(sector)
+    except OSError:
+        return False
+    finally:
+        os.close(writer)

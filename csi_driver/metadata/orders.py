@@ -1,20 +1,18 @@
-"""The group's tags that say what is to happen to a disk, and which have left. See docs/format.md."""
+"""Orders for disks, and the disks that have left, with the group's tags that spell them."""
 
 from collections.abc import Iterator, Set
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from enum import StrEnum
 
-from csi_driver.lvm.model import LogicalVolume
+from csi_driver.lvm import LogicalVolume
 from csi_driver.metadata.volume_tags import PREFIX, escaped, unescaped
 
 # In place of the UUID of a disk that was taken out of the group by hand.
 UNKNOWN_DISK = "unknown"
 MAX_FORMER = 32
-PACED = f"{PREFIX}paced"
 
-_MAX_TEXT_CHARS = 720
-_REBUILDING, _HALTED, _STUCK = (f"{PREFIX}{key}=" for key in ("rebuilding", "halted", "stuck"))
+MAX_TEXT_CHARS = 720
 
 
 class Action(StrEnum):
@@ -44,8 +42,12 @@ class Order:
     # The disk's own tags, which the new one gets.
     disk_tags: frozenset[str] = frozenset()
 
+    @property
+    def name(self) -> str:
+        return self.path or self.disk
+
     def tags(self) -> set[str]:
-        path = escaped(self.path)[:_MAX_TEXT_CHARS]
+        path = escaped(self.path)[:MAX_TEXT_CHARS]
         return {
             f"{PREFIX}order:{self.disk}={self.action}:{self.onto}:{path}",
             *(f"{PREFIX}lose:{self.disk}={key}" for key in self.lose),
@@ -75,7 +77,7 @@ class Former:
     @property
     def tag(self) -> str:
         facts = f"{self.left}:{self.action}:{'wiped' if self.wiped else 'unwiped'}:{self.onto}"
-        return f"{PREFIX}former:{self.disk}={facts}:{escaped(self.path)[:_MAX_TEXT_CHARS]}"
+        return f"{PREFIX}former:{self.disk}={facts}:{escaped(self.path)[:MAX_TEXT_CHARS]}"
 
 
 def key_of(lv: LogicalVolume) -> str:
@@ -103,28 +105,12 @@ def read(tags: Set[str]) -> dict[str, Order]:
     return found
 
 
-def leaving(tags: Set[str]) -> dict[str, Order]:
-    return {disk: order for disk, order in read(tags).items() if order.action is not Action.REJOIN}
-
-
-def tags_about(tags: Set[str], disk: str) -> set[str]:
-    """All that belong to this disk's order."""
-    prefixes = tuple(f"{PREFIX}{kind}:{disk}=" for kind in ("order", "lose", "move", "inherit"))
-    return {tag for tag in tags if tag.startswith(prefixes)}
-
-
-def tags_to_end(tags: Set[str], disk: str) -> set[str]:
-    """Those of this disk's order, and if it is the last, those that all orders share."""
-    shared = () if leaving(tags).keys() - {disk} else (_REBUILDING, _HALTED, f"{PREFIX}reuse:")
-    return tags_about(tags, disk) | {tag for tag in tags if tag.startswith((_STUCK, *shared))}
-
-
 def inherited_tags(disk: str, disk_tags: Set[str]) -> set[str]:
     return {f"{PREFIX}inherit:{disk}={tag}" for tag in disk_tags}
 
 
-def read_inherited(tags: Set[str], disk: str) -> frozenset[str]:
-    return _values(tags, "inherit", disk)
+def read_inherited(tags: Set[str]) -> dict[str, frozenset[str]]:
+    return {disk: _values(tags, "inherit", disk) for disk, _ in _entries(tags, "inherit")}
 
 
 def read_former(tags: Set[str]) -> dict[str, Former]:
@@ -135,36 +121,3 @@ def read_former(tags: Set[str]) -> dict[str, Former]:
         if left.isdecimal() and action in list(Action):
             found.append(Former(disk, int(left), Action(action), wiped == "wiped", onto, unescaped(path)))
     return {each.disk: each for each in sorted(found, key=lambda each: each.left)}
-
-
-def rebuilding_tag(part: str) -> str:
-    return f"{_REBUILDING}{part}"
-
-
-def read_rebuilding(tags: Set[str]) -> list[str]:
-    """The RAID parts that have been given a new leg, and have not yet been seen in sync."""
-    return sorted(tag.removeprefix(_REBUILDING) for tag in tags if tag.startswith(_REBUILDING))
-
-
-def halted_tag(part: str) -> str:
-    return f"{_HALTED}{part}"
-
-
-def read_halted(tags: Set[str]) -> set[str]:
-    """The RAID parts that lost a disk while they were rebuilt, and that the kernel no longer starts."""
-    return {tag.removeprefix(_HALTED) for tag in tags if tag.startswith(_HALTED)}
-
-
-def stuck_tags(tags: Set[str]) -> set[str]:
-    return {tag for tag in tags if tag.startswith(_STUCK)}
-
-
-def stuck_tag(reason: str) -> str:
-    return f"{_STUCK}{escaped(reason.replace(' ', '+'))[:_MAX_TEXT_CHARS]}"
-
-
-def read_stuck(tags: Set[str]) -> str:
-    """Why the work keeps failing, for a command that follows it from another process."""
-    return "; ".join(
-        unescaped(tag.removeprefix(_STUCK)).replace("+", " ") for tag in sorted(stuck_tags(tags))
-    )

@@ -3,7 +3,7 @@
 from collections.abc import Set
 from typing import NamedTuple
 
-from csi_driver.lvm.model import LogicalVolume
+from csi_driver.lvm import LogicalVolume
 from csi_driver.metadata.volume_tags import PREFIX
 
 CHECK, REPAIR = "check", "repair"

@@ -1,15 +1,12 @@
-"""What is stored in LVM tags. docs/format.md describes it, and every later version must read it."""
+"""A volume's tags. docs/format.md describes them, and every later version must read them."""
 
-import re
-from collections.abc import Iterable, Set
+from collections.abc import Set
 from typing import Annotated
 from urllib.parse import quote, unquote
 
 import msgspec
 
 from csi_driver.capacity import hints
-from csi_driver.capacity.extents import Run
-from csi_driver.capacity.sharing import Sharing
 from csi_driver.config import Wipe
 from csi_driver.errors import InvalidRequest, WrongState
 from csi_driver.host import mkfs_options
@@ -32,14 +29,7 @@ BLANK = "blank"
 FORMATTING = "formatting"
 RAW = "block"
 
-_RUN = "([^:]+):([1-9][0-9]*|0):([1-9][0-9]*)=(.+)"
-_UNWIPED = f"{PREFIX}unwiped:"
-_UNWIPED_TAG = re.compile(re.escape(_UNWIPED) + _RUN)
 _POOL = f"{PREFIX}pool="
-_SPARE = f"{PREFIX}spare:"
-_SPARE_TAG = re.compile(re.escape(_SPARE) + _RUN)
-_REUSE = f"{PREFIX}reuse:"
-_REUSE_TAG = re.compile(re.escape(_REUSE) + _RUN)
 
 _KINDS = {kind.value: kind for kind in ids.Kind}
 
@@ -65,14 +55,14 @@ class Record(msgspec.Struct, frozen=True, omit_defaults=True):
     # For a snapshot, the moment that it holds.
     taken_ns: int = msgspec.field(name="taken", default=0)
     wiped_bytes: int = msgspec.field(name="wiped", default=0)
+    # Why the copy failed, in words, and whether its temporary snapshot was too small.
     failure: str = ""
+    overflowed: bool = False
     claim: str = ""
     namespace: str = ""
     # As `Hints` spells them.
     hints: str = ""
     info_file: bool = msgspec.field(name="info", default=False)
-    # How far an earlier version's copy had come. It had not flushed that, so no copy goes on from here.
-    copied_bytes: int = msgspec.field(name="copied", default=0)
     # How far the copy, or in the state COPIED the zeroing of its gaps, has reached the disks.
     flushed_bytes: int = msgspec.field(name="flushed", default=0)
     # The copy has left out blocks that the filesystem does not use, and they are as it found them.
@@ -107,6 +97,11 @@ class Record(msgspec.Struct, frozen=True, omit_defaults=True):
     @property
     def is_encrypted(self) -> bool:
         return self.header_bytes > 0
+
+    @property
+    def content_on_disks(self) -> str:
+        """What a copy finds there. An encrypted volume is copied as it is, header and all."""
+        return RAW if self.is_encrypted else self.content
 
     @property
     def format(self) -> str:
@@ -178,65 +173,9 @@ def adopted_tag(former_name: str) -> str:
     return f"{PREFIX}adopted={escaped(former_name)}"
 
 
-def unwiped_tag(run: Run, class_name: str) -> str:
-    """The extents are in the key, since a volume's keys must all differ."""
-    return f"{_UNWIPED}{run.disk}:{run.start}:{run.length}={class_name}"
-
-
-def read_unwiped(tags: Set[str]) -> dict[Run, str]:
-    """Extents that are yet to be wiped, with the class that had them."""
-    return _runs_in(_UNWIPED_TAG.fullmatch(tag) for tag in tags if tag.startswith(_UNWIPED))
-
-
 def pool_tag(pool: str) -> str:
     return f"{_POOL}{pool}"
 
 
 def read_pools(tags: Set[str]) -> list[str]:
     return [tag.removeprefix(_POOL) for tag in tags if tag.startswith(_POOL)]
-
-
-def spare_tag(run: Run, pool: str) -> str:
-    return f"{_SPARE}{run.disk}:{run.start}:{run.length}={pool}"
-
-
-def read_spare(group_tags: Set[str]) -> dict[Run, str]:
-    """The extents that were set aside for LVM's spare, with the pool that it was made for."""
-    return _runs_in(_SPARE_TAG.fullmatch(tag) for tag in group_tags if tag.startswith(_SPARE))
-
-
-def reuse_tag(run: Run, leg: str) -> str:
-    return f"{_REUSE}{run.disk}:{run.start}:{run.length}={leg}"
-
-
-def read_reuse(group_tags: Set[str]) -> dict[Run, str]:
-    """What lost legs had on the other disks, and are to be rebuilt on. Each leg is named `PART/NUMBER`."""
-    return _runs_in(_REUSE_TAG.fullmatch(tag) for tag in group_tags if tag.startswith(_REUSE))
-
-
-def _runs_in(matches: Iterable[re.Match[str] | None]) -> dict[Run, str]:
-    return {Run(match[1], int(match[2]), int(match[3])): match[4] for match in matches if match}
-
-
-def sharing_tags(class_name: str, group_tags: Set[str]) -> set[str]:
-    return {tag for tag in group_tags if tag.startswith(_sharing_prefix(class_name))}
-
-
-def sharing_tag(class_name: str, sharing: Sharing) -> str:
-    shares = "/".join("+".join(sorted(share)) for share in sharing.shares)
-    return f"{_sharing_prefix(class_name)}{sharing.basis}:{shares}"
-
-
-def read_sharing(class_name: str, group_tags: Set[str]) -> Sharing | None:
-    """None if there is no sound record. The volumes themselves then show which disk serves which leg."""
-    tags = sharing_tags(class_name, group_tags)
-    if len(tags) != 1:
-        return None
-    basis, _, text = tags.pop().removeprefix(_sharing_prefix(class_name)).partition(":")
-    shares = tuple(frozenset(share.split("+")) - {""} for share in text.split("/"))
-    disjoint = sum(map(len, shares)) == len(frozenset().union(*shares))
-    return Sharing(shares, basis) if disjoint else None
-
-
-def _sharing_prefix(class_name: str) -> str:
-    return f"{PREFIX}sharing={FORMAT}:{class_name}:"

@@ -6,11 +6,10 @@ from typing import NamedTuple
 
 from csi_driver.errors import HeadroomError, Unavailable, WrongState
 from csi_driver.host import devices
-from csi_driver.lvm import advice, namesakes, stale_metadata
+from csi_driver.lvm import VolumeGroup, advice, namesakes, stale_metadata
 from csi_driver.lvm.cache.view import View
-from csi_driver.lvm.model import VolumeGroup
 from csi_driver.lvm.runner import epochs, hide_namesakes
-from csi_driver.metadata import orders
+from csi_driver.metadata import group_tags
 from csi_driver.node.inventory import Inventory, Volume
 from csi_driver.node.locks import MAX_WAITERS, GroupLock, Holders
 from csi_driver.node.ownership import Ownership
@@ -108,11 +107,6 @@ class GroupCache:
             raise Unavailable(f"{id_} is no longer in volume group {self._name}")
         return volume
 
-    def catch_up(self) -> None:
-        """Bring `last` up to this thread's own changes. Whether a volume may be wiped is decided from the
-        `last` of every group, so call this after a change to what a copy reads."""
-        self.require()
-
     def _as_the_holder_read_it(self) -> Inventory | None:
         held = self._under_lock
         if held and held.turn is self._lock.turn and (not self._lock.is_mine or held.change is epochs.change):
@@ -171,7 +165,7 @@ class GroupCache:
         have left too. One that an administrator has added again has the group as it is, whose tags say that
         it had left."""
         here = {disk.uuid for disk in vg.disks.values() if disk.is_here}
-        return here.isdisjoint(orders.read_former(vg.tags)) and self._record.are_former(here)
+        return here.isdisjoint(group_tags.of(vg).former) and self._record.are_former(here)
 
     def _is_a_tenant_s(self, vg: VolumeGroup) -> bool:
         """The screen keeps LVM from tenants' devices, but for a moment a host's filter can outvote it."""

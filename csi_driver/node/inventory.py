@@ -1,19 +1,22 @@
 """A volume group's report, sorted into what is ours and what is not."""
 
-from collections.abc import Hashable
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from functools import cached_property
+from typing import NamedTuple, TypeVar, TypeVarTuple, cast
 
-from csi_driver.capacity.extents import Held
-from csi_driver.capacity.hints import Hints
+from csi_driver.capacity import Hints
+from csi_driver.capacity.extents import Held, Run, within, without
 from csi_driver.errors import WrongState
 from csi_driver.host import mapper
-from csi_driver.lvm.changes import activation
-from csi_driver.lvm.model import LogicalVolume, VolumeGroup
-from csi_driver.metadata import ids
-from csi_driver.metadata.states import State
+from csi_driver.lvm import LogicalVolume, VolumeGroup
+from csi_driver.metadata import State, group_tags, ids
 from csi_driver.metadata.volume_tags import Record, read_record
 
 CRYPT_LAYER = "crypt"
+
+_T = TypeVar("_T")
+_Arguments = TypeVarTuple("_Arguments")
+_Results = dict[tuple[object, ...], object]
 
 
 class Volume(NamedTuple):
@@ -35,9 +38,6 @@ class Volume(NamedTuple):
     @property
     def held(self) -> Held:
         return self.lv.held
-
-    def open_device(self) -> mapper.Mapping:
-        return activation.open_device(self.vg, self.lv)
 
     def data_device(self) -> mapper.Mapping | None:
         """The device that has its user's bytes, if that exists now. Nothing is activated or opened."""
@@ -62,13 +62,10 @@ class Inventory:
     def __init__(self, vg: VolumeGroup, earlier: "Inventory | None" = None) -> None:
         """`earlier` only saves work."""
         self.vg = vg
-        # For what is worked out from this inventory alone, and asked for often.
-        self.memo: dict[Hashable, Any] = {}
-        # The same for what does not depend on how full a thin pool is, which changes at every write. Any
-        # other change to the group gives it other `disks`.
-        self.lasting_memo: dict[Hashable, Any] = (
-            earlier.lasting_memo if earlier and earlier.vg.disks is vg.disks else {}
-        )
+        self.tags = group_tags.of(vg)
+        # See `derived` and `lasting`. Any change but a pool's use gives the group other `disks`.
+        self._derived: _Results = {}
+        self._lasting: _Results = earlier._lasting if earlier and earlier.vg.disks is vg.disks else {}
         self._by_lv: dict[str, Volume] = {}
         self._by_state: dict[State, list[Volume]] = {state: [] for state in State}
         self.volumes: dict[str, Volume] = {}
@@ -121,9 +118,72 @@ class Inventory:
         """Whether extents are being zeroed for this volume's ID, or the name of a pool or its metadata."""
         return any(volume.record.zeroes_for == growing for volume in self.where(State.WIPING))
 
+    @cached_property
+    def listing_unwiped(self) -> list[Volume]:
+        return [volume for volume in self.volumes.values() if group_tags.read_unwiped(volume.lv.tags)]
+
+    @cached_property
+    def unreserved(self) -> dict[Run, str]:
+        """The unwiped extents that have to be reserved before anything is allocated, as LVM calls them free.
+        While a disk is leaving, that work decides, and no class is offered a listed extent."""
+        vg = self.vg
+        if not self.tags.unwiped or not vg.writable or vg.missing_disks or self.tags.leaving:
+            return {}
+        moving = [run for pvmove in vg.pvmoves for run in (*pvmove.source, *pvmove.target)]
+        going = (*self.where(State.DELETED, State.WIPING), *self.temporary())
+        held = [run for volume in going for run in (*volume.lv.runs, *volume.lv.inner_runs)]
+        # Not while its disk is closed, nor while the volume that it was listed for is still to be removed.
+        return {
+            run: name
+            for run, name in self.tags.unwiped.items()
+            if not within([run], moving)
+            if run.disk not in vg.disks or (vg.disks[run.disk].allocatable and without([run], held))
+        }
+
     def classic_snapshots_of(self, volume: Volume) -> list[Volume]:
         """Our own, which copies read from."""
         return [v for v in self.temporary() if v.lv.is_classic_snapshot and v.lv.origin == volume.lv.name]
 
     def foreign(self) -> list[LogicalVolume]:
         return [lv for lv in self.vg.volumes.values() if lv.name not in self._by_lv]
+
+    def refuse_foreign_snapshots(self, volume: Volume) -> None:
+        """LVM would remove them with their origin. Thin snapshots of a thin volume stand alone."""
+        for lv in self.foreign():
+            if lv.origin == volume.lv.name and not (lv.is_thin and volume.lv.is_thin):
+                raise WrongState(
+                    f"{volume.id} is in use: {lv.full_name}, which is not ours, is a snapshot of it"
+                )
+
+
+class Projection(NamedTuple):
+    """While a disk is on its way out, figures and new volumes go by the group as it will be. So the total
+    stands still during the work, and nothing takes the extents that the work needs."""
+
+    inventory: Inventory
+    # Why the extents that are free there cannot be had yet.
+    obstacle: str | None
+    # It lasts no longer than a command, a wipe or a copy, so that a call does well to wait.
+    is_brief: bool
+
+
+def derived(work: Callable[[Inventory, *_Arguments], _T]) -> Callable[[Inventory, *_Arguments], _T]:
+    """For a pure function of an inventory that is asked often. The inventory keeps its results."""
+    return _remembered(work, lambda inventory: inventory._derived)
+
+
+def lasting(work: Callable[[Inventory, *_Arguments], _T]) -> Callable[[Inventory, *_Arguments], _T]:
+    """`derived` for what does not depend on how full a thin pool is, which changes at every write."""
+    return _remembered(work, lambda inventory: inventory._lasting)
+
+
+def _remembered(
+    work: Callable[[Inventory, *_Arguments], _T], results_of: Callable[[Inventory], _Results]
+) -> Callable[[Inventory, *_Arguments], _T]:
+    def recall(inventory: Inventory, *arguments: *_Arguments) -> _T:
+        key = (work, *(tuple(each.items()) if isinstance(each, dict) else each for each in arguments))
+        if key not in (results := results_of(inventory)):
+            results[key] = work(inventory, *arguments)
+        return cast(_T, results[key])
+
+    return recall

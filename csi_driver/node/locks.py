@@ -61,7 +61,7 @@ class GroupLock:
 
     def __init__(self, name: str) -> None:
         self._name = name
-        self._lock = threading.RLock()
+        self._lock = threading.Lock()
         self._waiters = Holders()
         self._holder: int | None = None
         # A new object each time that the lock is taken, and None while it is free.
@@ -73,14 +73,15 @@ class GroupLock:
 
     @contextmanager
     def held(self) -> Iterator[None]:
+        if self.is_mine:
+            yield
+            return
         with self._waiters.hold(f"volume group {self._name}", MAX_WAITERS):
             if not wait_for(lambda seconds: self._lock.acquire(timeout=seconds)):
                 raise Busy(f"volume group {self._name} is busy with other calls")
-        if outermost := self._holder is None:
-            self._holder, self.turn = threading.get_ident(), object()
+        self._holder, self.turn = threading.get_ident(), object()
         try:
             yield
         finally:
-            if outermost:
-                self._holder = self.turn = None
+            self._holder = self.turn = None
             self._lock.release()

@@ -1,12 +1,11 @@
 """Which process serves a group. With no driver, a command stands in for one, until a driver starts."""
 
-import threading
 from collections.abc import Callable
 from typing import BinaryIO
 
 from csi_driver.errors import Unavailable
 from csi_driver.host import locks
-from csi_driver.waiting import poll
+from csi_driver.waiting import in_thread, poll
 
 # A command ends the step that it is at before it hands a group over.
 HANDOVER_SECONDS = 120.0
@@ -34,13 +33,10 @@ class Ownership:
         return file is not None
 
     def _take_over(self, uuid: str) -> bool:
-        if not self._standing_in and locks.is_held(f"stand-in.{self._name}"):
+        stand_in = f"stand-in.{self._name}"
+        if not self._standing_in and locks.is_held(stand_in):
             with locks.shared(f"wanted.{self._name}"):
-                poll(
-                    lambda: self._take(uuid) or not locks.is_held(f"stand-in.{self._name}"),
-                    HANDOVER_SECONDS,
-                    0.1,
-                )
+                poll(lambda: self._take(uuid) or not locks.is_held(stand_in), HANDOVER_SECONDS, 0.1)
         return self._uuid == uuid or self._take(uuid)
 
     def stand_in(self) -> bool:
@@ -80,4 +76,4 @@ def on_wake(name: str, react: Callable[[], None], stopped: Callable[[], bool]) -
                 return
             react()
 
-    threading.Thread(target=listen, daemon=True).start()
+    in_thread(listen)

@@ -1,10 +1,12 @@
 """A group's `backgroundRate`, and the part of it that wipes, copies and moves share. Rates are in bytes a
-second. `jobs/pacing.py` gives the rest to the kernel's syncs and scrubs."""
+second. `disks/sync_rates.py` gives the rest to the kernel's syncs and scrubs."""
 
 import math
 import threading
 import time
 from collections.abc import Callable
+
+from csi_driver.waiting import Stop
 
 # The driver's own work keeps its part for so long after its last write.
 WANTED_SECONDS = 5.0
@@ -31,12 +33,13 @@ class RateLimit:
     def is_wanted(self) -> bool:
         return time.monotonic() - self._wanted_at < WANTED_SECONDS
 
-    def pay(self, count: int, stop: threading.Event, meanwhile: Callable[[], None] | None = None) -> None:
-        """After so many bytes were written: wait until the rate allows more, or the job is stopped."""
-        while self.ceiling and (seconds := self._seconds_owed(count)) and not stop.wait(min(seconds, 0.5)):
+    def pay(self, count: int, stop: Stop, meanwhile: Callable[[], None] = lambda: None) -> None:
+        """After so many bytes were written: wait until the rate allows more."""
+        stop.check()
+        while self.ceiling and (seconds := self._seconds_owed(count)):
+            stop.sleep(min(seconds, 0.5))
             count = 0
-            if meanwhile:
-                meanwhile()
+            meanwhile()
 
     def _seconds_owed(self, more: int) -> float:
         with self._lock:

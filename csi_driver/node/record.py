@@ -11,7 +11,7 @@ import msgspec
 
 from csi_driver.errors import WrongState
 from csi_driver.host import files, mount_table, serials, state
-from csi_driver.lvm.model import VolumeGroup
+from csi_driver.lvm import VolumeGroup
 
 log = logging.getLogger(__name__)
 

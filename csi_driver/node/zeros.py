@@ -11,11 +11,11 @@ from typing import Any
 
 import msgspec
 
-from csi_driver.capacity.extents import Run, merged, without
+from csi_driver.capacity import Run, merged, without
 from csi_driver.host import state
+from csi_driver.lvm import VolumeGroup
 from csi_driver.lvm.cache import history
 from csi_driver.lvm.cache.ondisk import Commit, Labels, Unreadable
-from csi_driver.lvm.model import VolumeGroup
 from csi_driver.lvm.shell import LATE_SECONDS
 from csi_driver.waiting import Worker
 

@@ -4,6 +4,8 @@ import logging
 import threading
 import time
 from collections.abc import Callable
+from contextvars import copy_context
+from dataclasses import dataclass
 from typing import Any
 
 import grpc
@@ -30,6 +32,7 @@ _CODES: dict[type[Exception], grpc.StatusCode] = {
     errors.Busy: grpc.StatusCode.ABORTED,
     errors.WrongState: grpc.StatusCode.FAILED_PRECONDITION,
     errors.Unavailable: grpc.StatusCode.UNAVAILABLE,
+    Exception: grpc.StatusCode.INTERNAL,
 }
 _CHANGING = ("Create", "Delete", "Stage", "Unstage", "Publish", "Unpublish", "Expand")
 # A list of what may be logged, so that secrets and mount flags cannot be.
@@ -47,9 +50,21 @@ _LOGGED_FIELDS = (
 Observer = Callable[[str, str, float], None]
 
 
+@dataclass(frozen=True)
+class Options:
+    """Where callers differ in what they can take, the answers that `headroom serve` was told to give."""
+
+    # csi-sanity 5.4 fails on a capability that it does not know. The calls are served either way.
+    advertise_health: bool = False
+    # Kubernetes refuses a restore that asks for less than the snapshot's size, as the source's request may.
+    snapshot_size_as_requested: bool = False
+
+
 class Calls:
     def __init__(self, observe: Observer | None = None) -> None:
         self._observe = observe or (lambda *_: None)
+        # gRPC gives each call an empty context, which would lack the command's options.
+        self._context = copy_context()
         self.closing = threading.Event()
         self._admitted = threading.BoundedSemaphore(MAX_CALLS)
 
@@ -65,22 +80,12 @@ class Calls:
             try:
                 reply = self._admit(method, request) if limited else method(request)
             except Exception as error:
-                code = next(
-                    (_CODES[kind] for kind in type(error).__mro__ if kind in _CODES), grpc.StatusCode.INTERNAL
-                )
+                code = next(_CODES[kind] for kind in type(error).__mro__ if kind in _CODES)
                 message = str(error)[:MAX_MESSAGE_CHARS]
                 bug = not isinstance(error, errors.HeadroomError | OSError)
                 seconds = time.monotonic() - started
-                log.warning(
-                    "%s%s: %s in %.3f s: %r",
-                    name,
-                    _subject(request),
-                    code.name,
-                    seconds,
-                    message,
-                    exc_info=bug,
-                    extra=_facts(name, code.name, seconds),
-                )
+                call, facts = f"{name}{_subject(request)}: {code.name}", _facts(name, code.name, seconds)
+                log.warning("%s in %.3f s: %r", call, seconds, message, exc_info=bug, extra=facts)
                 self._observe(name, code.name, seconds)
                 context.abort(code, message)
             seconds = time.monotonic() - started
@@ -90,7 +95,7 @@ class Calls:
                 log.info("%s%s: OK in %.3f s%s", name, _subject(request), seconds, _made(reply), extra=facts)
             return reply
 
-        return handle
+        return lambda request, context: self._context.copy().run(handle, request, context)
 
     def _admit(self, method: Callable[[Any], Message], request: Message) -> Message:
         if not self._admitted.acquire(blocking=False):

@@ -4,13 +4,12 @@ from google.protobuf.wrappers_pb2 import Int64Value
 
 from csi_driver.capacity.figures import Figures, round_up
 from csi_driver.diagnostics import health
-from csi_driver.diagnostics.figures import figures_of
+from csi_driver.diagnostics.overview import figures_of
+from csi_driver.engine import Runner
 from csi_driver.errors import Exhausted, InvalidRequest, NotFound
-from csi_driver.metadata import ids
-from csi_driver.metadata.ids import Kind
-from csi_driver.node.node import Node
+from csi_driver.metadata import Kind, ids
 from csi_driver.rpc import replies, requests
-from csi_driver.rpc.options import Options
+from csi_driver.rpc.calls import Options
 from csi_driver.rpc.parameters import NAMES, must_be_encrypted, volume_options
 from csi_driver.rpc.requests import KUBERNETES_PREFIX, Unsupported
 from csi_driver.volumes import create, delete, snapshot
@@ -35,12 +34,12 @@ _PARAMETERS = ("class", "hints", "infoFile", *NAMES)
 
 
 class ControllerService:
-    def __init__(self, node: Node, options: Options) -> None:
-        self._node = node
+    def __init__(self, runner: Runner, options: Options) -> None:
+        self._runner, self._node = runner, runner.node
         self._capabilities = _CAPABILITIES + _HEALTH_CAPABILITIES * options.advertise_health
         self._as_requested = options.snapshot_size_as_requested
-        self._label = node.node_label
-        self._default_class = node.config.default_class or ""
+        self._label = runner.node.node_label
+        self._default_class = runner.node.config.default_class or ""
 
     def ControllerGetCapabilities(
         self, request: csi.ControllerGetCapabilitiesRequest
@@ -96,12 +95,11 @@ class ControllerService:
         requisite = request.accessibility_requirements.requisite
         if requisite and not any(requests.is_here(topology, self._label) for topology in requisite):
             raise Exhausted(f"the requisite topology leaves out this node, {self._node}")
-        return csi.CreateVolumeResponse(
-            volume=replies.volume(create.create_volume(self._node, order), self._label)
-        )
+        volume = create.create_volume(self._runner, order)
+        return csi.CreateVolumeResponse(volume=replies.volume(volume, self._label))
 
     def DeleteVolume(self, request: csi.DeleteVolumeRequest) -> csi.DeleteVolumeResponse:
-        delete.delete(self._node, requests.required(request.volume_id, "volume_id"), Kind.VOLUME)
+        delete.delete(self._runner, requests.required(request.volume_id, "volume_id"), Kind.VOLUME)
         return csi.DeleteVolumeResponse()
 
     def ValidateVolumeCapabilities(
@@ -172,15 +170,13 @@ class ControllerService:
 
     def CreateSnapshot(self, request: csi.CreateSnapshotRequest) -> csi.CreateSnapshotResponse:
         requests.parameters(request.parameters)
-        name, source = (
-            requests.name(request.name),
-            requests.required(request.source_volume_id, "source_volume_id"),
-        )
-        taken = snapshot.create_snapshot(self._node, name, source)
+        name = requests.name(request.name)
+        source = requests.required(request.source_volume_id, "source_volume_id")
+        taken = snapshot.create_snapshot(self._runner, name, source)
         return csi.CreateSnapshotResponse(snapshot=replies.snapshot(taken, self._as_requested))
 
     def DeleteSnapshot(self, request: csi.DeleteSnapshotRequest) -> csi.DeleteSnapshotResponse:
-        delete.delete(self._node, requests.required(request.snapshot_id, "snapshot_id"), Kind.SNAPSHOT)
+        delete.delete(self._runner, requests.required(request.snapshot_id, "snapshot_id"), Kind.SNAPSHOT)
         return csi.DeleteSnapshotResponse()
 
     def ListSnapshots(self, request: csi.ListSnapshotsRequest) -> csi.ListSnapshotsResponse:
@@ -190,10 +186,8 @@ class ControllerService:
             if request.snapshot_id in ("", each.id) and request.source_volume_id in ("", each.record.source)
         ]
         page, token = replies.page(matching, Kind.SNAPSHOT, request.starting_token, request.max_entries)
-        entries = [
-            csi.ListSnapshotsResponse.Entry(snapshot=replies.snapshot(each, self._as_requested))
-            for each in page
-        ]
+        snapshots = (replies.snapshot(each, self._as_requested) for each in page)
+        entries = [csi.ListSnapshotsResponse.Entry(snapshot=each) for each in snapshots]
         return csi.ListSnapshotsResponse(entries=entries, next_token=token)
 
 

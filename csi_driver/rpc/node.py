@@ -3,10 +3,10 @@
 from pathlib import Path
 
 from csi_driver.diagnostics import health
+from csi_driver.engine import Runner
 from csi_driver.errors import InvalidRequest, NotFound
-from csi_driver.node.node import Node
 from csi_driver.rpc import replies, requests
-from csi_driver.rpc.options import Options
+from csi_driver.rpc.calls import Options
 from csi_driver.volumes import expand
 from csi_driver.volumes.attach import detach, publish, stage
 from csi_proto import csi_pb2 as csi
@@ -23,8 +23,8 @@ _HEALTH_CAPABILITIES = (_RPC.GET_VOLUME_HEALTH, _RPC.GET_STORAGE_HEALTH)
 
 
 class NodeService:
-    def __init__(self, node: Node, options: Options) -> None:
-        self._node = node
+    def __init__(self, runner: Runner, options: Options) -> None:
+        self._runner, self._node = runner, runner.node
         self._capabilities = _CAPABILITIES + _HEALTH_CAPABILITIES * options.advertise_health
 
     def NodeGetCapabilities(self, request: csi.NodeGetCapabilitiesRequest) -> csi.NodeGetCapabilitiesResponse:
@@ -38,11 +38,8 @@ class NodeService:
     def NodeStageVolume(self, request: csi.NodeStageVolumeRequest) -> csi.NodeStageVolumeResponse:
         id_ = requests.required(request.volume_id, "volume_id")
         path = requests.path(request.staging_target_path, "staging_target_path")
-        access, passphrases = (
-            requests.access(request.volume_capability),
-            requests.passphrases(request.secrets),
-        )
-        stage.stage(self._node, id_, path, access, passphrases)
+        access = requests.access(request.volume_capability)
+        stage.stage(self._runner, id_, path, access, requests.passphrases(request.secrets))
         return csi.NodeStageVolumeResponse()
 
     def NodeUnstageVolume(self, request: csi.NodeUnstageVolumeRequest) -> csi.NodeUnstageVolumeResponse:
@@ -56,7 +53,7 @@ class NodeService:
         access = requests.access(request.volume_capability, request.readonly)
         # CSI makes a missing staging path a failed precondition, not a bad argument.
         staged = _staging_path(request.staging_target_path)
-        publish.publish(self._node, id_, staged, target, access)
+        publish.publish(self._runner, id_, staged, target, access)
         return csi.NodePublishVolumeResponse()
 
     def NodeUnpublishVolume(self, request: csi.NodeUnpublishVolumeRequest) -> csi.NodeUnpublishVolumeResponse:
@@ -95,7 +92,7 @@ class NodeService:
     def NodeExpandVolume(self, request: csi.NodeExpandVolumeRequest) -> csi.NodeExpandVolumeResponse:
         id_ = requests.required(request.volume_id, "volume_id")
         path, sizes = _volume_path(request.volume_path), requests.sizes(request.capacity_range)
-        volume = expand.expand(self._node, id_, path, _staging_path(request.staging_target_path), sizes)
+        volume = expand.expand(self._runner, id_, path, _staging_path(request.staging_target_path), sizes)
         return csi.NodeExpandVolumeResponse(capacity_bytes=volume.size_bytes)
 
 

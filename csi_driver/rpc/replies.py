@@ -8,9 +8,8 @@ from csi_driver import TOPOLOGY_KEY
 from csi_driver.diagnostics.health import GROUP_UNREACHABLE
 from csi_driver.errors import Busy, InvalidRequest
 from csi_driver.health.conditions import Condition, combined
-from csi_driver.metadata import ids
-from csi_driver.metadata.states import State
-from csi_driver.node.inventory import Volume
+from csi_driver.metadata import State, ids
+from csi_driver.node import Volume
 from csi_driver.volumes import info
 from csi_proto import csi_pb2 as csi
 

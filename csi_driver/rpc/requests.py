@@ -6,13 +6,12 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from csi_driver import TOPOLOGY_KEY
-from csi_driver.capacity.figures import SizeRange
-from csi_driver.capacity.hints import Hints
+from csi_driver.capacity import Hints, SizeRange
 from csi_driver.errors import InvalidRequest
 from csi_driver.host.filesystems import FILESYSTEMS
 from csi_driver.host.luks import MAX_PASSPHRASE_BYTES
 from csi_driver.host.mounts import options_of
-from csi_driver.metadata.volume_tags import RAW
+from csi_driver.metadata import RAW
 from csi_driver.volumes.attach.access import Access
 from csi_driver.volumes.attach.encryption import Passphrases
 from csi_proto import csi_pb2 as csi

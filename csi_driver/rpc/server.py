@@ -6,13 +6,12 @@ from pathlib import Path
 
 import grpc
 
+from csi_driver.engine import Runner
 from csi_driver.errors import ConfigError
-from csi_driver.node.node import Node
-from csi_driver.rpc.calls import MAX_CALLS, Calls, Observer
+from csi_driver.rpc.calls import MAX_CALLS, Calls, Observer, Options
 from csi_driver.rpc.controller import ControllerService
 from csi_driver.rpc.identity import IdentityService
 from csi_driver.rpc.node import NodeService
-from csi_driver.rpc.options import Options
 from csi_driver.waiting import poll
 from csi_proto import csi_pb2 as csi
 
@@ -43,16 +42,11 @@ def _is_listening(path: Path) -> bool:
 
 
 class Server:
-    def __init__(self, node: Node, path: Path, options: Options, observe: Observer | None = None) -> None:
+    def __init__(self, runner: Runner, path: Path, options: Options, observe: Observer | None = None) -> None:
         self._calls = Calls(observe)
-        services = (
-            IdentityService(node.config.classes),
-            ControllerService(node, options),
-            NodeService(node, options),
-        )
-        self._server = grpc.server(
-            ThreadPoolExecutor(MAX_CALLS + 16), [self._handlers(each) for each in services]
-        )
+        identity = IdentityService(runner.node.config.classes)
+        services = (identity, ControllerService(runner, options), NodeService(runner, options))
+        self._server = grpc.server(ThreadPoolExecutor(MAX_CALLS + 16), list(map(self._handlers, services)))
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
             self._server.add_insecure_port(f"unix:{path}")
@@ -65,9 +59,7 @@ class Server:
         descriptor = csi.DESCRIPTOR.services_by_name[type(service).__name__.removesuffix("Service")]
         handlers = {
             method.name: grpc.unary_unary_rpc_method_handler(
-                self._calls.wrap(
-                    getattr(service, method.name), limited=not isinstance(service, IdentityService)
-                ),
+                self._calls.wrap(getattr(service, method.name), limited=descriptor.name != "Identity"),
                 getattr(csi, method.input_type.name).FromString,
                 getattr(csi, method.output_type.name).SerializeToString,
             )

@@ -5,29 +5,16 @@ from typing import NamedTuple
 
 import msgspec
 
-from csi_driver import writer
-from csi_driver.capacity import headers
-from csi_driver.capacity.figures import SizeRange
-from csi_driver.capacity.hints import NO_HINTS, Hints
-from csi_driver.capacity.layouts import layout_of
-from csi_driver.classes import hint_rules, space
-from csi_driver.classes.backends import backend_of
-from csi_driver.classes.capacity import capacity_of
-from csi_driver.config import StorageClass
-from csi_driver.engine.runner import reconcile
+from csi_driver.capacity import NO_HINTS, Hints, SizeRange, headers, layout_of
+from csi_driver.classes import backend_of, capacity_in, hint_rules, space
+from csi_driver.engine import Runner
 from csi_driver.errors import Conflict, Exhausted, InvalidRequest, NotFound
 from csi_driver.host import mkfs_options
 from csi_driver.host.filesystems import FILESYSTEMS
-from csi_driver.metadata import ids
-from csi_driver.metadata.ids import Kind
-from csi_driver.metadata.states import Event, State
-from csi_driver.metadata.volume_tags import BLANK, FORMATTING, RAW, Record
-from csi_driver.node.group import Group
-from csi_driver.node.inventory import Volume
-from csi_driver.node.jobs import Pending
-from csi_driver.node.node import Node
+from csi_driver.metadata import BLANK, FORMATTING, RAW, Event, Kind, Record, State, ids
+from csi_driver.node import Group, Node, Pending, Volume
 from csi_driver.volumes import delete
-from csi_driver.volumes.attach import access
+from csi_driver.volumes.attach import access, encryption
 from csi_driver.volumes.attach.access import Access
 from csi_driver.volumes.building import under_construction
 from csi_driver.volumes.copy import copies
@@ -67,24 +54,21 @@ class CreateRequest:
         return sorted({each.resolved(like) for each in self.accesses})
 
 
-def create_volume(node: Node, request: CreateRequest) -> Volume:
-    with (
-        node.operations.locks.hold(f"the volume named {request.name!r}"),
-        node.operations.sources.hold(request.source, most=None),
-    ):
-        return node.jobs.retry(lambda: _attempt(node, request))
+def create_volume(runner: Runner, request: CreateRequest) -> Volume:
+    operations, name = runner.node.operations, f"the volume named {request.name!r}"
+    with operations.locks.hold(name), operations.sources.hold(request.source, most=None):
+        return runner.node.jobs.retry(lambda: _attempt(runner, request))
 
 
-def _attempt(node: Node, request: CreateRequest) -> Volume:
+def _attempt(runner: Runner, request: CreateRequest) -> Volume:
+    node, name = runner.node, request.class_name
     if existing := node.lookup.named(Kind.VOLUME, request.name):
-        return _again(node, existing, request)
-    settings = node.config.classes.get(request.class_name)
+        return _again(runner, existing, request)
+    settings = node.config.classes.get(name)
     if settings is None:
-        raise Exhausted(
-            f"this node has no class {request.class_name!r}, only {', '.join(node.config.classes)}"
-        )
+        raise Exhausted(f"this node has no class {name!r}, only {', '.join(node.config.classes)}")
     if request.encrypted and not settings.encrypted:
-        raise Exhausted(f"class {request.class_name} is not encrypted on this node")
+        raise Exhausted(f"class {name} is not encrypted on this node")
     if reason := hint_rules.unmet(node, request.hints):
         raise Exhausted(reason)
     group = node.groups[settings.volume_group]
@@ -93,7 +77,7 @@ def _attempt(node: Node, request: CreateRequest) -> Volume:
     record = Record(
         id=ids.new_id(Kind.VOLUME, node.node_label, group.name),
         state=State.BUILDING if source else State.READY,
-        class_name=request.class_name,
+        class_name=name,
         layout=layout_of(settings.layout).name,
         wipe=settings.wipe,
         name=request.name,
@@ -107,54 +91,38 @@ def _attempt(node: Node, request: CreateRequest) -> Volume:
         **request.options._asdict(),
     )
     if source:
-        _refuse_other_encryption(source, request.class_name, settings)
-        copies.flush(source)
+        encryption.refuse_copy(source, name, settings)
+        encryption.flush(source)
     if record.mkfs_options and (source is None or source.record.content in (BLANK, FORMATTING)):
         _try_options(group, request, kinds)
-    with under_construction(node, group, record.id):
+    with under_construction(runner, group, record.id):
         with group.lock.held():
-            inventory = reconcile(node, group)
+            inventory = runner.settle(group)
             if inventory and (existing := inventory.named(Kind.VOLUME, request.name)):
-                return _again(node, existing, request)
-            step = capacity_of(inventory, group.classes, request.class_name).figures.step if inventory else 0
+                return _again(runner, existing, request)
+            step = capacity_in(group, inventory, name).figures.step if inventory else 0
             if inventory is None or not step:
-                raise Exhausted(
-                    f"class {request.class_name}: {space.figures_in(group, inventory, request.class_name)}"
-                )
-            if settings.encrypted:
-                record = msgspec.structs.replace(record, header_bytes=headers.header_bytes(step))
+                raise Exhausted(f"class {name}: {space.figures_in(group, inventory, name)}")
+            record = msgspec.structs.replace(record, header_bytes=headers.for_new_volumes(settings, step))
+            context = runner.context(group, inventory)
             if source is None:
                 size = request.sizes.grant(step, access.min_bytes(kinds))
-                capacity = space.for_volume(group, inventory, request.class_name, size, request.hints)
-                volume = backend_of(settings).allocate(
-                    group, inventory.vg, capacity, _asked(record, request, size), size
-                )
+                capacity = space.Space(group, inventory, name, request.hints).for_volume(size)
+                volume = backend_of(settings).allocate(context, capacity, _asked(record, request, size), size)
                 if volume.record.state is State.BUILDING:
-                    volume = writer.update(group, volume, Event.FINISH_BUILDING)
+                    volume = runner.writer.update(volume, Event.FINISH_BUILDING)
                 elif volume.record.state is State.COPYING:
-                    group.cache.catch_up()
                     group.passes.wake()
                     raise Pending(f"the volume named {request.name!r} is being zeroed")
                 return volume
-            size = request.sizes.grant(
-                step, max(access.min_bytes(kinds), source.size_bytes), source.size_bytes
-            )
+            least = max(access.min_bytes(kinds), source.size_bytes)
+            size = request.sizes.grant(step, least, source.size_bytes)
             for kind in kinds:
                 if problem := access.mismatch(kind, source.record, size):
                     raise InvalidRequest(problem)
-            volume = copies.allocate_copy(group, inventory, _asked(record, request, size), size, source)
-        volume = copies.begin(node, volume)
-    return _again(node, volume, request)
-
-
-def _refuse_other_encryption(source: Volume, class_name: str, settings: StorageClass) -> None:
-    """A copy is made without the passphrase, so it can neither encrypt nor decrypt."""
-    if source.record.is_encrypted != settings.encrypted:
-        one, other = ("", "not ") if source.record.is_encrypted else ("not ", "")
-        raise InvalidRequest(
-            f"{source.id} is {one}encrypted, and class {class_name} is {other}encrypted. "
-            "Copy it within a class like its own, or copy the files between two mounted volumes"
-        )
+            volume = copies.allocate_copy(context, _asked(record, request, size), size, source)
+        volume = copies.begin(runner, volume)
+    return _again(runner, volume, request)
 
 
 def _try_options(group: Group, request: CreateRequest, kinds: list[str]) -> None:
@@ -189,22 +157,17 @@ def get_source(node: Node, id_: str, kind: Kind) -> Volume:
         raise
 
 
-def _again(node: Node, volume: Volume, request: CreateRequest) -> Volume:
+def _again(runner: Runner, volume: Volume, request: CreateRequest) -> Volume:
     """Answer for a volume of this name that exists."""
-    record = volume.record
+    record, hints = volume.record, request.hints
+    source = f"the source {record.source}" if record.source else "no source"
+    has_the_hints = set(hints.required) <= set(volume.hints.required) and hints.names == volume.hints.names
     for same, what in (
         (record.class_name == request.class_name, f"in class {record.class_name}"),
         (request.sizes.admits(volume.size_bytes), f"with {volume.size_bytes} bytes"),
         (set(request.kinds(record)) <= set(record.access.split("+")), f"for use as {record.access}"),
-        (
-            record.source == request.source,
-            f"with the source {record.source}" if record.source else "with no source",
-        ),
-        (
-            set(request.hints.required) <= set(volume.hints.required)
-            and request.hints.names == volume.hints.names,
-            f"with the hints {record.hints!r}",
-        ),
+        (record.source == request.source, f"with {source}"),
+        (has_the_hints, f"with the hints {record.hints!r}"),
         (record.info_file == request.info_file, f"with infoFile={str(record.info_file).lower()}"),
         (record.is_encrypted or not request.encrypted, "without encryption"),
         (request.options.holds_for(record), "with other ceilings, mkfsOptions or rootMode"),
@@ -213,10 +176,9 @@ def _again(node: Node, volume: Volume, request: CreateRequest) -> Volume:
             raise Conflict(f"a volume named {request.name!r} exists {what}")
     if record.state is State.FAILED:
         # No caller has its ID, so none would ever delete it.
-        delete.discard(node, volume)
+        delete.discard(runner, volume)
         raise copies.failure_of(volume)
     if record.state is not State.READY:
-        raise Pending(
-            f"the volume named {request.name!r} is still being {'copied' if record.source else 'zeroed'}"
-        )
+        work = "copied" if record.source else "zeroed"
+        raise Pending(f"the volume named {request.name!r} is still being {work}")
     return volume

@@ -1,30 +1,29 @@
 """Deleting volumes and snapshots."""
 
-from csi_driver import writer
+from contextlib import suppress
+
+from csi_driver.engine import MustStay, Runner
 from csi_driver.errors import Busy, WrongState
 from csi_driver.host import mapper
-from csi_driver.lvm.changes import activation
-from csi_driver.metadata import ids
-from csi_driver.metadata.states import Event, State
-from csi_driver.node.inventory import Volume
-from csi_driver.node.node import Node
+from csi_driver.metadata import Event, State, ids
+from csi_driver.node import Volume
 from csi_driver.volumes.attach import attachments, ceilings, layers
 from csi_driver.volumes.wipe import wipe_job
 from csi_driver.waiting import time_left
 
 
-def delete(node: Node, id_: str, kind: ids.Kind) -> None:
+def delete(runner: Runner, id_: str, kind: ids.Kind) -> None:
     if ids.kind_of(id_) is not kind:
         return
-    with node.operations.locks.hold(id_):
-        volume = node.lookup.find(id_)
-        if id_ in node.operations.building:
+    with runner.node.operations.locks.hold(id_):
+        volume = runner.node.lookup.find(id_)
+        if id_ in runner.node.operations.building:
             raise Busy(f"{id_} is still being created")
         if volume is None or volume.record.deleted:
             return
         if volume.visible and kind is ids.Kind.VOLUME:
             refuse_in_use(volume)
-        discard(node, volume)
+        discard(runner, volume)
 
 
 def refuse_in_use(volume: Volume) -> None:
@@ -41,20 +40,22 @@ def refuse_in_use(volume: Volume) -> None:
         raise (WrongState if time_left.get()() > 0 else Busy)(f"{volume.id} is in use: its device is open")
 
 
-def discard(node: Node, volume: Volume) -> None:
+def discard(runner: Runner, volume: Volume) -> None:
     """Take the volume out of every list now. What takes time is left to the background."""
-    group = node.group_of(volume)
+    node, group = runner.node, runner.node.group_of(volume)
     with group.lock.held():
-        inventory = group.cache.require()
-        current = inventory.get(volume.id)
+        current = group.cache.require().get(volume.id)
         if current is None or current.record.deleted:
             return
-        wipe_job.refuse_foreign_snapshots(inventory, current)
-        idle = current.record.state is State.READY and current.id not in wipe_job.being_read(node)
-        removable = writer.is_removable(current) and not activation.awaits_pool(current.vg, current.lv)
-        if idle and removable and wipe_job.method(node, current) == "none":
-            writer.remove(group, current)
-        else:
-            writer.update(group, current, Event.DELETE)
+        if not _is_removed_at_once(runner, current):
+            runner.writer.update(current, Event.DELETE)
             node.jobs.cancel(current.id)
     node.jobs.announce()
+
+
+def _is_removed_at_once(runner: Runner, volume: Volume) -> bool:
+    if volume.record.state is State.READY and wipe_job.method(runner.node, volume) == "none":
+        with suppress(MustStay):
+            runner.writer.remove(volume)
+            return True
+    return False

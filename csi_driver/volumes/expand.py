@@ -7,34 +7,27 @@ a smaller growth would do. The kubelet then asks again when it next mounts the v
 
 from pathlib import Path
 
-from csi_driver import writer
-from csi_driver.capacity.figures import SizeRange
-from csi_driver.classes import space
-from csi_driver.classes.backend import ClassCapacity
-from csi_driver.classes.backends import backend_of
-from csi_driver.classes.capacity import capacity_of
-from csi_driver.engine.runner import reconcile
+from csi_driver.capacity import SizeRange
+from csi_driver.classes import backend_of, capacity_in
+from csi_driver.classes.space import Space
+from csi_driver.engine import Runner, Writer
 from csi_driver.errors import NotFound, OutOfRange, WrongState
 from csi_driver.host import mount_table
 from csi_driver.host.filesystems import FILESYSTEMS
 from csi_driver.host.mount_table import Mount
 from csi_driver.lvm import redundancy
-from csi_driver.lvm.changes import activation
-from csi_driver.metadata.ids import Kind
-from csi_driver.node.group import Group
-from csi_driver.node.inventory import Inventory, Volume
-from csi_driver.node.jobs import Pending
-from csi_driver.node.node import Node
+from csi_driver.metadata import Kind
+from csi_driver.node import Group, Pending, Volume
 from csi_driver.volumes import info
 from csi_driver.volumes.attach import attachments, ceilings, layers, mkfs
 
 _UNTIL_MOUNTED = "The volume works at its present size. Once it can grow, restart its pod"
 
 
-def expand(node: Node, id_: str, path: Path, staging: Path | None, sizes: SizeRange) -> Volume:
-    with node.operations.locks.hold(id_):
-        volume = node.lookup.get(id_, Kind.VOLUME)
-        group = node.group_of(volume)
+def expand(runner: Runner, id_: str, path: Path, staging: Path | None, sizes: SizeRange) -> Volume:
+    with runner.node.operations.locks.hold(id_):
+        volume = runner.node.lookup.get(id_, Kind.VOLUME)
+        group = runner.node.group_of(volume)
         mount = attachments.mount_at(attachments.real(path), id_)
         if mount is None and staging:
             # For a raw block volume, the kubelet may give the path of a pod that has left.
@@ -46,16 +39,12 @@ def expand(node: Node, id_: str, path: Path, staging: Path | None, sizes: SizeRa
             raise WrongState(f"{id_} is staged read-only, so its filesystem cannot grow")
         if not mount.is_node and sizes.required > volume.size_bytes:
             with ceilings.lifted(volume):
-                mkfs.require_growable(volume, FILESYSTEMS[mount.fs_type], sizes.required)
-        volume = node.jobs.retry(lambda: _grow(node, group, id_, sizes))
-        # Also in a retry, as the first call may have ended just after the growth.
-        if volume.lv.segment_type == "raid10" and not volume.vg.missing_disks:
-            with group.lock.held():
-                activation.guard_raid10(volume.lv)
+                mkfs.require_growable(runner.writer, volume, FILESYSTEMS[mount.fs_type], sizes.required)
+        volume = runner.node.jobs.retry(lambda: _grow(runner, group, id_, sizes))
         with ceilings.lifted(volume):
-            layers.grow(volume)
+            layers.grow(runner.writer, volume)
             if not mount.is_node:
-                mkfs.fill(group, volume, FILESYSTEMS[mount.fs_type], writable.point)
+                mkfs.fill(runner.writer, volume, FILESYSTEMS[mount.fs_type], writable.point)
                 info.keep_file(volume, writable.point)
         return volume
 
@@ -67,61 +56,50 @@ def _can_grow_at(mount: Mount) -> bool:
     return mount_table.at(mount.point) == mount and not mount.point.is_file()
 
 
-def _grow(node: Node, group: Group, id_: str, sizes: SizeRange) -> Volume:
+def _grow(runner: Runner, group: Group, id_: str, sizes: SizeRange) -> Volume:
     with group.lock.held():
-        inventory = reconcile(node, group) or group.cache.require()
+        inventory = runner.settle(group) or group.cache.require()
         volume = inventory.get(id_) or group.cache.reread(id_)
+        name, settings = volume.record.class_name, runner.node.class_of(volume)
         if sizes.required <= volume.size_bytes:
             if not sizes.admits(volume.size_bytes):
                 raise OutOfRange(
                     f"{id_} has {volume.size_bytes} bytes, which is above the limit; nothing shrinks"
                 )
-            return _with_request(group, inventory, volume, sizes)
-        name, settings = volume.record.class_name, node.class_of(volume)
+            if not volume.vg.missing_disks:
+                runner.writer.finish_growth(volume.lv)
+            # The call that grew it may have been cut off before it could record the request.
+            step = capacity_in(group, inventory, name).figures.step if settings else 0
+            if sizes.required > max(volume.size_bytes - step, volume.record.requested_bytes):
+                return runner.writer.update(volume, requested_bytes=sizes.short_of(volume.size_bytes))
+            return volume
         if settings is None:
             raise WrongState(f"class {name} is no longer configured on group {group.name}")
-        figures = capacity_of(inventory, group.classes, name).figures
+        figures = capacity_in(group, inventory, name).figures
         if not figures.step:
             raise WrongState(f"class {name}: {figures}")
         size = sizes.grant(figures.step)
-        more = size - volume.size_bytes
-
-        def fits(capacity: ClassCapacity) -> bool:
-            return more <= capacity.figures.room
-
+        more, space = size - volume.size_bytes, Space(group, inventory, name, volume.hints, volume)
         try:
-            capacity = space.require(
-                group, inventory, name, fits, f"{more} more bytes", OutOfRange, volume.hints, volume
-            )
+            capacity = space.require(lambda now: more <= now.figures.room, f"{more} more bytes", OutOfRange)
         except OutOfRange as error:
-            if room := space.room_to_grow(group, inventory, volume):
-                most = volume.size_bytes + room
-                raise OutOfRange(
-                    f"{error}. Lower the request to at most {most} bytes, or free space"
-                ) from None
+            if room := space.room_to_grow():
+                advice = f"Lower the request to at most {volume.size_bytes + room} bytes, or free space"
+                raise OutOfRange(f"{error}. {advice}") from None
             raise WrongState(f"{error}. {_UNTIL_MOUNTED}") from None
         if inventory.classic_snapshots_of(volume):
             raise Pending(f"{id_} is being copied, and can grow once that ends")
-        _require_legs(volume)
+        _require_legs(runner.writer, volume)
         with ceilings.lifted(volume):
-            volume = backend_of(settings).grow(group, capacity, volume, size)
-        return writer.update(group, volume, requested_bytes=sizes.short_of(size))
+            volume = backend_of(settings).grow(runner.context(group, inventory), capacity, volume, size)
+        return runner.writer.update(volume, requested_bytes=sizes.short_of(size))
 
 
-def _with_request(group: Group, inventory: Inventory, volume: Volume, sizes: SizeRange) -> Volume:
-    """The call that grew the volume to its size may have been cut off before it could record the request."""
-    name, size = volume.record.class_name, volume.size_bytes
-    step = capacity_of(inventory, group.classes, name).figures.step if name in group.classes else 0
-    if sizes.required > max(size - step, volume.record.requested_bytes):
-        return writer.update(group, volume, requested_bytes=sizes.short_of(size))
-    return volume
-
-
-def _require_legs(volume: Volume) -> None:
+def _require_legs(writer: Writer, volume: Volume) -> None:
     """The new part of an array starts out of sync, which striped RAID bears only with all its legs."""
     if not all(volume.lv.legs):
         raise WrongState(f"{volume.id} lacks a leg, and can grow after `headroom replace missing NEW`")
     if volume.lv.segment_type.startswith("raid") and volume.lv.segment_type != "raid1":
-        volume.open_device()
+        writer.open_device(volume)
         if any(part.lost for part in redundancy.examine(volume.vg, volume.lv).parts):
             raise WrongState(f"{volume.id} can grow once its lost leg has been rebuilt. {_UNTIL_MOUNTED}")

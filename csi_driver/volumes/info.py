@@ -5,48 +5,33 @@ change only when the volume does, so a repeated CreateVolume gives the same docu
 """
 
 import logging
-from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any, TypeVar, get_type_hints
+from typing import Annotated, Any, get_type_hints
 
 import msgspec
 from msgspec import Meta
 
 from csi_driver.host import files
-from csi_driver.node.inventory import Volume
+from csi_driver.node import Volume
 
 log = logging.getLogger(__name__)
 
 VERSION = 1
 FILE_NAME = ".headroom.json"
 
-_Provider = TypeVar("_Provider", bound=Callable[[Volume], object])
-_providers: dict[str, Callable[[Volume], object]] = {}
-
-
-def provides(key: str) -> Callable[[_Provider], _Provider]:
-    def register(provider: _Provider) -> _Provider:
-        _providers[key] = provider
-        return provider
-
-    return register
-
 
 def document(volume: Volume) -> bytes:
-    return msgspec.json.encode({key: provider(volume) for key, provider in _providers.items()})
+    return msgspec.json.encode({key: provider(volume) for key, provider in _PROVIDERS.items()})
 
 
 def context(volume: Volume) -> dict[str, str]:
     """What CSI calls the volume's context, and Kubernetes its attributes."""
-    return {
-        "class": volume.record.class_name,
-        "volumeGroup": volume.vg.name,
-        "info": document(volume).decode(),
-    }
+    info = document(volume).decode()
+    return {"class": volume.record.class_name, "volumeGroup": volume.vg.name, "info": info}
 
 
 def schema() -> dict[str, Any]:
-    fields = [(key, get_type_hints(each, include_extras=True)["return"]) for key, each in _providers.items()]
+    fields = [(key, get_type_hints(each, include_extras=True)["return"]) for key, each in _PROVIDERS.items()]
     return msgspec.json.schema(msgspec.defstruct("Info", fields))
 
 
@@ -63,12 +48,10 @@ class _Facts(msgspec.Struct, rename="camel"):
     pass
 
 
-@provides("version")
 def _version(volume: Volume) -> Annotated[int, Meta(description="Later versions only add keys.")]:
     return VERSION
 
 
-@provides("disks")
 def _disks(volume: Volume) -> Annotated[list[str], Meta(description="Paths, or a missing disk's UUID.")]:
     return sorted(volume.vg.disks[disk].name for disk in volume.vg.disks_under(volume.lv))
 
@@ -83,7 +66,6 @@ class VolumeFacts(_Facts):
     source: str | None
 
 
-@provides("volume")
 def _volume(volume: Volume) -> VolumeFacts:
     record = volume.record
     return VolumeFacts(record.id, record.name, record.class_name, volume.size_bytes, record.source or None)
@@ -97,7 +79,6 @@ class LayoutFacts(_Facts):
     pool: str | None
 
 
-@provides("layout")
 def _layout(volume: Volume) -> LayoutFacts:
     legs = [sorted(volume.vg.disks[disk].name for disk in leg) for leg in volume.held.shape]
     return LayoutFacts(volume.record.layout.partition(":")[0], legs, volume.lv.pool or None)
@@ -112,17 +93,14 @@ class LvmFacts(_Facts):
     extent_bytes: int
 
 
-@provides("lvm")
 def _lvm(volume: Volume) -> LvmFacts:
     return LvmFacts(volume.vg.name, volume.vg.uuid, volume.lv.name, volume.vg.extent_bytes)
 
 
-@provides("encrypted")
 def _encrypted(volume: Volume) -> bool:
     return volume.record.is_encrypted
 
 
-@provides("hints")
 def _hints(volume: Volume) -> Annotated[list[str], Meta(description="Those that were understood.")]:
     return [str(hint) for hint in volume.hints]
 
@@ -134,6 +112,11 @@ class ClaimFacts(_Facts):
     name: str
 
 
-@provides("claim")
 def _claim(volume: Volume) -> ClaimFacts | None:
     return ClaimFacts(volume.record.namespace, volume.record.claim) if volume.record.claim else None
+
+
+_PROVIDERS = {
+    each.__name__.removeprefix("_"): each
+    for each in (_version, _disks, _volume, _layout, _lvm, _encrypted, _hints, _claim)
+}

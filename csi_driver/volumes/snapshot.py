@@ -1,36 +1,31 @@
 """Taking snapshots. A snapshot is a volume of its source's class that is never attached."""
 
-from csi_driver.engine.runner import reconcile
+from csi_driver.engine import Runner
 from csi_driver.errors import Conflict, Exhausted
-from csi_driver.metadata import ids
-from csi_driver.metadata.ids import Kind
-from csi_driver.metadata.states import State
-from csi_driver.metadata.volume_tags import Record
-from csi_driver.node.inventory import Volume
-from csi_driver.node.node import Node
+from csi_driver.metadata import Kind, Record, State, ids
+from csi_driver.node import Volume
+from csi_driver.volumes.attach import encryption
 from csi_driver.volumes.building import under_construction
 from csi_driver.volumes.copy import copies
 from csi_driver.volumes.create import get_source
 
 
-def create_snapshot(node: Node, name: str, source_id: str) -> Volume:
+def create_snapshot(runner: Runner, name: str, source_id: str) -> Volume:
     """Return once the moment is fixed. A thick snapshot is ready later, when its copy is whole."""
-    with (
-        node.operations.locks.hold(f"the snapshot named {name!r}"),
-        node.operations.sources.hold(source_id, most=None),
-    ):
-        return node.jobs.retry(lambda: _attempt(node, name, source_id))
+    operations = runner.node.operations
+    with operations.locks.hold(f"the snapshot named {name!r}"), operations.sources.hold(source_id, most=None):
+        return runner.node.jobs.retry(lambda: _attempt(runner, name, source_id))
 
 
-def _attempt(node: Node, name: str, source_id: str) -> Volume:
-    if existing := node.lookup.named(Kind.SNAPSHOT, name):
+def _attempt(runner: Runner, name: str, source_id: str) -> Volume:
+    if existing := runner.node.lookup.named(Kind.SNAPSHOT, name):
         return _again(existing, source_id)
-    source = get_source(node, source_id, Kind.VOLUME)
-    group, settings = node.group_of(source), node.class_of(source)
+    source = get_source(runner.node, source_id, Kind.VOLUME)
+    group, settings = runner.node.group_of(source), runner.node.class_of(source)
     if settings is None:
         raise Exhausted(f"class {source.record.class_name} is no longer configured on group {group.name}")
     record = Record(
-        id=ids.new_id(Kind.SNAPSHOT, node.node_label, group.name),
+        id=ids.new_id(Kind.SNAPSHOT, runner.node.node_label, group.name),
         state=State.BUILDING,
         class_name=source.record.class_name,
         layout=source.record.layout,
@@ -39,14 +34,15 @@ def _attempt(node: Node, name: str, source_id: str) -> Volume:
         source=source.id,
         header_bytes=source.record.header_bytes,
     )
-    copies.flush(source)
-    with under_construction(node, group, record.id):
+    encryption.flush(source)
+    with under_construction(runner, group, record.id):
         with group.lock.held():
-            inventory = reconcile(node, group) or group.cache.require()
+            inventory = runner.settle(group) or group.cache.require()
             if existing := inventory.named(Kind.SNAPSHOT, name):
                 return _again(existing, source_id)
-            snapshot = copies.allocate_copy(group, inventory, record, source.size_bytes, source)
-        return copies.begin(node, snapshot)
+            context = runner.context(group, inventory)
+            snapshot = copies.allocate_copy(context, record, source.size_bytes, source)
+        return copies.begin(runner, snapshot)
 
 
 def _again(snapshot: Volume, source_id: str) -> Volume:

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from csi_driver.errors import InvalidRequest, NotFound
 from csi_driver.host import mapper
-from csi_driver.lvm.model import LogicalVolume
-from csi_driver.node.inventory import Inventory, Volume
+from csi_driver.lvm import LogicalVolume, device_name
+from csi_driver.node import Inventory, Volume
 from csi_driver.spelling import suggestion
 
 _MAPPED = re.compile(r"/dev/mapper/((?:[^-/]|--)+)-((?:[^-/]|--)+)")
@@ -17,8 +17,12 @@ _PATH = re.compile(r"(?:/dev/)?(?!mapper/)([^/]+)/([^/]+)")
 
 def lvm_names(group: str, name: str) -> set[str]:
     """What LVM and /dev call a logical volume. It need not be active, or exist."""
-    mapped = "-".join(part.replace("-", "--") for part in (group, name))
+    mapped = device_name(group, name)
     return {name, f"{group}/{name}", f"/dev/{group}/{name}", mapped, f"/dev/mapper/{mapped}"}
+
+
+def is_called(lv: LogicalVolume, given: str) -> bool:
+    return tidied(given) in lvm_names(lv.group, lv.name)
 
 
 def split(given: str) -> tuple[str, str]:
@@ -65,27 +69,23 @@ def matches(given: str, inventories: list[Inventory]) -> list[Volume]:
     )
 
 
+def title_of(volume: Volume) -> str:
+    record = volume.record
+    return f"{volume.id} ({record.namespace}/{record.claim})" if record.claim else volume.id
+
+
 def only(given: str, found: list[Volume]) -> Volume:
     if len(found) > 1:
-        choices = (
-            f"{volume.id} ({volume.record.namespace}/{volume.record.claim})"
-            if volume.record.claim
-            else volume.id
-            for volume in found
-        )
-        raise InvalidRequest(f"{given!r} could be any of {', '.join(choices)}")
+        raise InvalidRequest(f"{given!r} could be any of {', '.join(map(title_of, found))}")
     return found[0]
 
 
 def not_found(given: str, inventories: list[Inventory], classes: Collection[str]) -> NotFound:
-    name = tidied(given)
-    behind = behind_node(name, inventories)
+    behind = behind_node(tidied(given), inventories)
     for lv in (lv for each in inventories for lv in each.foreign()):
-        if name in lvm_names(lv.group, lv.name) or lv in behind:
+        if is_called(lv, given) or lv in behind:
             return NotFound(f"{lv.full_name} is not one of Headroom's volumes; see `headroom adopt`")
     volumes = (volume for each in inventories for volume in each.volumes.values() if volume.visible)
     names = [*classes, *(name for volume in volumes for name in _own_names(volume))]
-    return NotFound(
-        f"{given!r} is no volume on this node, nor any of the classes {', '.join(classes)}"
-        + suggestion(given, names)
-    )
+    message = f"{given!r} is no volume on this node, nor any of the classes {', '.join(classes)}"
+    return NotFound(message + suggestion(given, names))

@@ -2,7 +2,7 @@
 
 import contextlib
 
-from csi_driver.host.cgroups import ROOT
+from csi_driver.host.kernel import CGROUP_ROOT as ROOT
 from tests.lab.driver import eventually
 
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import grpc
 
-from csi_driver.host.cgroups import ROOT as ROOT_CGROUP
+from csi_driver.host.kernel import CGROUP_ROOT as ROOT_CGROUP
 from tests.lab import cgroups
 from tests.lab.contents import PAGE, PIECE, Volume, read
 from tests.lab.disks import run

@@ -18,7 +18,8 @@ from csi_driver.disks.discovery.matcher import Matcher
 from csi_driver.disks.discovery.scan import plan_for
 from csi_driver.errors import ProgramFailed
 from csi_driver.lvm import settings
-from csi_driver.node.node import Node
+from csi_driver.work.due import open_node
+from csi_driver.writer import LvmWriter
 from tests import manual
 from tests.lab.commands import as_json, headroom
 from tests.lab.disks import Disk, disk_of, dmsetup, run, settle
@@ -57,7 +58,7 @@ class Intake:
     """The steps of the driver's watcher, in this process and without its pauses."""
 
     def __init__(self, driver):
-        self._node = Node(config.load(driver.config), driver.node, serving=False)
+        self._node = open_node(config.load(driver.config), driver.node, serving=False)
         (self._group,) = self._node.groups.values()
 
     def plan(self):
@@ -65,7 +66,7 @@ class Intake:
         return plan_for(self._group, Matcher(self._node, self._group))
 
     def take(self, plan):
-        return claim.take(self._group, Matcher(self._node, self._group), plan.due)
+        return claim.take(LvmWriter(self._node), self._group, Matcher(self._node, self._group), plan.due)
 
 
 def reasons(plan):

@@ -5,8 +5,8 @@ import urllib.request
 from prometheus_client.parser import text_string_to_metric_families
 
 from csi_driver import config
-from csi_driver.kubernetes.reporter import news
-from csi_driver.node.node import Node
+from csi_driver.kubernetes.reporter import claim_events
+from csi_driver.work.due import open_node
 from tests.lab.commands import headroom
 from tests.lab.disks import disk_of, run
 from tests.lab.driver import eventually
@@ -45,8 +45,8 @@ def scrape_when(name, **labels):
 
 def reasons(driver, id_):
     """Of the events that hold for the volume now."""
-    (group,) = Node(config.load(driver.config), driver.node, serving=False).groups.values()
-    return [each.reason for each in news.of_group(group, group.cache.require())[id_]]
+    (group,) = open_node(config.load(driver.config), driver.node, serving=False).groups.values()
+    return [each.reason for each in claim_events.of_group(group, group.cache.require())[id_]]
 
 
 def in_sync(driver, name, size, of=None):

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from csi_driver.host import mapper
-from csi_driver.lvm.cache import reader
+from csi_driver.lvm.cache import view
 from csi_driver.lvm.cache.view import View
 from csi_driver.lvm.changes import commands
 from csi_driver.lvm.report import read_group
@@ -37,7 +37,7 @@ def reports(monkeypatch):
     # LVM makes this when it first needs it, and a change to its directory calls for a new report.
     Path("/etc/lvm/archive").mkdir(exist_ok=True)
     asked = []
-    monkeypatch.setattr(reader, "read_group", lambda *given: asked.append(given) or read_group(*given))
+    monkeypatch.setattr(view, "read_group", lambda *given: asked.append(given) or read_group(*given))
     return asked
 
 

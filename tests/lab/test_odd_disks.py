@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from csi_driver.lvm import settings, unwritable, write_probe
+from csi_driver.lvm import settings, unwritable, write_watch
 from csi_driver.waiting import in_thread
 from tests.lab.commands import headroom
 from tests.lab.disks import Disk, disk_of, run
@@ -145,11 +145,11 @@ def test_a_probe_changes_nothing_and_waits_for_a_commit_to_the_same_sector(rig):
     with lock.open("ab") as file:
         fcntl.flock(file, fcntl.LOCK_EX)
         counts = disk.counts()
-        probing = in_thread(lambda: write_probe.probe(Path(disk.path), uuid, group.name))
+        probing = in_thread(lambda: write_watch.probe(Path(disk.path), uuid, group.name))
         eventually(lambda: re.search(rf"-> FLOCK .*:{lock.stat().st_ino} ", Path("/proc/locks").read_text()))
         assert disk.counts().written == counts.written
-    assert probing.result() is write_probe.Answer.TAKES
-    assert write_probe.probe(Path(disk.path), "another", group.name) is write_probe.Answer.OTHER_DISK
+    assert probing.result() is write_watch.Answer.TAKES
+    assert write_watch.probe(Path(disk.path), "another", group.name) is write_watch.Answer.OTHER_DISK
     assert checksum(disk.path) == before
 
 

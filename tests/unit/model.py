@@ -12,7 +12,7 @@ from csi_driver.capacity.sharing import share_out
 from csi_driver.capacity.thick import ThickLedger
 from csi_driver.classes.capacity import capacity_of
 from csi_driver.config import StorageClass
-from csi_driver.metadata import volume_tags
+from csi_driver.metadata import group_tags
 from csi_driver.units import parse_amount
 from tests.pools import EXTENT
 from tests.unit import groups
@@ -97,7 +97,7 @@ class Group:
         inventory = _inventory(tuple(self.classes.items()), volumes, tuple(self.lent), *disks)
         capacity = capacity_of(inventory, self.classes, name)
         if capacity.unrecorded:
-            self.recorded[name] = volume_tags.sharing_tag(name, capacity.unrecorded)
+            self.recorded[name] = group_tags.sharing_tag(name, capacity.unrecorded)
         return capacity
 
     def ledger(self, name):

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 from csi_driver.capacity.extents import Held, Run
 from csi_driver.capacity.figures import SizeRange
-from csi_driver.capacity.partition import partition
 from csi_driver.capacity.placement import best_fit
+from csi_driver.capacity.sharing import partition
 from csi_driver.capacity.thin import ThinPool, thin_figures
 from csi_driver.errors import OutOfRange
 from tests.pools import EXTENT, GIB, LINEAR, MIB, MIRROR, THICK_LAYOUTS, WORKED, striped
@@ -60,7 +60,7 @@ def test_twelve_disks_never_exhaust_the_search(legs, monkeypatch):
     rng = random.Random(legs)
     pools = [[rng.randrange(100_000, 5_000_000) for _ in range(12)] for _ in range(20)]
     bounded = [partition(weights, [0] * legs) for weights in pools]
-    monkeypatch.setattr("csi_driver.capacity.partition.SEARCH_STEPS", 10**12)
+    monkeypatch.setattr("csi_driver.capacity.sharing.SEARCH_STEPS", 10**12)
     assert [partition(weights, [0] * legs) for weights in pools] == bounded
 
 

@@ -7,8 +7,8 @@ import pytest
 
 from csi_driver.capacity.extents import Run
 from csi_driver.capacity.layouts import layout_of
-from csi_driver.classes.metadata_area import metadata_reserve_bytes, volumes_in_metadata
-from csi_driver.disks.discovery import sizes
+from csi_driver.classes.capacity import metadata_reserve_bytes, volumes_in_metadata
+from csi_driver.disks.discovery import plan as sizes
 from csi_driver.disks.discovery.blank import Match
 from csi_driver.disks.discovery.plan import Answers, Survey, plan
 from csi_driver.host.contents import Contents

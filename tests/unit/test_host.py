@@ -1,9 +1,10 @@
 import pytest
 
 from csi_driver.errors import InvalidRequest, ProgramFailed, Unavailable, WrongState
-from csi_driver.host import programs
+from csi_driver.host import options, programs
 from csi_driver.host.filesystems import xfs_concurrency_off, xfs_features_off
 from csi_driver.host.mounts import options_of
+from csi_driver.host.options import HostOptions
 
 runners = pytest.mark.parametrize("run", [programs.run, programs.run_hot])
 
@@ -22,9 +23,8 @@ def test_a_failure_gives_the_message_and_not_the_arguments(run):
 
 
 @runners
-def test_a_program_that_overruns_is_killed(run, monkeypatch):
-    monkeypatch.setattr(programs, "deadline_seconds", 0.2)
-    with pytest.raises(Unavailable, match="did not end"):
+def test_a_program_that_overruns_is_killed(run):
+    with options.using(HostOptions(command_timeout=0.2)), pytest.raises(Unavailable, match="did not end"):
         run("sh", "-c", f"sleep 1000; echo {run.__name__}")
 
 

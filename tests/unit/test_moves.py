@@ -10,12 +10,14 @@ from csi_driver.capacity.extents import Run, merged, per_disk, section, without
 from csi_driver.capacity.layouts import layout_of
 from csi_driver.classes.capacity import capacity_of
 from csi_driver.disks import sync_rates
-from csi_driver.disks.replace import outcome, planner, steps
-from csi_driver.disks.replace.backlog import Backlog
+from csi_driver.disks.discovery import blank
+from csi_driver.disks.replace import outcome, planner
+from csi_driver.disks.replace.disk_steps import WipeDisk
+from csi_driver.disks.replace.move import Move
+from csi_driver.disks.replace.replace_job import Backlog
 from csi_driver.host.targets import Raid
-from csi_driver.lvm import labels
 from csi_driver.lvm.model import Part
-from csi_driver.metadata import orders, scrub_tags, volume_tags
+from csi_driver.metadata import group_tags, orders, scrub_tags
 from csi_driver.metadata.orders import Action, Former, Order
 from csi_driver.node.inventory import Inventory
 from csi_driver.node.rate_limit import RateLimit
@@ -36,14 +38,15 @@ class Node:
     def inventory(self):
         return Inventory(self.vg)
 
+    def capacity(self, name):
+        projection = planner.project(self.inventory, self.classes) if self.inventory.tags.leaving else None
+        return capacity_of(self.inventory, self.classes, name, projection=projection)
+
     def figures(self, name):
-        return capacity_of(self.inventory, self.classes, name).figures
+        return self.capacity(name).figures
 
     def create(self, name, steps_, hints=""):
-        capacity, layout = (
-            capacity_of(self.inventory, self.classes, name),
-            layout_of(self.classes[name].layout),
-        )
+        capacity, layout = self.capacity(name), layout_of(self.classes[name].layout)
         if (size := steps_ * capacity.figures.step) and size <= capacity.figures.available:
             return self.put(name, capacity.ledger.place(size).legs, size, hints, layout)
         return None
@@ -82,7 +85,7 @@ class Node:
 
     def move_one_extent(self, move=None):
         """False if no move is ready."""
-        move = move or next((step for step in self.plan().ready if isinstance(step, steps.Move)), None)
+        move = move or next((step for step in self.plan().ready if isinstance(step, Move)), None)
         if move:
             legs, disk = list(move.lv.legs), move.source[0].disk
             rest = section(move.source, 1, per_disk(move.source).total())
@@ -176,7 +179,7 @@ def test_a_drain_keeps_to_the_leg_assignment():
     node = Node({"a": 20, "b": 10, "c": 10, "d": 40}, main=storage_class(MIRROR, maxVolumes=4))
     mirror_on(node, "a", "d")
     mirror_on(node, "b", "d")
-    moves = [step for step in node.order("a", Action.DRAIN).steps if isinstance(step, steps.Move)]
+    moves = [step for step in node.order("a", Action.DRAIN).steps if isinstance(step, Move)]
     assert [{run.disk for run in move.target} <= {"b", "c"} for move in moves] == [True]
     assert node.figures("main").total == 15 * EXTENT
 
@@ -275,17 +278,17 @@ def test_a_leg_does_not_go_to_larger_sectors_even_if_another_leg_has_them(sector
 
 def test_listed_extents_are_offered_to_no_class_while_a_disk_leaves():
     node = Node({"a": 4, "b": 4}, main=storage_class(LINEAR))
-    node.vg = replace(node.vg, tags=frozenset({volume_tags.unwiped_tag(Run("b", 0, 3), "main")}))
-    assert node.order("a", Action.DRAIN).ready[0] == steps.WipeDisk("b", (Run("b", 0, 3),))
+    node.vg = replace(node.vg, tags=frozenset({group_tags.unwiped_tag(Run("b", 0, 3), "main")}))
+    assert node.order("a", Action.DRAIN).ready[0] == WipeDisk("b", (Run("b", 0, 3),))
     assert (node.figures("main").total, node.figures("main").available) == (4 * EXTENT, 0)
-    assert capacity_of(node.inventory, node.classes, "main").ledger is None
+    assert node.capacity("main").ledger is None
 
 
 @given(st.text(max_size=40), st.sampled_from(Action))
 def test_orders_and_former_disks_are_read_as_they_were_written(path, action):
     order = Order("he2Qf9-lh6K", action, "new", path, frozenset("a"), frozenset("b"), frozenset({"x=y:z"}))
     former = Former("he2Qf9-lh6K", 1798375639, action, True, "new", path)
-    tags = {*order.tags(), former.tag, orders.stuck_tag(path), *scrub_tags.Scrub("check", 7, 8).tags()}
+    tags = {*order.tags(), former.tag, group_tags.stuck_tag(path), *scrub_tags.Scrub("check", 7, 8).tags()}
     assert all(
         set(tag) <= set("ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_+.-/=!:&#")
         for tag in tags
@@ -295,10 +298,10 @@ def test_orders_and_former_disks_are_read_as_they_were_written(path, action):
 
 
 def test_a_label_is_recognised_only_for_its_purpose():
-    uuid = labels.uuid_for("group/disk")
-    assert labels.is_for(uuid, "group/disk")
-    assert not labels.is_for(uuid, "group/other")
-    assert not labels.is_for(labels.new_uuid(), "group/disk")
+    uuid = blank.uuid_for("group/disk")
+    assert blank.is_for(uuid, "group/disk")
+    assert not blank.is_for(uuid, "group/other")
+    assert not blank.is_for(blank.new_uuid(), "group/disk")
 
 
 @given(

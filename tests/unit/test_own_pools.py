@@ -11,11 +11,13 @@ from csi_driver.capacity.pool_plan import chunk_bytes_for
 from csi_driver.classes import shares
 from csi_driver.classes.capacity import capacity_of
 from csi_driver.classes.thin import own_pools, pool_sites
-from csi_driver.classes.thin.pool_sites import Step
+from csi_driver.classes.thin.pool_sites import PoolChange
+from csi_driver.classes.thin.pool_steps import BuildPool
 from csi_driver.lvm.model import Part
-from csi_driver.metadata import volume_tags
+from csi_driver.metadata import group_tags, volume_tags
 from csi_driver.node.inventory import Inventory
 from csi_driver.node.timetable import MAX_PAUSE_SECONDS, Attempt, Timetable
+from csi_driver.volumes.wipe.unwiped import ReserveUnwiped
 from csi_driver.work import plan
 from tests.pools import EXTENT, GIB, LINEAR, MIRROR, THICK_LAYOUTS, THIN, striped
 from tests.unit.groups import inventory_of, logical_volume, ours, record
@@ -51,7 +53,9 @@ class Group:
 
     def changes(self):
         return [
-            each for each in plan.changes(self.inventory, self.classes, set(), {}) if plan.attempt_at(each)
+            each
+            for each in plan.changes(self.inventory, self.classes, set(), {})
+            if each.attempt(self.inventory)
         ]
 
     def take(self, *legs):
@@ -82,9 +86,9 @@ class Group:
         for _ in range(3 * len(self.classes)):
             if due := pool_sites.due(self.inventory, self.classes):
                 work = due[0]
-                self.tags -= volume_tags.sharing_tags(work.class_name, self.tags)
-                self.tags.add(volume_tags.sharing_tag(work.class_name, work.site.sharing))
-                yield from self._make(work) if work.step is Step.MAKE else self._grow(work)
+                self.tags -= group_tags.sharing_tags(work.class_name, self.tags)
+                self.tags.add(group_tags.sharing_tag(work.class_name, work.site.sharing))
+                yield from self._make(work) if work.change is PoolChange.MAKE else self._grow(work)
         assert not self.changes()
 
     def settle(self):
@@ -93,7 +97,7 @@ class Group:
     def _make(self, work):
         tags = frozenset({volume_tags.pool_tag(work.pool)})
         new = work.site.new_pool(not self.spare and not own_pools.unfinished_spares(self.inventory.vg))
-        self.tags |= {volume_tags.spare_tag(run, work.pool) for run in new.spare}
+        self.tags |= {group_tags.spare_tag(run, work.pool) for run in new.spare}
         parts = []
         for name, end, (layout, placement) in (
             (own_pools.metadata_name(work.pool), "tmeta", new.metadata),
@@ -115,7 +119,7 @@ class Group:
         yield
 
     def _grow(self, work):
-        of_metadata = work.step is Step.GROW_METADATA
+        of_metadata = work.change is PoolChange.GROW_METADATA
         _, placement = work.site.grow_metadata(work.filling) if of_metadata else work.site.grow_data()
         for step in placement.steps():
             lv = self.lvs[work.pool]
@@ -288,10 +292,8 @@ def test_no_pool_is_built_on_unwiped_extents_or_while_a_disk_is_missing():
     def due(*tags, **trouble):
         return list(plan.changes(inventory_of([], "ab", free, tags, **trouble), classes, set(), {}))
 
-    assert due() == [plan.BuildPool("main")]
-    assert [type(each) for each in due(volume_tags.unwiped_tag(Run("a", 0, 2), "old"))] == [
-        plan.ReserveUnwiped
-    ]
+    assert [(type(each), each.work.class_name) for each in due()] == [(BuildPool, "main")]
+    assert [type(each) for each in due(group_tags.unwiped_tag(Run("a", 0, 2), "old"))] == [ReserveUnwiped]
     assert due(missing="b") == due(writable=False) == []
 
 

@@ -5,12 +5,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from csi_driver.capacity.extents import Run
-from csi_driver.engine.step import Activity
+from csi_driver.classes.capacity import RecordLegs
+from csi_driver.classes.thin.pool_steps import ActivatePool
+from csi_driver.classes.thin.sized_pools import CreatePool
+from csi_driver.engine.step import Activity, Situation
 from csi_driver.errors import WrongState
-from csi_driver.metadata import states, volume_tags
+from csi_driver.metadata import group_tags, states, volume_tags
 from csi_driver.metadata.ids import Kind
 from csi_driver.metadata.states import Event, State
-from csi_driver.volumes.wipe import wipe_job
+from csi_driver.node.node import sources_of
+from csi_driver.volumes.building import RemoveHalfBuilt
+from csi_driver.volumes.wipe.unwiped import ReserveUnwiped
 from csi_driver.work import plan
 from tests.pools import EXTENT, LINEAR, MIRROR, THIN
 from tests.unit.groups import id_of, inventory_of, logical_volume, ours, record
@@ -38,11 +43,12 @@ def any_records(draw):
 def idle(inventory):
     """The activity of a driver that has just started."""
     unfinished = inventory.ids_where(State.COPYING, State.COPIED)
-    return Activity(being_read=wipe_job.sources_of(inventory.volumes.values()), unfinished_copies=unfinished)
+    return Activity(being_read=sources_of(inventory.volumes.values()), unfinished_copies=unfinished)
 
 
 def started(inventory, activity):
-    return [(kind.name, task) for kind, task in plan.jobs(inventory, activity) if not task.blocked]
+    now = Situation(inventory, activity)
+    return [(job.kind, job) for job in plan.jobs(inventory, activity) if job.ready(now)]
 
 
 def test_nothing_leads_back_from_deletion_or_failure():
@@ -108,28 +114,28 @@ def test_after_any_crash_the_plans_end_with_only_whole_or_failed_volumes(found):
 
 def test_the_smallest_wipe_that_can_start_goes_first():
     deleted = [ours(record("vol", n, State.DELETED), size_bytes=(n + 1) * EXTENT) for n in range(3)]
-    ((_, task),) = plan.jobs(inventory_of(deleted), Activity(being_read=frozenset(IDS[:1])))
-    assert (task.id, task.blocked) == (IDS[1], False)
-    ((_, task),) = plan.jobs(inventory_of(deleted), Activity(paused=frozenset(IDS)))
-    assert task.blocked
+    ((_, task),) = started(inventory_of(deleted), Activity(being_read=frozenset(IDS[:1])))
+    assert task.id == IDS[1]
+    (task,) = plan.jobs(inventory_of(deleted), paused := Activity(paused=frozenset(IDS)))
+    assert not task.ready(Situation(inventory_of(deleted), paused))
 
 
 def test_a_group_s_own_changes_come_in_order_and_wait_for_a_missing_disk():
     classes = {"thin": storage_class(THIN | {"size": "8Mi"}), "mirror": storage_class(MIRROR, maxVolumes=1)}
-    free, tags = [Run("a", 0, 20), Run("b", 0, 20)], {volume_tags.unwiped_tag(Run("a", 0, 2), "mirror")}
+    free, tags = [Run("a", 0, 20), Run("b", 0, 20)], {group_tags.unwiped_tag(Run("a", 0, 2), "mirror")}
 
     def due(failures, **trouble):
         inventory = inventory_of([ours(record("vol", 0, State.BUILDING))], "ab", free, tags, **trouble)
         return [type(change) for change in plan.changes(inventory, classes, set(), failures)]
 
-    assert due({}) == [plan.RemoveHalfBuilt, plan.ReserveUnwiped, plan.CreatePool, plan.RecordLegs]
-    assert plan.CreatePool not in due({"pool": 40})
-    assert plan.CreatePool in due({"pool": 39})
-    assert due({}, missing="b") == [plan.RemoveHalfBuilt]
+    assert due({}) == [RemoveHalfBuilt, ReserveUnwiped, CreatePool, RecordLegs]
+    assert CreatePool not in due({"pool": 40})
+    assert CreatePool in due({"pool": 39})
+    assert due({}, missing="b") == [RemoveHalfBuilt]
     assert due({}, writable=False) == []
 
 
 def test_an_inactive_pool_is_activated_once_for_all_its_classes():
     pool = logical_volume("pool", segment_type="thin-pool", active=False)
     classes = dict.fromkeys("ab", storage_class(THIN))
-    assert list(plan.changes(inventory_of([pool]), classes, set(), {})) == [plan.ActivatePool(pool)]
+    assert list(plan.changes(inventory_of([pool]), classes, set(), {})) == [ActivatePool(pool)]

@@ -9,7 +9,7 @@ from csi_driver.capacity.extents import Run
 from csi_driver.capacity.sharing import Sharing
 from csi_driver.errors import WrongState
 from csi_driver.host import mkfs_options
-from csi_driver.metadata import ids, volume_tags
+from csi_driver.metadata import group_tags, ids, volume_tags
 from csi_driver.metadata.states import State
 from csi_driver.metadata.volume_tags import Record
 
@@ -53,9 +53,9 @@ def test_damaged_tags_stop_with_an_error(tags):
 
 def test_each_class_has_its_own_sharing_tag():
     sharing = Sharing((frozenset({"a-1", "b-2"}), frozenset()), "basis")
-    tags = {volume_tags.sharing_tag("fast", sharing), volume_tags.sharing_tag("fast2", Sharing((), "other"))}
-    assert volume_tags.read_sharing("fast", tags) == sharing
-    assert volume_tags.read_sharing("fas", tags) is None
+    tags = {group_tags.sharing_tag("fast", sharing), group_tags.sharing_tag("fast2", Sharing((), "other"))}
+    assert group_tags.read_sharing("fast", tags) == sharing
+    assert group_tags.read_sharing("fas", tags) is None
 
 
 @given(st.text(min_size=1, max_size=256))
@@ -76,6 +76,6 @@ def test_an_id_names_its_group_and_an_older_one_names_none():
 
 def test_a_list_of_unwiped_extents_leaves_the_record_readable():
     runs = {Run("he2Qf9-lh6K", 0, 5): "safe", Run("he2Qf9-lh6K", 70, 1): "safe"}
-    tags = PLAIN.tags() | {volume_tags.unwiped_tag(run, name) for run, name in runs.items()}
+    tags = PLAIN.tags() | {group_tags.unwiped_tag(run, name) for run, name in runs.items()}
     assert "headroom.unwiped:he2Qf9-lh6K:70:1=safe" in tags
-    assert (volume_tags.read_unwiped(tags), volume_tags.read_record(LV, tags)) == (runs, PLAIN)
+    assert (group_tags.read_unwiped(tags), volume_tags.read_record(LV, tags)) == (runs, PLAIN)

@@ -1,31 +1,30 @@
 """Classes whose volumes lie in a thin pool."""
 
-from collections.abc import Callable, Iterator, Set
+from collections.abc import Iterator
 
-from csi_driver import config, writer
+from csi_driver import config
+from csi_driver.capacity import Figures, Run, layout_of
 from csi_driver.capacity.budgets import Budget
-from csi_driver.capacity.extents import Run
-from csi_driver.capacity.figures import Figures
-from csi_driver.capacity.layouts import layout_of
 from csi_driver.capacity.pool_plan import Site, metadata_copies
 from csi_driver.capacity.thin import ThinPool, lendable_bytes, thin_figures
 from csi_driver.classes.backend import Backend, ClassCapacity, Members
 from csi_driver.classes.disks import disks_of, pool_shortfall
 from csi_driver.classes.thin import own_pools, pool_sites
-from csi_driver.config import StorageClass, Wipe
+from csi_driver.config import LayoutSettings, StorageClass, Wipe
+from csi_driver.engine import Context
 from csi_driver.health import device_health
 from csi_driver.health.conditions import Condition
-from csi_driver.lvm.changes import commands
-from csi_driver.lvm.model import LogicalVolume, VolumeGroup
-from csi_driver.metadata import ids
-from csi_driver.metadata.states import Event
-from csi_driver.metadata.volume_tags import Record
-from csi_driver.node.group import Group
-from csi_driver.node.inventory import Inventory, Volume
+from csi_driver.lvm import LogicalVolume, VolumeGroup
+from csi_driver.metadata import Record
+from csi_driver.node import Group, Inventory, Volume
 
 
 class Thin(Backend):
     copies_feature = "thin-copies"
+    needs_discards = True
+
+    def extent_layout(self, settings: StorageClass) -> LayoutSettings:
+        return _layout(settings).backing
 
     def pool_name(self, settings: StorageClass) -> str:
         return _layout(settings).pool
@@ -69,26 +68,24 @@ class Thin(Backend):
         lendable = lendable_bytes(settings, thin, pool)
         return ClassCapacity(figures, unrecorded=unrecorded, basis=pool, lendable_bytes=lendable)
 
-    def allocate(
-        self, group: Group, vg: VolumeGroup, capacity: ClassCapacity, record: Record, size_bytes: int
-    ) -> Volume:
-        layout, tags = (
-            layout_of(group.classes[record.class_name].layout),
-            writer.first_tags(record, Event.CREATE),
-        )
-        commands.create_thin(vg, ids.lv_name_of(record.id), tags, layout, size_bytes + record.header_bytes)
-        return group.cache.reread(record.id)
+    def allocate(self, context: Context, capacity: ClassCapacity, record: Record, size: int) -> Volume:
+        layout = layout_of(context.group.classes[record.class_name].layout)
+        return context.writer.create_thin(context.vg, record, layout, size + record.header_bytes)
 
-    def grow(self, group: Group, capacity: ClassCapacity, volume: Volume, size_bytes: int) -> Volume:
-        commands.extend_thin(volume.lv, size_bytes + volume.record.header_bytes)
-        return group.cache.reread(volume.id)
+    def grow(self, context: Context, capacity: ClassCapacity, volume: Volume, size: int) -> Volume:
+        context.writer.extend_thin(volume.lv, size + volume.record.header_bytes)
+        return context.group.cache.reread(volume.id)
 
-    def snapshot(self, source: Volume, name: str, tags: Set[str], borrow: Callable[[], list[Run]]) -> None:
-        borrow()
-        if source.record.kind is ids.Kind.VOLUME and source.lv.active is not None:
-            # If staging activated it during the command, LVM could miss that, and not suspend it.
-            source.open_device()
-        commands.snapshot_thin(source.lv, name, tags)
+    def loan(self, capacity: ClassCapacity, source: Volume) -> list[Run] | None:
+        """A thin snapshot cannot be held to a size. If its source is rewritten, it takes as much again."""
+        return [] if source.lv.size_bytes <= capacity.lendable_bytes else None
+
+    def describe_loan(self, source: Volume) -> str:
+        size = source.lv.size_bytes
+        return f"the temporary snapshot of a copy, which borrows the {size} bytes of its source from the pool"
+
+    def needs_zeroing(self, group: Group, record: Record) -> bool:
+        return False
 
     def copies_by_snapshot(self, source: Volume, group: Group, copy: Record) -> bool:
         """Only within one pool, which the layout names."""

@@ -1,16 +1,16 @@
 """The thin pools that the driver builds from parts: which volumes and extents are theirs."""
 
 import re
-from collections.abc import Mapping
 
 from csi_driver import config
+from csi_driver.capacity import layout_of
 from csi_driver.capacity.extents import Held, Run, per_disk, without
-from csi_driver.capacity.layouts import layout_of
 from csi_driver.capacity.pool_plan import Built
 from csi_driver.classes.disks import disks_of
-from csi_driver.config import StorageClass, Thin
-from csi_driver.lvm.model import LogicalVolume, Part, VolumeGroup
-from csi_driver.metadata import volume_tags
+from csi_driver.config import Thin
+from csi_driver.lvm import LogicalVolume, Part, VolumeGroup
+from csi_driver.metadata import group_tags, volume_tags
+from csi_driver.node import Classes
 
 # LVM makes its spare as a plain volume with such a name, and hides it in a later commit.
 _UNFINISHED_SPARE = re.compile(r"lvol\d+")
@@ -34,7 +34,7 @@ def loose_parts(vg: VolumeGroup, pool: str) -> list[LogicalVolume]:
     return [lv for lv in named if lv and volume_tags.pool_tag(pool) in lv.tags and lv.legs and not lv.origin]
 
 
-def runs_held(vg: VolumeGroup, classes: Mapping[str, StorageClass]) -> dict[str, tuple[Run, ...]]:
+def runs_held(vg: VolumeGroup, classes: Classes) -> dict[str, tuple[Run, ...]]:
     """By class, the extents that count against its share, and so are not foreign to its neighbours."""
     held = {}
     for name, pool in _shared(classes).items():
@@ -46,16 +46,16 @@ def runs_held(vg: VolumeGroup, classes: Mapping[str, StorageClass]) -> dict[str,
     return held
 
 
-def _shared(classes: Mapping[str, StorageClass]) -> dict[str, str]:
+def _shared(classes: Classes) -> dict[str, str]:
     return {name: it.layout.pool for name, it in classes.items() if it.share and isinstance(it.layout, Thin)}
 
 
-def spare_held(vg: VolumeGroup, classes: Mapping[str, StorageClass], name: str) -> tuple[Run, ...]:
+def spare_held(vg: VolumeGroup, classes: Classes, name: str) -> tuple[Run, ...]:
     """What counts against this class's share of the one spare that LVM keeps for all of a group's pools.
 
     That is what was set aside for it with the class's pool. If no pool is foreign, it is also whatever LVM
     has added since. No pool that the driver makes later changes whose it is."""
-    shared, listed = _shared(classes), volume_tags.read_spare(vg.tags)
+    shared, listed = _shared(classes), group_tags.of(vg).spare
     pools = sorted(lv.name for lv in vg.volumes.values() if lv.is_thin_pool)
     makers = [*sorted(set(listed.values())), *(pool for pool in pools if not is_ours(vg.volumes[pool]))]
     if name not in shared or makers[:1] != [shared[name]]:
@@ -69,7 +69,7 @@ def spare_held(vg: VolumeGroup, classes: Mapping[str, StorageClass], name: str) 
 
 def unfinished_spares(vg: VolumeGroup) -> list[LogicalVolume]:
     """What LVM left if it was cut off in making its spare. It has no tag, and so is never removed."""
-    listed = volume_tags.read_spare(vg.tags)
+    listed = group_tags.of(vg).spare
     return [
         lv
         for lv in (vg.volumes.values() if listed else ())

@@ -9,12 +9,11 @@ from datetime import timedelta
 
 from rich.progress import BarColumn, Progress, TextColumn
 
+from csi_driver import service
 from csi_driver.cli import show
-from csi_driver.engine import loop
 from csi_driver.errors import HeadroomError
-from csi_driver.node import ownership
-from csi_driver.node.group import Group
-from csi_driver.node.node import Node
+from csi_driver.node import Group, Node, ownership
+from csi_driver.work.due import open_node
 
 LOOK_SECONDS = 1.0
 # Between the lines that a pipe gets, as under `kubectl exec` without -t.
@@ -54,10 +53,11 @@ class _StandIn:
 
     def attend(self, groups: list[Group]) -> None:
         if self._serving is None and not all(map(is_served, groups)):
-            self._serving = Node(self._config, os.environ.get("HEADROOM_NODE_ID") or socket.gethostname())
+            node_id = os.environ.get("HEADROOM_NODE_ID") or socket.gethostname()
+            self._serving = open_node(self._config, node_id)
             try:
                 if all(each.stand_in() for each in self._ownerships()):
-                    loop.start(self._serving, standing_in=True)
+                    service.start(self._serving, standing_in=True)
                     return
             except ownership.OtherDriver:  # It has yet to find this group.
                 pass
@@ -98,14 +98,12 @@ class _Meter:
         self._done, self._last = self._done + max(0, self._last - remaining), remaining
         words = f"{show.size(self._done)} done, {show.size(remaining)} to go"
         if self._done and remaining:
-            words += (
-                f", about {timedelta(seconds=round(remaining * (now - self._started) / self._done))} left"
-            )
+            seconds = round(remaining * (now - self._started) / self._done)
+            words += f", about {timedelta(seconds=seconds)} left"
         if self._console.is_terminal:
             self._bar.start()
-            self._bar.update(
-                self._task, completed=self._done, total=self._done + remaining, description=words
-            )
+            total = self._done + remaining
+            self._bar.update(self._task, completed=self._done, total=total, description=words)
         elif (first and remaining) or now - self._printed >= LINE_SECONDS:
             self._printed = now
             self._console.print(words)

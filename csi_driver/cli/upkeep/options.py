@@ -1,12 +1,13 @@
 """Their options."""
 
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import click
 
-from csi_driver.cli.operator import common
+from csi_driver.cli.operator import apply_option, common
 
 _Command = Callable[..., Any]
 _DISK = """
@@ -16,35 +17,25 @@ Without --apply it only shows the plan. The exit status is 1 if it cannot be don
 in its group.
 """
 _no_wait = click.option("--no-wait", is_flag=True, help="Leave the work to the driver, and do not follow it.")
-_apply = click.option("--apply", is_flag=True, help="Do it. Without this, only show the plan.")
 
 
 def _disk_command(function: _Command) -> click.Command:
     words = f"{function.__doc__}{_DISK}"
-    return click.command(help=words)(click.argument("disk")(common(_apply(_no_wait(function)))))
+    return click.command(help=words)(click.argument("disk")(common(apply_option(_no_wait(function)))))
 
 
 def _leaving(function: _Command) -> _Command:
-    for option in (
-        click.option("--cancel", is_flag=True, help="Stop the work. What has been done stays so."),
-        click.option(
-            "--move", metavar="NAME", multiple=True, help="Include this foreign volume. Repeatable."
-        ),
-        click.option(
-            "--lose",
-            metavar="ID",
-            multiple=True,
-            help="Remove this volume, which has no copy left. Repeatable.",
-        ),
-    ):
-        function = option(function)
-    return function
+    names = partial(click.option, multiple=True)
+    cancel = click.option("--cancel", is_flag=True, help="Stop the work. What has been done stays so.")
+    move = names("--move", metavar="NAME", help="Include this foreign volume. Repeatable.")
+    lose = names("--lose", metavar="ID", help="Remove this volume, which has no copy left. Repeatable.")
+    return lose(move(cancel(function)))
 
 
 def _run(action: str, **options: Any) -> None:
     from csi_driver.cli.upkeep import replace
     from csi_driver.disks.replace import arguments
-    from csi_driver.metadata.orders import Action
+    from csi_driver.metadata import Action
 
     if not replace.run(arguments.Request(Action(action), **options)):
         raise click.exceptions.Exit(1)

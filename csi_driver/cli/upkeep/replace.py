@@ -7,17 +7,15 @@ from rich.console import RenderableType
 from csi_driver.cli import show
 from csi_driver.cli.upkeep import follow, plans
 from csi_driver.cli.upkeep.plans import LeftRow, Report
-from csi_driver.disks.replace import arguments, disk_steps, progress, submit
+from csi_driver.disks.replace import arguments, progress, submit
 from csi_driver.disks.replace.arguments import Request
 from csi_driver.disks.replace.disk_names import Named
 from csi_driver.errors import InvalidRequest, NotFound
 from csi_driver.health import device_health
-from csi_driver.lvm import advice, redundancy, stale_metadata
-from csi_driver.metadata import orders
-from csi_driver.metadata.orders import Action, Order
-from csi_driver.node import ownership
-from csi_driver.node.inventory import Inventory
-from csi_driver.node.node import Node
+from csi_driver.lvm import advice, stale_metadata
+from csi_driver.metadata import Action, Order
+from csi_driver.node import Inventory, Node
+from csi_driver.writer import LvmWriter
 
 NOT_APPLIED = "Nothing was changed. To do this, add --apply."
 
@@ -47,18 +45,12 @@ def run(request: Request) -> bool:
             say(*plans.drawing(report))
             if later := stale_metadata.missed(inventory.vg):
                 say(show.text(advice.before_overruling(inventory.vg, later.disks)))
-            accepts_old_data = request.apply and arguments.is_taken_as_it_is(inventory, disk, request)
-            if accepts_old_data:
-                stale_metadata.overrule(inventory.vg)
-            if request.apply:
-                submit.give(proposal)
-            if accepts_old_data:
-                if inventory.vg.disks[disk.uuid].missing:
-                    disk_steps.restore(inventory.vg, [proposal.order])
-                redundancy.accept_stale(disk.group.cache.require().vg, disk.uuid)
-                ownership.wake_driver(disk.group.name)
+            if request.apply and arguments.is_taken_as_it_is(inventory, disk, request):
+                submit.accept_old_data(LvmWriter(node), disk.group, inventory, proposal)
+            elif request.apply:
+                submit.give(LvmWriter(node), proposal)
         elif request.cancel:
-            report = _cancel(inventory, disk, request.apply)
+            report = _cancel(node, inventory, disk, request.apply)
         else:
             report = plans.empty_report(disk.group, Order(disk.uuid, request.action, path=disk.path))
             report.done = True
@@ -71,14 +63,14 @@ def run(request: Request) -> bool:
     return not report.left and not report.trouble
 
 
-def _cancel(inventory: Inventory, disk: Named, apply: bool) -> Report:
-    order = orders.leaving(inventory.vg.tags).get(disk.uuid)
+def _cancel(node: Node, inventory: Inventory, disk: Named, apply: bool) -> Report:
+    order = inventory.tags.leaving.get(disk.uuid)
     if order is None:
         raise InvalidRequest(f"there is no work on {disk} to cancel")
     if disk.uuid not in inventory.vg.disks:
         raise InvalidRequest(f"{disk} has left the group. Use `headroom forget` to do without a new one")
     if apply:
-        submit.cancel(inventory, disk.uuid)
+        submit.cancel(LvmWriter(node), inventory, disk.uuid)
     report = plans.empty_report(disk.group, order)
     report.done = apply
     return report
@@ -90,16 +82,13 @@ def _follow(node: Node, disk: Named, report: Report) -> None:
     def remaining() -> int | None:
         inventory = group.cache.require()
         status = progress.status_of(group, inventory)
-        if status is None or disk.uuid not in orders.read(inventory.vg.tags):
+        if status is None or disk.uuid not in inventory.tags.orders:
             report.left = _out_of_step(inventory, disk) if report.action is Action.REJOIN else []
             if report.action is not Action.REJOIN and disk.uuid in inventory.vg.disks:
                 report.trouble = "the order has ended, and the disk is still in the group"
             report.done = not report.left and not report.trouble
             return None
-        report.left, report.trouble = (
-            plans.left_rows(status.plan),
-            orders.read_stuck(inventory.vg.tags) or None,
-        )
+        report.left, report.trouble = plans.left_rows(status.plan), inventory.tags.stuck or None
         return status.remaining_bytes if status.working else None
 
     follow.follow(node, [group], remaining)
@@ -121,7 +110,8 @@ def _last_words(disk: Named, request: Request, report: Report, had_work: bool) -
         stays = f"{name} stays in group {disk.group.name}, as does any new disk."
         return f"The work has been cancelled. {stays}" if request.apply else f"{stays} {NOT_APPLIED}"
     if report.done:
-        return f"{name} has been {report.action.participle}." + " There is nothing to do." * (not had_work)
+        done = f"{name} has been {report.action.participle}."
+        return done if had_work else f"{done} There is nothing to do."
     if not request.apply:
         return NOT_APPLIED
     if report.trouble:

@@ -8,16 +8,13 @@ from csi_driver.cli.upkeep import follow
 from csi_driver.cli.upkeep.replace import NOT_APPLIED
 from csi_driver.diagnostics.overview import Row
 from csi_driver.disks.holders import Holder
-from csi_driver.disks.replace import progress
-from csi_driver.disks.scrub import scrub_job
+from csi_driver.disks.scrub import ScrubVolume, ask, candidates
 from csi_driver.errors import InvalidRequest
 from csi_driver.lvm import redundancy
 from csi_driver.metadata import scrub_tags
-from csi_driver.node import ownership
-from csi_driver.node.group import Group
-from csi_driver.node.inventory import Inventory
-from csi_driver.node.node import Node
+from csi_driver.node import Group, Inventory, Node, ownership
 from csi_driver.volumes import volume_names
+from csi_driver.writer import LvmWriter
 
 SECTOR_BYTES = 512
 WARNING = (
@@ -40,14 +37,12 @@ def run(config: Path | None, name: str | None, repair: bool, apply: bool, wait: 
     """False if legs differ, or could not be compared."""
     node, since = show.open_node(config), int(time.time())
     chosen = _chosen(node, name)
-    results = [
-        Result(volume=holder.name, volume_group=group.name, state="planned") for group, holder in chosen
-    ]
+    results = [Result(volume=each.name, volume_group=group.name, state="planned") for group, each in chosen]
     for (group, holder), result in zip(chosen, results, strict=True):
         if any(each.lost for each in redundancy.examine(group.cache.require().vg, holder.lv).parts):
             result.state, result.note = "unchecked", "it lacks a leg"
         elif apply:
-            scrub_job.ask(holder.lv, scrub_tags.REPAIR if repair else scrub_tags.CHECK)
+            ask(LvmWriter(node), holder.lv, scrub_tags.REPAIR if repair else scrub_tags.CHECK)
             ownership.wake_driver(group.name)
             result.state = "asked"
     asked = [(*pair, result) for pair, result in zip(chosen, results, strict=True) if result.state == "asked"]
@@ -69,16 +64,10 @@ def run(config: Path | None, name: str | None, repair: bool, apply: bool, wait: 
 
 def _chosen(node: Node, name: str | None) -> list[tuple[Group, Holder]]:
     inventories = {group: each for group in node.groups.values() if (each := group.cache.read())}
-    found = [
-        (group, holder) for group, each in inventories.items() for holder in scrub_job.candidates(group, each)
-    ]
+    found = [(group, holder) for group, each in inventories.items() for holder in candidates(group, each)]
     if name is None:
         return found
-    pools = [
-        pair
-        for pair in found
-        if volume_names.tidied(name) in volume_names.lvm_names(pair[0].name, pair[1].lv.name)
-    ]
+    pools = [pair for pair in found if volume_names.is_called(pair[1].lv, name)]
     volumes = volume_names.matches(name, list(inventories.values()))
     if not pools and not volumes:
         raise volume_names.not_found(name, list(inventories.values()), node.config.classes)
@@ -86,9 +75,7 @@ def _chosen(node: Node, name: str | None) -> list[tuple[Group, Holder]]:
         volume = volume_names.only(name, volumes)
         pools = [pair for pair in found if volume.id in (each.id for each in pair[1].volumes)]
     if len(pools) != 1:
-        raise InvalidRequest(
-            f"{name} has no legs to compare" if not pools else f"{name} is in several groups"
-        )
+        raise InvalidRequest(f"{name} is in several groups" if pools else f"{name} has no legs to compare")
     return pools
 
 
@@ -98,12 +85,10 @@ def _look(inventory: Inventory, holder: Holder, result: Result, since: int) -> i
     own = holder.own and inventory.volumes.get(holder.own.id)
     scrub = scrub_tags.read(lv.tags) if lv and not (own and own.record.deleted) else scrub_tags.Scrub()
     if lv and scrub.asked:
-        return round(lv.size_bytes * (1 - (progress.scrub_percent(inventory.vg, lv) or 0) / 100))
+        return ScrubVolume(holder).bytes_left(inventory)
     if scrub.ended >= since:
-        result.state, result.mismatched_bytes = (
-            "differ" if scrub.mismatches else "equal",
-            scrub.mismatches * SECTOR_BYTES,
-        )
+        result.state = "differ" if scrub.mismatches else "equal"
+        result.mismatched_bytes = scrub.mismatches * SECTOR_BYTES
     else:
         result.state, result.note = "unchecked", "it lost a leg, was deleted, or cannot be activated"
     return 0

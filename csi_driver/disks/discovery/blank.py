@@ -1,5 +1,8 @@
-"""Whether a disk is blank, and if not, why not. These functions are pure."""
+"""Whether a disk is blank, why it is not, and the UUID that its label gets. No disk is read here."""
 
+import hashlib
+import secrets
+import string
 from collections.abc import Collection
 from dataclasses import dataclass
 
@@ -7,6 +10,8 @@ from csi_driver.host.contents import END_BYTES, Contents
 from csi_driver.host.devices import Device, Holder
 
 _LVM_LABEL = "LVM2_member"
+_UUID_PARTS = (6, 4, 4, 4, 4, 4, 6)
+_CHARACTERS = string.ascii_letters + string.digits
 
 
 @dataclass(frozen=True)
@@ -80,3 +85,24 @@ def refusal(match: Match, own_labels: Collection[str]) -> str | None:
         end = "last" if found.starts_with_zeros or is_ours else "first"
         return f"it may hold data: its {end} {END_BYTES >> 20} MiB are not all zeros"
     return "it is in use: something writes to it, or has it open exclusively" if found.busy else None
+
+
+def new_uuid() -> str:
+    return "-".join("".join(secrets.choice(_CHARACTERS) for _ in range(count)) for count in _UUID_PARTS)
+
+
+def uuid_for(purpose: str) -> str:
+    """A new UUID whose last six characters are a digest of the others and the purpose. So a label that was
+    written just before a crash is recognised with no record."""
+    start = new_uuid()[: -_UUID_PARTS[-1]]
+    return start + _digest(start, purpose)
+
+
+def is_for(uuid: str, purpose: str) -> bool:
+    start = uuid[: -_UUID_PARTS[-1]]
+    return uuid == start + _digest(start, purpose)
+
+
+def _digest(start: str, purpose: str) -> str:
+    digest = hashlib.sha256(f"{start}/{purpose}".encode()).digest()
+    return "".join(_CHARACTERS[byte % len(_CHARACTERS)] for byte in digest[: _UUID_PARTS[-1]])

@@ -11,16 +11,15 @@ from csi_driver.disks.discovery.blank import Match
 from csi_driver.disks.discovery.matcher import Matcher
 from csi_driver.disks.discovery.plan import NewDisk, Selection
 from csi_driver.disks.discovery.scan import plan_for
+from csi_driver.engine import Writer
 from csi_driver.errors import Busy, HeadroomError, ProgramFailed
-from csi_driver.host import blocks, contents, devices, locks
-from csi_driver.lvm import labels
-from csi_driver.lvm.changes import groups
-from csi_driver.node.group import Group
+from csi_driver.host import contents, devices, locks
+from csi_driver.node import Group
 
 log = logging.getLogger(__name__)
 
 
-def take(group: Group, matcher: Matcher, due: tuple[NewDisk, ...]) -> list[HeadroomError]:
+def take(writer: Writer, group: Group, matcher: Matcher, due: tuple[NewDisk, ...]) -> list[HeadroomError]:
     """Returns what kept single disks from being labelled. That does not hold the others up."""
     lock = locks.try_lock(f"disks.{group.name}")
     if lock is None:
@@ -32,18 +31,18 @@ def take(group: Group, matcher: Matcher, due: tuple[NewDisk, ...]) -> list[Headr
                 pins.enter_context(contents.pinned(new_disk.match.device))
                 if not new_disk.match.label:
                     # On record first, so that nothing slow follows the last check.
-                    group.record.add_label(uuid := labels.new_uuid())
-                    label(new_disk, uuid)
+                    group.record.add_label(uuid := blank.new_uuid())
+                    label(writer, new_disk, uuid)
             except (ProgramFailed, OSError) as error:
                 failures.append(HeadroomError(f"cannot label {new_disk.match.device.path}: {error}"))
             finally:
                 matcher.forget(new_disk.match.device)
         # Planning again shows two paths to one disk that nothing else did: both have the label now.
-        _join(group, plan_for(group, matcher), {new_disk.match.device.inode for new_disk in due})
+        _join(writer, group, plan_for(group, matcher), {new_disk.match.device.inode for new_disk in due})
     return failures
 
 
-def label(new_disk: NewDisk, uuid: str) -> bool:
+def label(writer: Writer, new_disk: NewDisk, uuid: str) -> bool:
     """With the device pinned. False for a disk that has changed in any way since the plan, if only by a write
     of zeros."""
     device = new_disk.match.device
@@ -52,12 +51,11 @@ def label(new_disk: NewDisk, uuid: str) -> bool:
         return False
     if blank.refusal(Match(device, contents=found), own_labels=()):
         return False
-    groups.label(device.node, uuid, new_disk.head_bytes)
-    blocks.flush(device.node)
+    writer.label_disk(device.node, uuid, new_disk.head_bytes)
     return True
 
 
-def _join(group: Group, plan: Selection, pinned: set[int]) -> None:
+def _join(writer: Writer, group: Group, plan: Selection, pinned: set[int]) -> None:
     ready = [match for match, _ in plan.due if match.label and match.device.inode in pinned]
     if not ready:
         return
@@ -67,17 +65,13 @@ def _join(group: Group, plan: Selection, pinned: set[int]) -> None:
         now = group.cache.read(fresh=True)
         if planned is None and now is None:
             group.record.begin({match.label: match.device.path for match in ready})
-            groups.create(group.name, nodes)
+            writer.add_disks(group.name, nodes, is_new=True)
             log.info("made volume group %s of %s", group.name, paths)
         elif planned and now and now.vg.uuid == planned.uuid and not now.vg.missing_disks:
-            groups.extend(group.name, nodes)
+            writer.add_disks(group.name, nodes)
             log.info("extended volume group %s with %s", group.name, paths)
         else:
             return
-        # The record must not outlive a power cut that the group does not.
-        for node in nodes:
-            blocks.flush(node)
-        group.cache.read(report=True)
     group.passes.wake()
     for name, settings in group.classes.items():
         if settings.disk_tag:

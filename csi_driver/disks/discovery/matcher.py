@@ -11,9 +11,8 @@ from csi_driver.disks.discovery.blank import Match
 from csi_driver.host import contents, devices
 from csi_driver.host.contents import Contents
 from csi_driver.host.devices import Device
-from csi_driver.node.group import Group
-from csi_driver.node.node import Node
-from csi_driver.waiting import in_thread
+from csi_driver.node import Group, Node
+from csi_driver.waiting import backoff, in_thread
 
 READ_SECONDS = 10.0
 # A disk that has been written to is read again once the writes have ended for so long.
@@ -26,12 +25,12 @@ MAX_PAUSE_SECONDS = 30.0
 class _Reading:
     def __init__(self, device: Device, last: "_Reading | None") -> None:
         self.device: Device = device
-        self.pause: float = min(2 * last.pause, MAX_PAUSE_SECONDS) if last else FIRST_PAUSE_SECONDS
+        self.number: int = last.number + 1 if last else 1
         earlier = last.outcome.result() if last and last.device == device else None
         self.outcome: Future[Contents] = in_thread(partial(contents.read, device, earlier))
         wait([self.outcome], READ_SECONDS)
         self._latest = device
-        self._stands_until = time.monotonic() + self.pause
+        self._stands_until = time.monotonic() + backoff(self.number, FIRST_PAUSE_SECONDS, MAX_PAUSE_SECONDS)
 
     def stands(self, device: Device) -> bool:
         """False once it is time to read the device again."""

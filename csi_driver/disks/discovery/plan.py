@@ -1,20 +1,22 @@
-"""Which disks a group takes, and why it takes no others. These functions are pure."""
+"""Which disks a group takes, why it takes no others, and how large their metadata areas are made, which LVM
+cannot enlarge later. These functions are pure."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from csi_driver.capacity.extents import Run
-from csi_driver.classes.capacity import capacity_of
+from csi_driver.capacity import Run, layout_of
+from csi_driver.capacity.figures import round_up
+from csi_driver.classes import capacity_of
 from csi_driver.config import StorageClass
-from csi_driver.disks.discovery import blank, sizes
+from csi_driver.disks.discovery import blank
 from csi_driver.disks.discovery.blank import Match
-from csi_driver.lvm import advice, labels
+from csi_driver.lvm import Disk, VolumeGroup, advice
 from csi_driver.lvm.hidden import Accepted, SeenDisk
-from csi_driver.lvm.model import Disk, VolumeGroup
-from csi_driver.metadata import orders
-from csi_driver.node.inventory import Inventory
+from csi_driver.metadata import group_tags
+from csi_driver.metadata.volume_tags import MAX_RECORD_BYTES
+from csi_driver.node import Classes, Inventory, Projection
 from csi_driver.node.record import Known
 
 DEFAULT_EXTENT_BYTES = 4 << 20
@@ -22,6 +24,23 @@ DEFAULT_EXTENT_BYTES = 4 << 20
 MIN_EXTENTS = 2
 _DISK_TEXT = 512
 IF_GONE = 'Bring its disks back. If they are gone for good, see "A group that is gone" in docs/disks.md.'
+MIB = 1 << 20
+# What comes before the area on a disk.
+LABEL_BYTES = 4096
+MAX_HEAD_BYTES = 128 * MIB
+# Where it costs under a thousandth of the disk, there is room to raise maxVolumes later.
+_AMPLE_HEAD_BYTES = 16 * MIB
+# Extents begin at a multiple of this, which suits every sector size.
+_BLOCK_BYTES = 4096
+# LVM's smallest area, after a page of 64 KiB.
+_LEAST_HEAD_BYTES = 128 << 10
+
+# Upper bounds on LVM's metadata text, in bytes: of a logical volume, and of four segments of one leg.
+_LV_TEXT = 600
+_LEG_TEXT = 1040
+# Of the group and its disks, and of a class's pool, leg assignment and temporary snapshots.
+_GROUP_TEXT = 64 << 10
+_CLASS_TEXT = 32 << 10
 
 
 class Obstacle(NamedTuple):
@@ -46,7 +65,7 @@ class Answers:
 @dataclass(frozen=True)
 class Survey:
     name: str
-    classes: Mapping[str, StorageClass]
+    classes: Classes
     matches: tuple[Match, ...]
     known: Known = field(default_factory=Known)
     # None if it is not on this node.
@@ -59,6 +78,7 @@ class Survey:
     answers: Answers | None = None
     # The UUID of the disk that one of these is to replace.
     replacing: str = ""
+    projection: Callable[[Inventory], Projection | None] = lambda _: None
 
     @property
     def purpose(self) -> str:
@@ -70,7 +90,7 @@ class Survey:
         if not self.replacing:
             return self.known.labels
         return [
-            match.label for match in self.matches if match.label and labels.is_for(match.label, self.purpose)
+            match.label for match in self.matches if match.label and blank.is_for(match.label, self.purpose)
         ]
 
 
@@ -147,12 +167,12 @@ def _head_bytes(survey: Survey, match: Match) -> int:
         return seen.first_extent_at
     size, area = match.device.size_bytes, _present_area(survey)
     if survey.replacing and survey.vg:
-        return sizes.replacement_head_bytes(survey.vg, survey.vg.disks.get(survey.replacing), size, area)
-    return sizes.head_bytes(survey.classes.values(), size, area)
+        return replacement_head_bytes(survey.vg, survey.vg.disks.get(survey.replacing), size, area)
+    return head_bytes(survey.classes.values(), size, area)
 
 
 def _former(survey: Survey, match: Match) -> str | None:
-    former = orders.read_former(survey.vg.tags).get(match.label) if survey.vg else None
+    former = group_tags.of(survey.vg).former.get(match.label) if survey.vg else None
     return former.description if former else None
 
 
@@ -204,7 +224,10 @@ def _lowered_figure(survey: Survey, taken: list[NewDisk], new_disk: NewDisk) -> 
         return None
     before, after = (Inventory(_with(survey.vg, disks)) for disks in (taken, [*taken, new_disk]))
     for name in survey.classes:
-        old, new = (capacity_of(each, survey.classes, name).figures for each in (before, after))
+        old, new = (
+            capacity_of(each, survey.classes, name, projection=survey.projection(each)).figures
+            for each in (before, after)
+        )
         if new.total < old.total or new.available < old.available:
             return f"it would lower the figures of class {name}" + f": {new.obstacle}" * bool(new.obstacle)
     return None
@@ -266,3 +289,34 @@ def _against_extending(survey: Survey, vg: VolumeGroup, count: int) -> Iterator[
     if most := next((m.max_disks for m in _members(survey) if 0 < m.max_disks < len(vg.disks) + count), 0):
         way_out = f"`vgchange --maxphysicalvolumes 0 {vg.name}` lifts that."
         yield Obstacle(f"LVM limits it to {most} disks", way_out)
+
+
+def head_bytes(classes: Iterable[StorageClass], disk_bytes: int, present_area_bytes: int = 0) -> int:
+    """The label and the area together. The smallest area limits the group, so a new one is never smaller
+    than `present_area_bytes`. An area holds the text twice, as it is and as it is to be."""
+    needed = LABEL_BYTES + 2 * (_GROUP_TEXT + sum(map(_text_bytes, classes)))
+    ample = min(_AMPLE_HEAD_BYTES, disk_bytes // 1024 // MIB * MIB)
+    return round_up(max(min(needed, MAX_HEAD_BYTES), ample, LABEL_BYTES + present_area_bytes), MIB)
+
+
+def replacement_head_bytes(
+    vg: VolumeGroup, old: Disk | None, disk_bytes: int, present_area_bytes: int
+) -> int:
+    """No more than the group has. It is less where only that gives the disk as many extents as the old one,
+    whose own head may be no whole number of MiB, or smaller than those of the other disks."""
+    present = LABEL_BYTES + present_area_bytes
+    usual = round_up(present, MIB)
+    if old is None:
+        return usual
+    own = old.first_extent_at // _BLOCK_BYTES * _BLOCK_BYTES
+    holds_the_text = own >= _LEAST_HEAD_BYTES and vg.metadata_free_bytes - (present - own) // 2 >= _GROUP_TEXT
+    enough = (disk_bytes - own) // vg.extent_bytes >= old.extents > (disk_bytes - usual) // vg.extent_bytes
+    return own if enough and holds_the_text else usual
+
+
+def _text_bytes(settings: StorageClass) -> int:
+    """With the longest tags, and with the room for two more volumes that the figures keep in reserve."""
+    layout = layout_of(settings.layout)
+    parts = layout.metadata_extents * layout.legs
+    each = (1 + parts) * MAX_RECORD_BYTES + (1 + 2 * parts) * _LV_TEXT + layout.legs * _LEG_TEXT
+    return _CLASS_TEXT + (settings.max_volumes + 2) * each

@@ -8,9 +8,8 @@ from csi_driver.disks.discovery.matcher import Matcher
 from csi_driver.disks.discovery.plan import IF_GONE, Answers, Obstacle, Selection, Survey, plan
 from csi_driver.errors import HeadroomError, WrongState
 from csi_driver.host import blocks, devices
-from csi_driver.lvm import advice, hidden, settings
-from csi_driver.lvm.model import VolumeGroup, device_name
-from csi_driver.node.group import Group
+from csi_driver.lvm import VolumeGroup, advice, device_name, hidden, settings
+from csi_driver.node import Group
 from csi_driver.node.record import in_container
 
 FOR_THE_RECORD = (
@@ -21,7 +20,9 @@ FOR_THE_RECORD = (
 def plan_for(group: Group, matcher: Matcher, replacing: str = "") -> Selection:
     """For a listed group, or for the candidates for `replacing` the disk of that UUID. LVM scans all disks
     only if one would otherwise be taken."""
-    survey = Survey(group.name, group.classes, matcher.matches(), replacing=replacing)
+    survey = Survey(
+        group.name, group.classes, matcher.matches(), replacing=replacing, projection=group.projection
+    )
     try:
         survey = replace(survey, known=group.record.read())
     except WrongState as error:

@@ -1,19 +1,28 @@
-"""Moving a leg's extents in pieces. The group is locked for each piece, so no call meets a move."""
+"""The step that moves a leg in pieces. The group is locked for each piece, so no call meets a move."""
 
-import threading
+import logging
 import time
-from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
 
-from csi_driver.capacity.extents import Run, within, without
-from csi_driver.disks.replace import outcome
-from csi_driver.disks.replace.steps import Move
-from csi_driver.errors import WrongState
-from csi_driver.lvm.changes import commands, extent_move, repair
-from csi_driver.lvm.changes import pvmove as pvmoves
-from csi_driver.lvm.model import Pvmove, VolumeGroup
-from csi_driver.metadata import orders, volume_tags
-from csi_driver.node.group import Group
-from csi_driver.volumes.wipe import unwiped
+from csi_driver.capacity import Leg, within, without
+from csi_driver.disks import leg_check
+from csi_driver.disks.replace import arrays, recovery
+from csi_driver.disks.replace.step import (
+    FOR_A_DYING_DISK,
+    LegStep,
+    holder_of,
+    list_what_is_freed,
+)
+from csi_driver.engine import Context, Rest, Situation
+from csi_driver.errors import HeadroomError, WrongState
+from csi_driver.lvm import LogicalVolume
+from csi_driver.lvm.usage import SourceUnreadable
+from csi_driver.metadata import GroupTags
+from csi_driver.metadata.scrub_tags import CHECK
+from csi_driver.node import Pending
+
+log = logging.getLogger(__name__)
 
 # Pieces are sized to take about so long.
 PIECE_SECONDS = 2.0
@@ -21,89 +30,90 @@ FIRST_PIECE_BYTES = 64 << 20
 MAX_PIECE_BYTES = 4 << 30
 
 
-def cut_off(vg: VolumeGroup) -> list[Pvmove]:
-    """Our own pvmoves. To whoever has the group's lock, each was left by a crash. One under a thin pool that
-    has lost a disk stays until that is back, or the pool is removed."""
-    return [
-        pvmove
-        for pvmove in vg.pvmoves
-        if pvmoves.can_abort(vg, pvmove)
-        if pvmove.source[0].disk in orders.leaving(vg.tags)
-        or (pvmoves.has_chosen(pvmove) and len(vg.pvmoves) == 1 and orders.leaving(vg.tags))
-        or within(pvmove.source, volume_tags.read_unwiped(vg.tags))
-    ]
+class Pieces:
+    """What a group's moves have learned of its disks."""
 
+    def __init__(self) -> None:
+        self.forget()
 
-def undo(vg: VolumeGroup, pvmove: Pvmove) -> None:
-    """After a reboot nothing tells whether the copy had errors, so it is finished only if that was
-    decided before."""
-    if pvmoves.has_chosen(pvmove):
-        pvmoves.finish(vg, pvmove)
-        return
-    unwiped.note_runs(vg, pvmove.target, unwiped.NO_CLASS)
-    pvmoves.abort(vg, pvmove)
-    for lv in vg.volumes.values():
-        if within(pvmove.source, lv.inner_runs):
-            repair.deactivate_strays(vg, lv)
-    repair.remove_placeholders(vg)
-
-
-def has_remnants(vg: VolumeGroup) -> bool:
-    return bool(orders.leaving(vg.tags) and not vg.pvmoves and pvmoves.remnants(vg))
-
-
-def is_unfinished(vg: VolumeGroup) -> bool:
-    """To whoever has the group's lock, such a piece was cut off. The placeholder is the last to go."""
-    return vg.placeholder is not None
-
-
-def finish_piece(group: Group) -> None:
-    """With the group locked, however the piece has ended. It counts if and only if it was committed."""
-    vg = group.cache.require().vg
-    if extent_move.is_copying(vg) and (reported := group.cache.read(report=True)):
-        vg = reported.vg
-    extent_move.remove_detour(vg)
-    if placeholder := vg.placeholder:
-        leaving = orders.leaving(vg.tags)
-        unwiped.note_runs(vg, (run for run in placeholder.runs if run.disk not in leaving), unwiped.NO_CLASS)
-        commands.remove(placeholder)
-
-
-class Mover:
-    def __init__(self, group: Group, stop: threading.Event) -> None:
-        self._group, self._stop = group, stop
-        self._piece_bytes = FIRST_PIECE_BYTES
+    def forget(self) -> None:
+        self.size_bytes = FIRST_PIECE_BYTES
         # The RAID parts that were scrubbed because they gave errors.
         self.scrubbed: set[str] = set()
 
-    def move_piece(self, vg: VolumeGroup, step: Move) -> Callable[[], None]:
-        """Returns the pause that is to follow, with the group unlocked."""
-        rate_limit = self._group.rate_limit
-        most = min(self._piece_bytes, int((rate_limit.ceiling or MAX_PIECE_BYTES) * PIECE_SECONDS / 2))
-        length = min(step.source[0].length, step.target[0].length, max(1, most // vg.extent_bytes))
-        source, target = (runs[0]._replace(length=length) for runs in (step.source, step.target))
-        if step.lv is None and (tags := outcome.spare_tags_after(vg.tags, (source,), (target,)) - vg.tags):
-            commands.retag_group(vg, set(), tags)
-        started = time.monotonic()
+    def adjust(self, moved_bytes: int, seconds: float, least_bytes: int) -> None:
+        if seconds > 2 * PIECE_SECONDS:
+            self.size_bytes = max(self.size_bytes // 2, least_bytes)
+        elif seconds < PIECE_SECONDS and moved_bytes > self.size_bytes // 2:
+            self.size_bytes = min(2 * self.size_bytes, MAX_PIECE_BYTES)
+
+
+@dataclass(frozen=True)
+class Move(LegStep):
+    """Copy extents of one leg. The volume keeps all its legs meanwhile."""
+
+    source: Leg
+
+    action = "move"
+
+    def ready(self, now: Situation) -> bool:
+        return self.can_start(now.inventory, needs_whole_group=True)
+
+    def run(self, context: Context) -> Rest:
+        vg, writer, part, pieces = context.vg, context.writer, self.part, context.group.kept(Pieces)
+        name = holder_of(context, self.lv).name if self.lv else part.name
+        if recovery.has_remnants(vg):
+            raise Pending("a pvmove is being cleared up")
+        if vg.placeholder:
+            writer.end_move(vg)
+            return None
         try:
-            self._move(vg, step.part.name if step.lv else None, source, target)
+            if self.lv:
+                arrays.started(writer, vg, self.lv, part.name, refreshing=True)
+            else:
+                writer.remove_error_devices(vg)
+            list_what_is_freed(context)
+            return self._move_piece(context, pieces)
+        except SourceUnreadable as error:
+            if self.lv and part.is_raid and part.name not in pieces.scrubbed:
+                pieces.scrubbed.add(part.name)
+                log.warning("%s, so %s is scrubbed, which rewrites bad sectors from other legs", error, name)
+                return partial(self._scrub, context, self.lv)
+            raise WrongState(f"cannot move {name}: {error}. {FOR_A_DYING_DISK}") from error
+        except HeadroomError as error:
+            raise WrongState(f"cannot move {name}: {error}") from error
+
+    def _move_piece(self, context: Context, pieces: Pieces) -> Rest:
+        """Returns the pause that is to follow."""
+        vg, limit = context.vg, context.group.rate_limit
+        most = min(pieces.size_bytes, int((limit.ceiling or MAX_PIECE_BYTES) * PIECE_SECONDS / 2))
+        length = min(self.source[0].length, self.target[0].length, max(1, most // vg.extent_bytes))
+        source, target = (runs[0]._replace(length=length) for runs in (self.source, self.target))
+        if self.lv is None:
+            context.writer.update_group(vg, with_spare_moved(context.inventory.tags, (source,), (target,)))
+        started, size = time.monotonic(), length * vg.extent_bytes
+        try:
+            context.writer.move(vg, self.part.name if self.lv else None, source, target)
         finally:
-            seconds = time.monotonic() - started
-            if seconds > 2 * PIECE_SECONDS:
-                self._piece_bytes = max(self._piece_bytes // 2, vg.extent_bytes)
-            elif seconds < PIECE_SECONDS and length * vg.extent_bytes > self._piece_bytes // 2:
-                self._piece_bytes = min(2 * self._piece_bytes, MAX_PIECE_BYTES)
+            pieces.adjust(size, seconds := time.monotonic() - started, vg.extent_bytes)
+        if without([source], context.group.cache.require().vg.disks[source.disk].free):
+            raise WrongState("LVM did not move it")
 
         def pause() -> None:
-            rate_limit.pay(2 * length * vg.extent_bytes, self._stop)  # It was read, and then copied.
-            self._stop.wait(min(seconds, PIECE_SECONDS) / 4)  # For the calls that wait for the lock.
+            limit.pay(2 * size, context.stop)  # It was read, and then copied.
+            context.stop.sleep(min(seconds, PIECE_SECONDS) / 4)  # For the calls that wait for the lock.
 
         return pause
 
-    def _move(self, vg: VolumeGroup, part: str | None, source: Run, target: Run) -> None:
+    def _scrub(self, context: Context, lv: LogicalVolume) -> None:
         try:
-            extent_move.move(vg, part, source, target)
-        finally:
-            finish_piece(self._group)
-        if without([source], self._group.cache.require().vg.disks[source.disk].free):
-            raise WrongState("LVM did not move it")
+            with leg_check.passes(context, lv.name) as make_pass:
+                make_pass(self.part.name, CHECK)
+        except leg_check.CutOff:
+            log.warning("the scrub of %s did not reach its end", self.part.name)
+
+
+def with_spare_moved(tags: GroupTags, source: Leg, target: Leg) -> GroupTags:
+    """A spare that is moved stays in the share that it was made from."""
+    owner = min((pool for run, pool in tags.spare.items() if within(source, [run])), default=None)
+    return replace(tags, spare={**tags.spare, **dict.fromkeys(target, owner)}) if owner else tags

@@ -1,17 +1,35 @@
 """What comes before any other step: disks that join the group, or have returned to it."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 
-from csi_driver.disks.replace.steps import AddDisk, Blocker, Finish, Rejoin, Step
-from csi_driver.lvm import redundancy
-from csi_driver.lvm.model import VolumeGroup
-from csi_driver.metadata import orders
-from csi_driver.metadata.orders import Action
+from csi_driver.disks.replace.disk_steps import AddDisk, Finish, Rejoin
+from csi_driver.disks.replace.step import DiskStep
+from csi_driver.lvm import VolumeGroup, redundancy
+from csi_driver.metadata import Action, group_tags
 
 
-def first_steps(vg: VolumeGroup, left: list[Blocker]) -> Iterator[Step]:
+@dataclass(frozen=True)
+class Blocker:
+    """What keeps a disk in the group, until an operator decides."""
+
+    # A volume's ID, a foreign volume's name, or a disk.
+    name: str
+    reason: str
+    # The logical volume that holds its extents.
+    holder: str = ""
+    # There is no place for it, so the order is not given at all.
+    refuses: bool = False
+    # `lose` or `move`, if that option would settle it.
+    option: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.name}: {self.reason}"
+
+
+def first_steps(vg: VolumeGroup, left: list[Blocker]) -> Iterator[DiskStep]:
     """The disks that cannot be taken back yet are added to `left`."""
-    given = orders.read(vg.tags)
+    given = group_tags.of(vg).orders
     back = {disk for disk in vg.missing_disks if vg.disks[disk].is_here and disk in given}
     back -= {disk for disk in back if given[disk].action is Action.FORGET}
     # They are taken back together, so one that has to wait can hold up another.
@@ -28,7 +46,7 @@ def first_steps(vg: VolumeGroup, left: list[Blocker]) -> Iterator[Step]:
         if order.action is Action.FORGET and disk and disk.is_here:
             yield Finish(order)
         elif order.disk in back or (order.action is Action.REJOIN and not returned):
-            yield Rejoin(order)
+            yield Rejoin(order, tuple(each for each in given.values() if each.disk in back))
         if order.onto and order.onto not in vg.disks:
             yield AddDisk(order)
 

@@ -3,13 +3,13 @@
 from collections.abc import Iterable, Sequence, Set
 from dataclasses import replace
 
-from csi_driver.capacity.extents import Leg, Run, merged, per_disk, section, within, without
+from csi_driver.capacity.extents import Leg, Run, merged, per_disk, section, without
 from csi_driver.disks.holders import runs_of
+from csi_driver.disks.replace.move import Move, with_spare_moved
+from csi_driver.disks.replace.rebuild import Rebuild
 from csi_driver.disks.replace.room import Room
-from csi_driver.disks.replace.steps import Move, Rebuild
-from csi_driver.lvm.model import LogicalVolume, Part, VolumeGroup
-from csi_driver.metadata import orders, volume_tags
-from csi_driver.metadata.orders import Order
+from csi_driver.lvm import LogicalVolume, Part, VolumeGroup
+from csi_driver.metadata import Order, group_tags
 
 
 def with_inherited_tags(vg: VolumeGroup, given: Iterable[Order]) -> VolumeGroup:
@@ -44,12 +44,6 @@ def moved(leg: Leg, disk: str, target: Leg) -> Leg:
     return tuple(result)
 
 
-def spare_tags_after(group_tags: Set[str], source: Leg, target: Leg) -> set[str]:
-    """The tags that keep a moved spare in the share that it was made from."""
-    owners = {pool for run, pool in volume_tags.read_spare(group_tags).items() if within(source, [run])}
-    return {volume_tags.spare_tag(run, pool) for pool in sorted(owners)[:1] for run in target}
-
-
 def after(
     vg: VolumeGroup,
     leaving: Set[str],
@@ -78,11 +72,11 @@ def after(
         for uuid, disk in vg.disks.items()
         if uuid not in leaving
     }
-    tags = set(vg.tags).difference(*(orders.tags_about(vg.tags, disk) for disk in orders.read(vg.tags)))
+    tags = replace(group_tags.of(vg), orders={})
     for step in moves:
         if isinstance(step, Move) and step.lv is None:
-            tags |= spare_tags_after(vg.tags, step.source, step.target)
-    return replace(vg, disks=disks, volumes=volumes, spare=spare_runs, tags=frozenset(tags), pvmoves=())
+            tags = with_spare_moved(tags, step.source, step.target)
+    return replace(vg, disks=disks, volumes=volumes, spare=spare_runs, tags=tags.to_store(), pvmoves=())
 
 
 def _less(runs: Iterable[Run], holes: Iterable[Run]) -> tuple[Run, ...]:

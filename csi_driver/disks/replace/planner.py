@@ -5,45 +5,44 @@ can still help. LVM moves nothing before that. Then the disks that are here are 
 """
 
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 
-from csi_driver.capacity.extents import Leg, Run, merged, per_disk, within, without
+from csi_driver.capacity import Leg, merged, per_disk, within, without
 from csi_driver.classes.thin import own_pools
-from csi_driver.config import StorageClass
 from csi_driver.disks.holders import Holder, holders_in
-from csi_driver.disks.replace import opening, outcome, readiness
+from csi_driver.disks.replace import opening, outcome
+from csi_driver.disks.replace.arrays import Observed
+from csi_driver.disks.replace.disk_steps import AddDisk, Finish, Rejoin, RemoveDisk, TagDisk, WipeDisk
+from csi_driver.disks.replace.missing import AwaitRemoval, Discard, DropMissingLegs, RemoveMissingDisks
+from csi_driver.disks.replace.move import Move
+from csi_driver.disks.replace.opening import Blocker
+from csi_driver.disks.replace.rebuild import AwaitSync, Rebuild
 from csi_driver.disks.replace.room import NoPlace, Room
-from csi_driver.disks.replace.steps import (
-    AddDisk,
-    AwaitRemoval,
-    AwaitSync,
-    Blocker,
-    Discard,
-    DropMissingLegs,
-    Finish,
-    Move,
-    Observed,
-    Plan,
-    Rebuild,
-    Rejoin,
-    RemoveDisk,
-    RemoveMissingDisks,
-    Step,
-    TagDisk,
-    WipeDisk,
-)
-from csi_driver.lvm import redundancy
-from csi_driver.lvm.model import LogicalVolume, Part
-from csi_driver.metadata import orders, volume_tags
-from csi_driver.metadata.orders import Action, Order
-from csi_driver.node.inventory import Inventory
+from csi_driver.disks.replace.step import DiskStep
+from csi_driver.engine import ready_among
+from csi_driver.lvm import LogicalVolume, Part, VolumeGroup, redundancy
+from csi_driver.metadata import Action, Order, orders
+from csi_driver.node import Classes, Inventory, Projection, derived
 
 _NOTHING_OBSERVED = Observed()
 SPARE = "LVM's spare for pool metadata"
 
 
-def plan(
-    inventory: Inventory, classes: Mapping[str, StorageClass], observed: Observed = _NOTHING_OBSERVED
-) -> Plan:
+@dataclass(frozen=True)
+class Plan:
+    steps: tuple[DiskStep, ...]
+    # Those that wait for no other step.
+    ready: tuple[DiskStep, ...]
+    left: tuple[Blocker, ...]
+    # The group once all steps are done.
+    after: VolumeGroup
+    # Why nothing can be allocated until more steps are done.
+    obstacle: str | None = None
+    # It lasts no longer than a command, a wipe or a copy, so that a call does well to wait.
+    obstacle_is_brief: bool = False
+
+
+def plan(inventory: Inventory, classes: Classes, observed: Observed = _NOTHING_OBSERVED) -> Plan:
     if inventory.vg.placeholder:
         inventory = Inventory(outcome.without_placeholder(inventory.vg), inventory)
     first = _Planner(inventory, classes, observed, count_pending_space=False).plan()
@@ -53,34 +52,33 @@ def plan(
     return first if any(each.refuses for each in second.left) else second
 
 
-def unwiped_runs(inventory: Inventory) -> list[Run]:
-    tags = (inventory.vg.tags, *(volume.lv.tags for volume in inventory.volumes.values()))
-    return [run for each in tags for run in volume_tags.read_unwiped(each)]
+@derived
+def project(inventory: Inventory, classes: Classes) -> Projection:
+    whole = plan(inventory, classes)
+    is_brief = whole.obstacle_is_brief and not inventory.tags.stuck
+    return Projection(Inventory(whole.after, inventory), whole.obstacle, is_brief)
 
 
 class _Planner:
     def __init__(
-        self,
-        inventory: Inventory,
-        classes: Mapping[str, StorageClass],
-        observed: Observed,
-        count_pending_space: bool,
+        self, inventory: Inventory, classes: Classes, observed: Observed, count_pending_space: bool
     ) -> None:
-        """If `hopeful`, it also counts on the space that wipes and copies will give back."""
+        """With `count_pending_space`, it also counts on the space that wipes and copies will give back."""
         self.inventory, self.observed, self.count_pending_space = inventory, observed, count_pending_space
         self.vg = vg = inventory.vg
+        self.tags = inventory.tags
         self.left: list[Blocker] = []
         self.opening = list(opening.first_steps(vg, self.left))
         dormant = {step.order.disk for step in self.opening if isinstance(step, AddDisk | Finish)}
         rejoining = {step.order.disk for step in self.opening if isinstance(step, Rejoin)}
-        self.orders = {disk: each for disk, each in orders.leaving(vg.tags).items() if disk not in dormant}
+        self.orders = {disk: each for disk, each in self.tags.leaving.items() if disk not in dormant}
         self.missing = {d for d in vg.missing_disks if not (d in rejoining and vg.disks[d].is_here)}
+        self.absent = {disk for disk in self.missing if not vg.disks[disk].is_here}
         self.to_forget = self.missing & self.orders.keys()
         self.to_drain = (self.orders.keys() & vg.disks.keys()) - self.missing
         self.staying = vg.disks.keys() - self.missing - self.to_drain
         self.tagged = outcome.with_inherited_tags(vg, self.orders.values())
         self.holders = sorted(holders_in(inventory, classes), key=_hardest_first)
-        self.reuse = volume_tags.read_reuse(vg.tags)
         self.room = Room(Inventory(self.tagged, inventory), classes, self.holders, self._free())
         self.removals: list[Discard | AwaitRemoval] = []
         self.held_up = False
@@ -93,8 +91,8 @@ class _Planner:
         if self.count_pending_space:
             free += [run for holder in self.holders if holder.is_going for run in holder.runs]
         else:
-            free = list(without(free, unwiped_runs(self.inventory)))
-        return merged(run for run in without(free, self.reuse) if run.disk in self.staying)
+            free = list(without(free, self.tags.unwiped))
+        return merged(run for run in without(free, self.tags.reuse) if run.disk in self.staying)
 
     def plan(self) -> Plan:
         kept = [holder for holder in self.holders if self._is_kept(holder)]
@@ -105,57 +103,58 @@ class _Planner:
         vacate = {} if self.held_up else self._vacating(kept)
         rebuilds = list(self._rebuilds(kept, vacate))
         moves = list(self._moves(kept))
-        direct = [step for step in rebuilds if f"{step.part.name}/{step.leg}" not in vacate]
-        later = [step for step in rebuilds if f"{step.part.name}/{step.leg}" in vacate]
-        syncs = [AwaitSync(part) for part in orders.read_rebuilding(self.vg.tags)]
-        steps: list[Step] = [*self.opening, *syncs, *self.removals, *direct]
+        syncs = [AwaitSync(part) for part in sorted(self.tags.rebuilding)]
+        steps: list[DiskStep] = [*syncs, *self.removals, *(it for it in rebuilds if not it.awaits_drop)]
         if vacate:
-            steps += [DropMissingLegs(vacate), *later]
+            steps += [DropMissingLegs(vacate), *(it for it in rebuilds if it.awaits_drop)]
         steps += self._giving_up()
         whole = not self.missing or any(isinstance(step, RemoveMissingDisks) for step in steps)
         if whole:
             steps += [*self._tagging(), *self._wipes_where_disks_stay(), *moves, *self._taking_out()]
         steps += self._finishing(steps)
-        ready = readiness.ready(self.inventory, steps, self.opening, self.missing, self.to_forget)
+        # Nothing else is done until the disks that have returned are in step.
+        rejoins = any(isinstance(step, Rejoin) for step in self.opening)
+        ready = (*self.opening, *(() if rejoins else ready_among(steps, self.inventory)))
+        steps = [*self.opening, *steps]
         removed = [step.lv for step in self.removals if isinstance(step, Discard)]
         removed += [holder.lv for holder in self.holders if holder.is_going and self.count_pending_space]
         wiped = [run for step in self._wipes_where_disks_stay() for run in step.runs]
         after = outcome.after(self.tagged, self.orders.keys(), self.room, removed, moves, self.spare, wiped)
-        return Plan(tuple(steps), tuple(ready), tuple(self.left), after, *self._obstacle(steps))
+        return Plan(tuple(steps), ready, tuple(self.left), after, *self._obstacle(steps))
 
     # What becomes of each volume.
 
     def _is_kept(self, holder: Holder) -> bool:
         """Whether its legs are to be rebuilt or moved. Else this notes what is to happen to it."""
         lv, disks = holder.lv, {run.disk for run in holder.runs}
-        on_gone, concerned = bool(disks & self.to_forget), disks & self.orders.keys()
+        on_forgotten, concerned = bool(disks & self.to_forget), disks & self.orders.keys()
         if holder.own and holder.own.record.serves == holder.own.id:  # It has what was left unwiped.
             self.removals.append(AwaitRemoval(lv))
             return False
         if not concerned and all(leg for part in lv.parts if part.is_raid for leg in part.legs):
             return False
         if holder.is_going or holder.is_remnant:
-            if holder.is_remnant or (on_gone and holder.own and not holder.own.record.serves):
+            if holder.is_remnant or (on_forgotten and holder.own and not holder.own.record.serves):
                 self._discard(holder, lost=False)
             elif concerned:
                 self.removals.append(AwaitRemoval(lv))
         elif not self._is_readable(lv, self.missing):
-            if on_gone and self._is_readable(lv, {d for d in self.missing if not self.vg.disks[d].is_here}):
-                self.left.append(
-                    Blocker(holder.name, "it needs a disk that is back: see `headroom rejoin`", lv.name)
-                )
-            elif on_gone and lv.name in self.observed.stale:
-                reason = "the leg that is left is stale: see `headroom rejoin --stale`"
-                self.left.append(Blocker(holder.name, reason, lv.name))
-            elif on_gone:
+            if on_forgotten and self._is_readable(lv, self.absent):
+                self._block(holder, "it needs a disk that is back: see `headroom rejoin`")
+            elif on_forgotten and lv.name in self.observed.stale:
+                self._block(holder, "the leg that is left is stale: see `headroom rejoin --stale`")
+            elif on_forgotten:
                 self._discard(holder, lost=True)
             elif concerned and not disks & self.missing:
                 return self._may_move(holder)
             elif concerned:
-                self.left.append(Blocker(holder.name, "it has no copy left while a disk is missing", lv.name))
+                self._block(holder, "it has no copy left while a disk is missing")
         else:
             return self._may_move(holder) if concerned else not holder.is_foreign or self._is_named(holder)
         return False
+
+    def _block(self, holder: Holder, reason: str, refuses: bool = False, option: str = "") -> None:
+        self.left.append(Blocker(holder.name, reason, holder.lv.name, refuses, option))
 
     def _is_readable(self, lv: LogicalVolume, missing: set[str]) -> bool:
         return lv.name not in self.observed.unreadable and all(
@@ -169,7 +168,7 @@ class _Planner:
     def _may_move(self, holder: Holder) -> bool:
         if holder.is_foreign and not self._is_named(holder):
             reason = f"it is not Headroom's. To include it, add --move {holder.name}"
-            self.left.append(Blocker(holder.name, reason, holder.lv.name, option="move"))
+            self._block(holder, reason, option="move")
             return False
         return True
 
@@ -185,9 +184,8 @@ class _Planner:
             if not (each.name in ours and (ours[each.name].record.deleted or ours[each.name].record.serves))
         ]
         for name in unnamed:
-            self.left.append(
-                Blocker(name, f"it has no copy left. To remove it, add --lose {name}", lv.name, option="lose")
-            )
+            reason = f"it has no copy left. To remove it, add --lose {name}"
+            self.left.append(Blocker(name, reason, lv.name, option="lose"))
         if not unnamed:
             self.removals.append(Discard(lv, holder.dependents, lost))
 
@@ -225,7 +223,7 @@ class _Planner:
             for number, leg in enumerate(part.legs)
             if part.is_raid and redundancy.is_missing(leg, self.to_forget)
         ]
-        reusing = {name.partition("/")[0] for name in self.reuse.values()}
+        reusing = {name.partition("/")[0] for name in self.tags.reuse.values()}
         lost.sort(key=lambda each: not (each[1].legs[each[2]] or each[1].name in reusing))
         for holder, part, number in lost:
             if step := self._rebuild(holder, part, number, vacate):
@@ -237,7 +235,7 @@ class _Planner:
         if own and all(order.action is Action.FORGET for order in own):
             if key not in vacate and not self.held_up:
                 reason = "its leg can be given up only once the other volumes and disks are dealt with"
-                self.left.append(Blocker(holder.name, reason, holder.lv.name))
+                self._block(holder, reason)
             self.room.legs_of(part)[number] = ()
             return None
         # LVM chooses which of the lost legs it rebuilds, so any order's new disk will do.
@@ -253,9 +251,9 @@ class _Planner:
                 reasons.append(str(error))
             else:
                 self.room.legs_of(part)[number] = target
-                return Rebuild(holder.lv, part, number, target)
+                return Rebuild(holder.lv, part, number, target, awaits_drop=key in vacate)
         if reasons and (own or not self._some_stay_vacant()):
-            self.left.append(Blocker(holder.name, reasons[0], holder.lv.name, refuses=True))
+            self._block(holder, reasons[0], refuses=True)
         return None
 
     def _reusable(self, part: Part, number: int, to_be_freed: Leg) -> Leg:
@@ -263,25 +261,23 @@ class _Planner:
         if to_be_freed:
             return tuple(run for run in to_be_freed if run.disk in self.staying)
         others = {run.disk for n, leg in enumerate(self.room.legs_of(part)) if n != number for run in leg}
-        for key in sorted({key for key in self.reuse.values() if key.partition("/")[0] == part.name}):
+        for key in sorted({key for key in self.tags.reuse.values() if key.partition("/")[0] == part.name}):
             free = (run for disk in self.staying - others for run in self.vg.disks[disk].free)
-            if runs := within((run for run, each in self.reuse.items() if each == key), free):
+            if runs := within((run for run, each in self.tags.reuse.items() if each == key), free):
                 return runs
         return ()
 
     def _some_stay_vacant(self) -> bool:
-        former = (each for each in orders.read_former(self.vg.tags).values() if each.disk not in self.orders)
+        former = (each for each in self.tags.former.values() if each.disk not in self.orders)
         actions = [*(each.action for each in former), *(order.action for order in self.orders.values())]
         return Action.FORGET in actions
 
     @property
     def _may_give_up(self) -> bool:
         """LVM gives up all missing disks at once, even those that are back."""
-        return self.missing == self.to_forget and not any(
-            self.vg.disks[disk].is_here for disk in self.missing
-        )
+        return self.missing == self.to_forget == self.absent
 
-    def _giving_up(self) -> list[Step]:
+    def _giving_up(self) -> list[DiskStep]:
         for disk in sorted(self.missing - self.to_forget) if self.orders else ():
             there = self.vg.disks[disk]
             way = "is back, and needs `headroom rejoin`" if there.is_here else "is missing too"
@@ -311,35 +307,30 @@ class _Planner:
 
     def _move(self, holder: Holder | None, part: Part, number: int, order: Order) -> Move | Rebuild:
         legs = self.room.legs_of(part)
-        lost = _lost_legs(part, self.missing) | {
-            leg for name, leg in self.observed.failing if name == part.name
-        }
+        dropped = {leg for name, leg in self.observed.failing if name == part.name}
+        lost = _lost_legs(part, self.missing) | dropped
         # LVM puts a new leg on no disk that has part of the old one.
         untouched = all(run.disk == order.disk for run in legs[number])
-        if (
-            holder
-            and untouched
-            and number in lost
-            and redundancy.survives(part.segment_type, len(legs), lost)
-        ):
+        has_failed = number in lost and redundancy.survives(part.segment_type, len(legs), lost)
+        if holder and untouched and has_failed:
             legs[number] = self.room.take(holder, part, number, _leg_extents(part), order, self.staying)
             return Rebuild(holder.lv, part, number, legs[number], failing=order.disk)
         source = tuple(run for run in legs[number] if run.disk == order.disk)
         target = self.room.take(holder, part, number, per_disk(source).total(), order, self.staying)
         legs[number] = outcome.moved(legs[number], order.disk, target)
-        return Move(holder.lv if holder else None, part, number, source, target)
+        return Move(holder.lv if holder else None, part, number, target, source)
 
     def _tagging(self) -> Iterator[TagDisk]:
         for disk in sorted(self.staying):
             if tags := self.tagged.disks[disk].tags - self.vg.disks[disk].tags:
                 yield TagDisk(disk, tags)
 
-    def _taking_out(self) -> Iterator[Step]:
+    def _taking_out(self) -> Iterator[DiskStep]:
         ours = [run for each in self.holders if not (each.is_foreign or each.is_going) for run in each.runs]
         stuck = {each.holder for each in self.left}
         staying = [run for each in self.holders if each.lv.name in stuck for run in each.runs]
         for disk in sorted(self.to_drain):
-            listed = merged(run for run in unwiped_runs(self.inventory) if run.disk == disk)
+            listed = merged(run for run in self.tags.unwiped if run.disk == disk)
             unlisted = without((run for run in ours if run.disk == disk), listed)
             if runs := merged(without((*listed, *unlisted), staying)):
                 yield WipeDisk(disk, runs)
@@ -348,20 +339,18 @@ class _Planner:
 
     def _wipes_where_disks_stay(self) -> Iterator[WipeDisk]:
         for disk in (self.vg.disks[uuid] for uuid in sorted(self.staying)):
-            runs = without(within(disk.free, unwiped_runs(self.inventory)), self.reuse)
+            runs = without(within(disk.free, self.tags.unwiped), self.tags.reuse)
             if runs and disk.allocatable:
                 yield WipeDisk(disk.uuid, runs)
 
-    def _finishing(self, steps: list[Step]) -> list[Step]:
+    def _finishing(self, steps: list[DiskStep]) -> list[DiskStep]:
         out = {step.order.disk for step in steps if isinstance(step, RemoveDisk)}
         out |= {disk for step in steps if isinstance(step, RemoveMissingDisks) for disk in step.disks}
         if any(each.refuses for each in self.left) or (self.missing and not self.missing <= out):
             return []
-        return [
-            Finish(each) for disk, each in self.orders.items() if disk in out or disk not in self.vg.disks
-        ]
+        return [Finish(it) for disk, it in self.orders.items() if disk in out or disk not in self.vg.disks]
 
-    def _obstacle(self, steps: list[Step]) -> tuple[str | None, bool]:
+    def _obstacle(self, steps: list[DiskStep]) -> tuple[str | None, bool]:
         """And whether it is brief."""
         if refusal := next((each for each in self.left if each.refuses), None):
             return f"the work on its disks cannot go on: {refusal}", False

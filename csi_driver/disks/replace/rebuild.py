@@ -1,122 +1,105 @@
-"""Getting the kernel to bring legs up to date, and waiting for it."""
+"""The steps that fill a new leg from the others."""
 
 import logging
-import threading
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Set
+from dataclasses import dataclass, replace
+from functools import partial
 
-from csi_driver.disks.holders import Holder
-from csi_driver.errors import HeadroomError, WrongState
-from csi_driver.host import mapper, targets
-from csi_driver.lvm import redundancy
-from csi_driver.lvm.changes import activation, commands, repair
-from csi_driver.lvm.model import LogicalVolume, VolumeGroup, device_name
-from csi_driver.lvm.redundancy import PartState
-from csi_driver.metadata import orders
-from csi_driver.metadata.volume_tags import own_tags
-from csi_driver.node.group import Group
-from csi_driver.node.inventory import Inventory
+from csi_driver.capacity import without
+from csi_driver.disks.holders import runs_of
+from csi_driver.disks.replace import arrays
+from csi_driver.disks.replace.step import DiskStep, LegStep, holder_of, list_what_is_freed
+from csi_driver.engine import Context, Rest, Situation, Writer
+from csi_driver.errors import ProgramFailed, WrongState
+from csi_driver.lvm import LogicalVolume, VolumeGroup, redundancy
+from csi_driver.lvm.usage import Incomplete
+from csi_driver.node import Inventory
 
 log = logging.getLogger(__name__)
 
-LOOK_SECONDS = 0.25
 
+@dataclass(frozen=True)
+class Rebuild(LegStep):
+    """Start to fill a new leg, in place of this one."""
 
-def state_of(vg: VolumeGroup, lv: LogicalVolume, part: str) -> PartState:
-    return next(each for each in redundancy.examine(vg, lv).parts if each.part.name == part)
+    lv: LogicalVolume
+    # The old leg's disk, if that is here but gives errors.
+    failing: str = ""
+    # Whether `DropMissingLegs` comes first.
+    awaits_drop: bool = False
 
+    action = "rebuild"
 
-def started(vg: VolumeGroup, lv: LogicalVolume, part: str, refreshing: bool) -> PartState:
-    """Activate the array, since only then does it show which legs are in sync."""
-    state = redundancy.examine(vg, lv)
-    if not state.active:
-        repair.deactivate_strays(vg, lv)
-        activation.activate(vg, lv)
-    elif refreshing and state.needs_refresh and state.readable:
-        _refresh(vg, lv)
-    return state_of(vg, lv, part)
+    def ready(self, now: Situation) -> bool:
+        return not self.awaits_drop and self.can_start(now.inventory, bool(self.failing))
 
-
-def _refresh(vg: VolumeGroup, lv: LogicalVolume) -> None:
-    activation.open_device(vg, lv)
-    if lv.is_thin_pool and redundancy.examine(vg, lv).needs_refresh:
-        # LVM does not refresh an idle pool's legs, but does so with any volume in it.
-        volumes = [each for each in vg.volumes.values() if each.pool == lv.name and own_tags(each.tags)]
-        if first := max(volumes, key=lambda each: mapper.is_live(each.device_name), default=None):
-            activation.open_device(vg, first)
-        elif not any(each.pool == lv.name for each in vg.volumes.values()):
-            commands.deactivate(lv)
-            activation.activate(vg, lv)
-
-
-def await_idle(vg: VolumeGroup, parts: Iterable[str], stop: threading.Event) -> bool:
-    """Until none of these arrays is syncing. False if the job was stopped first."""
-    for part in parts:
-        while (array := targets.raid(device_name(vg.name, part))) and array.is_busy and array.syncing:
-            if stop.wait(LOOK_SECONDS):
-                return False
-    return True
-
-
-def await_sync(vg: VolumeGroup, part: str, stop: threading.Event) -> None:
-    """Until this active array has ended its first sync, or the job is stopped."""
-    while (array := targets.raid(device_name(vg.name, part))) is None or array.syncing:
-        if array is None or array.dropped:
-            raise WrongState(f"{part} has lost a leg before its first sync has ended")
-        if stop.wait(LOOK_SECONDS):
-            return
-
-
-def follow_rebuild(group: Group, vg: VolumeGroup, part: str, stop: threading.Event) -> Callable[[], None]:
-    """After a reboot a rebuild goes on only once its volume is active. Returns the wait for its end."""
-    if lv := _owner_of(vg, part):
+    def run(self, context: Context) -> Rest:
+        vg, tags, part, holder = context.vg, context.inventory.tags, self.part, holder_of(context, self.lv)
+        state = arrays.started(context.writer, vg, self.lv, part.name, refreshing=not self.failing)
+        if state.array and state.array.is_busy and state.array.syncing:  # LVM would refuse.
+            return partial(arrays.await_idle, vg, [part.name], context.stop)
+        if not redundancy.survives(part.segment_type, len(part.legs), state.lost | {self.leg}):
+            raise WrongState(f"{holder.name} has too few legs in sync to rebuild one")
+        # LVM chooses which of the missing legs it replaces.
+        list_what_is_freed(context, holder, (run for n in {self.leg, *state.missing} for run in part.legs[n]))
+        context.writer.update_group(vg, replace(tags, rebuilding=tags.rebuilding | {part.name}))
+        log.info("rebuilding a leg of %s on %s", holder.name, vg.describe({run.disk for run in self.target}))
         try:
-            started(vg, lv, part, refreshing=False)
-        except activation.Incomplete as error:
-            log.warning("the rebuild of %s cannot go on: %s", part, error)
-            if (tag := orders.halted_tag(part)) not in vg.tags:
-                commands.retag_group(vg, set(), {tag})
-
-    def wait() -> None:
-        if await_idle(vg, [part], stop):
-            with group.lock.held():
-                _end_rebuild(group.cache.require().vg, part)
-
-    return wait
+            context.writer.rebuild(vg, self.lv, part, self.target, self.failing)
+        except ProgramFailed as error:
+            raise WrongState(f"cannot rebuild a leg of {holder.name}: {error}") from error
+        if without(self.target, runs_of(context.group.cache.require().vg.volumes[self.lv.name])):
+            raise WrongState(f"LVM did not rebuild {holder.name} where it was told")
+        return None
 
 
-def _owner_of(vg: VolumeGroup, part: str) -> LogicalVolume | None:
-    return next((lv for lv in vg.volumes.values() if part in (each.name for each in lv.parts)), None)
+@dataclass(frozen=True)
+class AwaitSync(DiskStep):
+    """Follow a rebuild to its end. After a reboot it goes on only once its volume is active."""
 
+    part: str
 
-def _end_rebuild(vg: VolumeGroup, part: str) -> None:
-    """If a further disk has gone meanwhile, the next plan deals with that."""
-    if (lv := _owner_of(vg, part)) and (state := state_of(vg, lv, part)).array:
-        if state.array.is_busy and state.array.syncing:
-            return
-        legs, leaving = state.part.legs, orders.leaving(vg.tags)
-        behind = {run.disk for leg in state.dropped | state.rebuilding for run in legs[leg]} - leaving.keys()
-        if behind and redundancy.survives(state.part.segment_type, len(legs), state.lost):
-            _refresh(vg, lv)
-            raise WrongState(
-                f"the rebuild of {part} on {vg.describe(behind)} has stopped. See the kernel's log"
-            )
-    commands.retag_group(vg, {orders.rebuilding_tag(part)}, set())
+    action, announces = "wait", False
 
+    def concerns(self, disks: Set[str]) -> bool:
+        return True
 
-def take_legs_back(inventory: Inventory, holders: Sequence[Holder], disk: str) -> list[str]:
-    """Refresh what lies on a disk that has returned. Returns the RAID parts there. What cannot be mended
-    says so in its condition."""
-    vg, parts = inventory.vg, []
-    for holder in holders:
-        if holder.is_foreign or holder.lv.is_classic_snapshot or disk not in vg.disks_under(holder.lv):
-            continue
-        arrays = [part.name for part in holder.lv.parts if part.is_raid]
-        state = redundancy.examine(vg, holder.lv)
-        try:
-            # An array that is started with a disk missing cannot tell whether its legs here are the newest.
-            if state.needs_refresh or (arrays and not state.missing_disks):
-                _refresh(vg, holder.lv)
-        except HeadroomError as error:
-            log.warning("cannot bring %s back into step: %s", holder.name, error)
-        parts += arrays
-    return parts
+    def describe(self, inventory: Inventory) -> str:
+        return f"wait for the rebuild of {self.part}"
+
+    def bytes_left(self, inventory: Inventory) -> int:
+        return arrays.unsynced_bytes(inventory.vg, {self.part})
+
+    def run(self, context: Context) -> Rest:
+        vg, tags = context.vg, context.inventory.tags
+        if lv := self._owner(vg):
+            try:
+                arrays.started(context.writer, vg, lv, self.part, refreshing=False)
+            except Incomplete as error:
+                log.warning("the rebuild of %s cannot go on: %s", self.part, error)
+                context.writer.update_group(vg, replace(tags, halted=tags.halted | {self.part}))
+
+        def wait() -> None:
+            arrays.await_idle(vg, [self.part], context.stop)
+            with context.group.lock.held():
+                self._end(context.writer, context.group.cache.require())
+
+        return wait
+
+    def _owner(self, vg: VolumeGroup) -> LogicalVolume | None:
+        return next((lv for lv in vg.volumes.values() if self.part in (each.name for each in lv.parts)), None)
+
+    def _end(self, writer: Writer, inventory: Inventory) -> None:
+        """If a further disk has gone meanwhile, the next plan deals with that."""
+        vg, tags = inventory.vg, inventory.tags
+        if (lv := self._owner(vg)) and (state := arrays.state_of(vg, lv, self.part)).array:
+            if state.array.is_busy and state.array.syncing:
+                return
+            legs, unsynced = state.part.legs, state.dropped | state.rebuilding
+            behind = {run.disk for n in unsynced for run in legs[n]} - tags.leaving.keys()
+            if behind and redundancy.survives(state.part.segment_type, len(legs), state.lost):
+                arrays.refresh(writer, vg, lv)
+                raise WrongState(
+                    f"the rebuild of {self.part} on {vg.describe(behind)} has stopped. See the kernel's log"
+                )
+        writer.update_group(vg, replace(tags, rebuilding=tags.rebuilding - {self.part}))

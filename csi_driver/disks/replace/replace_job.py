@@ -1,155 +1,125 @@
-"""Carrying out a group's orders: plan, take the steps that are ready, and plan again."""
+"""The job that carries out a group's orders, a round of steps at a time, for as long as there is any."""
 
 import logging
-import threading
-import time
-from collections.abc import Hashable, Iterator
-from contextlib import suppress
+from collections import deque
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from functools import partial
 
-from csi_driver.disks.replace import disk_steps, planner, steps
-from csi_driver.disks.replace.backlog import Backlog
-from csi_driver.disks.replace.move import Mover
-from csi_driver.disks.replace.observed import observe
-from csi_driver.engine.step import Activity, Task
-from csi_driver.errors import HeadroomError, WrongState
-from csi_driver.lvm.changes import commands
-from csi_driver.metadata import orders
-from csi_driver.node.group import Group
-from csi_driver.node.inventory import Inventory
-from csi_driver.node.jobs import Pending
-from csi_driver.node.node import Node
-from csi_driver.waiting import wait_for
+from csi_driver.capacity.extents import per_disk, section, within, without
+from csi_driver.disks.holders import runs_of
+from csi_driver.disks.replace import planner, recovery
+from csi_driver.disks.replace.arrays import observe
+from csi_driver.disks.replace.missing import AwaitRemoval
+from csi_driver.disks.replace.move import Move, Pieces
+from csi_driver.disks.replace.planner import Plan
+from csi_driver.disks.replace.rebuild import AwaitSync, Rebuild
+from csi_driver.disks.replace.step import FOR_A_DYING_DISK, DiskStep
+from csi_driver.engine import Context, Job, Step, carry_out
+from csi_driver.errors import WrongState
+from csi_driver.lvm import VolumeGroup
+from csi_driver.metadata import group_tags
+from csi_driver.node import Group, Inventory, Node, Pending
 
 log = logging.getLogger(__name__)
 
 WAIT_SECONDS = 2.0
 IDLE_SECONDS = 30.0
-# Each try may strain a dying disk.
-MAX_RETRY_SECONDS = 600.0
 # After so many rounds with a failure, the reason goes into the group's tags.
 ROUNDS_UNTIL_STUCK = 3
 
 
-def due(inventory: Inventory, activity: Activity) -> Iterator[Task]:
-    key = f"the disks of group {inventory.vg.name}"
-    if orders.read(inventory.vg.tags) and inventory.vg.writable and key not in activity.running:
-        yield Task(key, key, blocked=key in activity.paused)
+class Backlog:
+    """Takes one plan's moves and rebuilds in turn. A plan takes as long as the group has volumes, so it is
+    made anew only when something else than those steps has changed the group."""
 
+    def __init__(self, vg: VolumeGroup, ready: Iterable[DiskStep]) -> None:
+        self._basis = _basis_of(vg)
+        self._steps = deque(step for step in ready if not isinstance(step, AwaitSync))
 
-def run(node: Node, group: Group, _: str, stop: threading.Event) -> bool:
-    """It lasts as long as any order does."""
-    work, bad_rounds = _Work(node, group, stop), 0
-    while work.do_what_is_ready() and not stop.is_set():
-        reason = "; ".join(dict.fromkeys(work.failures.values()))
-        bad_rounds = bad_rounds + 1 if reason else 0
-        if reason:
-            log.warning("the work on the disks of group %s will be tried again: %s", group.name, reason)
-        _say_stuck(node, group, reason if bad_rounds >= ROUNDS_UNTIL_STUCK else "")
-        if reason:
-            if not work.sit_out(min(2.0 ** min(bad_rounds - 1, 16), MAX_RETRY_SECONDS)):
-                bad_rounds = 0
-        else:
-            wait_for(work.announced, WAIT_SECONDS if work.plan and work.plan.steps else IDLE_SECONDS)
-    return not stop.is_set()
-
-
-def _say_stuck(node: Node, group: Group, reason: str) -> None:
-    vg = group.cache.require().vg
-    old, new = orders.stuck_tags(vg.tags), {orders.stuck_tag(reason)} if reason else set()
-    if old != new:
-        with group.lock.held():
-            commands.retag_group(vg, old, new)
-        node.jobs.announce()  # A call that waits for this work is now refused.
-
-
-class _Work:
-    def __init__(self, node: Node, group: Group, stop: threading.Event) -> None:
-        self._node, self._group, self._stop = node, group, stop
-        self._mover = Mover(group, stop)
-        self.announced = node.jobs.watch()
-        self.plan: steps.Plan | None = None
-        self._backlog: Backlog | None = None
-        # Of the last round, by what the step was about.
-        self.failures: dict[Hashable, str] = {}
-
-    def do_what_is_ready(self) -> bool:
-        """One round. A step that fails holds up no other volume's. False once there is no order."""
-        self.failures, self._backlog, last = {}, None, None
-        skipped: set[Hashable] = set()
-        while not self._stop.is_set():
-            self.announced, step = self._node.jobs.watch(), None
-            try:
-                with self._group.lock.held():
-                    inventory = self._group.cache.require()
-                    if not orders.read(inventory.vg.tags):
-                        return False
-                    step = self._next(inventory, skipped)
-                    if step is None:
-                        return True
-                    if (step, inventory.vg.sequence) == last:
-                        raise WrongState(f"a step of the kind {type(step).__name__} had no effect")
-                    site = disk_steps.Site(self._node, self._group, inventory, self._mover, self._stop)
-                    afterwards = disk_steps.take(site, step)
-                    last = None if afterwards else (step, inventory.vg.sequence)
-                if afterwards:
-                    afterwards()
-                if not isinstance(step, steps.Move | steps.Rebuild | steps.AwaitSync):
-                    self._node.jobs.announce()
-            except (HeadroomError, OSError) as error:
-                if step is None:
-                    raise
-                skipped.add(_subject(step))
-                self._backlog = None
-                if not isinstance(error, Pending) and not self._stop.is_set():
-                    self.failures[_subject(step)] = str(error)
-        return True
-
-    def _next(self, inventory: Inventory, skipped: set[Hashable]) -> steps.Step | None:
-        if self._backlog and (step := self._backlog.next(inventory.vg)) and _subject(step) not in skipped:
-            return step
-        observed = observe(inventory.vg)
-        before, self.plan = self.plan, planner.plan(inventory, self._group.classes, observed)
-        for each in set(self.plan.left) - set(before.left if before else ()):
-            log.warning("the work on the disks of group %s waits for %s", self._group.name, each)
-        ready = [step for step in self.plan.ready if _subject(step) not in skipped]
-        self._backlog, step = Backlog(inventory.vg, ready), next(iter(ready), None)
-        if step is None:
-            self._note_failing_wipes(inventory, self.plan)
-        return step
-
-    def _note_failing_wipes(self, inventory: Inventory, plan: steps.Plan) -> None:
-        awaited = {step.lv.name for step in plan.steps if isinstance(step, steps.AwaitRemoval)}
-        for volume in inventory.volumes.values():
-            reason = self._node.jobs.failure_of(volume.record.serves or volume.id)
-            if reason and volume.lv.name in awaited:
-                self.failures[volume.id] = (
-                    f"{volume.id} cannot be wiped: {reason}. {disk_steps.FOR_A_DYING_DISK}"
-                )
-
-    def sit_out(self, seconds: float) -> bool:
-        """The pause after a failure. False if a disk came or went, or an order was given, before its end."""
-
-        def situation() -> object:
-            with suppress(HeadroomError):
-                vg = self._group.cache.require().vg
-                here = [disk.is_here for disk in vg.disks.values()]
-                return here, orders.read(vg.tags), orders.stuck_tags(vg.tags)
+    def next(self, vg: VolumeGroup) -> DiskStep | None:
+        """As it applies to the group now. None if it takes a new plan to tell."""
+        if _basis_of(vg) != self._basis or not self._steps or not isinstance(self._steps[0], Move | Rebuild):
             return None
+        if rebuilding := group_tags.of(vg).rebuilding:
+            return AwaitSync(min(rebuilding))
+        while self._steps and isinstance(step := self._steps[0], Move | Rebuild) and step.lv:
+            lv = vg.volumes[step.lv.name]
+            part = next(each for each in lv.parts if each.name == step.part.name)
+            done, whole = per_disk(within(step.target, runs_of(lv))).total(), per_disk(step.target).total()
+            if done == whole:
+                self._steps.popleft()
+                continue
+            target = section(step.target, done, whole)
+            if without(target, (run for disk in {run.disk for run in target} for run in vg.disks[disk].free)):
+                return None
+            if isinstance(step, Rebuild):
+                return replace(step, lv=lv) if part == step.part else None
+            source = section(step.source, done, whole)
+            return None if without(source, part.legs[step.leg]) else Move(lv, part, step.leg, target, source)
+        return None
 
-        before, due = situation(), time.monotonic() + seconds
-        while (left := due - time.monotonic()) > 0 and not self._stop.is_set():
-            wait_for(self._node.jobs.watch(), min(left, IDLE_SECONDS))
-            if situation() != before:
-                return False
-        return True
+
+def _basis_of(vg: VolumeGroup) -> object:
+    disks = {uuid: (disk.path, disk.missing, disk.allocatable, disk.tags) for uuid, disk in vg.disks.items()}
+    volumes = {name: (lv.size_bytes, lv.tags) for name, lv in vg.volumes.items()}
+    return disks, volumes, group_tags.of(vg).orders, vg.pvmoves
 
 
-def _subject(step: steps.Step) -> Hashable:
-    match step:
-        case steps.Move(part=part) | steps.Rebuild(part=part):
-            return type(step).__name__, part.name
-        case steps.Discard(lv):
-            return lv.name
-        case steps.DropMissingLegs():
-            return steps.DropMissingLegs
-    return step
+class DiskWork(Job):
+    kind = "work"
+    # Each try may strain a dying disk.
+    max_pause_seconds = 600.0
+
+    def __init__(self, group_name: str) -> None:
+        super().__init__(f"the disks of group {group_name}")
+        self._plan: Plan | None = None
+        self._backlog: Backlog | None = None
+
+    @property
+    def look_seconds(self) -> float:
+        return WAIT_SECONDS if self._plan and self._plan.steps else IDLE_SECONDS
+
+    def describe(self, inventory: Inventory | None = None) -> str:
+        return f"the work on {self.id}"
+
+    def run(self, context: Context) -> None:
+        bad_rounds, self._backlog = context.node.jobs.timetable.failures(self.attempt()), None
+        if not bad_rounds and self._plan is None:
+            context.group.kept(Pieces).forget()
+        errors = [each.error for each in carry_out(context, partial(self._ready_steps, context.group))]
+        inventory = context.inventory
+        if not inventory.tags.orders:
+            return
+        failures = (str(error) for error in errors if error and not isinstance(error, Pending))
+        reason = "; ".join(dict.fromkeys((*failures, *self._failing_wipes(context.node, inventory))))
+        stuck = reason if bad_rounds + 1 >= ROUNDS_UNTIL_STUCK else ""
+        context.writer.update_group(inventory.vg, replace(inventory.tags, stuck=stuck))
+        raise WrongState(reason) if reason else Pending("no step is ready")
+
+    def _ready_steps(self, group: Group, inventory: Inventory) -> Iterator[Step]:
+        """The runner asks only until it has one that it can take."""
+        if not inventory.tags.orders:
+            return
+        if self._backlog and (step := self._backlog.next(inventory.vg)):
+            yield step
+        before, self._plan = self._plan, planner.plan(inventory, group.classes, observe(inventory.vg))
+        for each in set(self._plan.left) - set(before.left if before else ()):
+            log.warning("%s waits for %s", self.describe(), each)
+        for number, step in enumerate(self._plan.ready):
+            self._backlog = Backlog(inventory.vg, self._plan.ready[number:])
+            yield step
+
+    def _failing_wipes(self, node: Node, inventory: Inventory) -> Iterator[str]:
+        steps = self._plan.steps if self._plan else ()
+        awaited = {step.lv.name for step in steps if isinstance(step, AwaitRemoval)}
+        for volume in (each for each in inventory.volumes.values() if each.lv.name in awaited):
+            if reason := node.jobs.failure_of(volume.record.serves or volume.id):
+                yield f"{volume.id} cannot be wiped: {reason}. {FOR_A_DYING_DISK}"
+
+
+def due(inventory: Inventory) -> Iterator[Job]:
+    if inventory.tags.orders and inventory.vg.writable:
+        yield DiskWork(inventory.vg.name)
+    if recovery.cut_off_repair(inventory):
+        yield recovery.CompleteRepair(f"a cut-off repair in group {inventory.vg.name}")

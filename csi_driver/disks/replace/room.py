@@ -1,22 +1,19 @@
 """Where the legs that leave a disk can go: apart from their other legs, within shares, and true to hints."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from collections.abc import Iterator, Sequence, Set
 from dataclasses import replace
 from itertools import groupby
 
-from csi_driver.capacity import placement
+from csi_driver.capacity import layout_of, placement
 from csi_driver.capacity.extents import Held, Leg, Pool, Run, per_disk, without
-from csi_driver.capacity.layouts import layout_of
 from csi_driver.capacity.sharing import Shares, share_out, shares_of
-from csi_driver.classes import shares
+from csi_driver.classes import backend_of, shares
 from csi_driver.classes.disks import disks_of
-from csi_driver.config import StorageClass, Thin
 from csi_driver.disks.holders import Holder
-from csi_driver.lvm.model import Part
-from csi_driver.metadata import volume_tags
-from csi_driver.metadata.orders import Order
-from csi_driver.node.inventory import Inventory, Volume
+from csi_driver.lvm import Part
+from csi_driver.metadata import Order, group_tags
+from csi_driver.node import Classes, Inventory, Volume
 
 
 class NoPlace(Exception):
@@ -26,13 +23,7 @@ class NoPlace(Exception):
 class Room:
     """It keeps track of the legs as they are placed."""
 
-    def __init__(
-        self,
-        inventory: Inventory,
-        classes: Mapping[str, StorageClass],
-        holders: Sequence[Holder],
-        free: Iterable[Run],
-    ) -> None:
+    def __init__(self, inventory: Inventory, classes: Classes, holders: Sequence[Holder], free: Leg) -> None:
         """`free` is on the disks that stay."""
         self._vg, self._classes, self._holders = inventory.vg, classes, holders
         self._free: defaultdict[str, Leg] = defaultdict(tuple)
@@ -149,17 +140,15 @@ class Room:
 
     def _assignment(self, name: str, staying: Set[str]) -> Shares:
         if name not in self._assignments and (settings := self._classes.get(name)):
-            thin = settings.layout if isinstance(settings.layout, Thin) else None
-            layout = layout_of(thin.backing if thin else settings.layout)
+            layout = layout_of(backend_of(settings).extent_layout(settings))
             disks = tuple(disk for disk in disks_of(self._vg, settings) if disk in staying)
             parts = (part for each in self._holders if each.class_name == name for part in each.lv.parts)
             held = (Held(0, tuple(_on(runs, staying) for runs in self.legs_of(part))) for part in parts)
             pool = Pool(self._vg.extent_bytes, disks, self.free, tuple(held))
             if self._division:
                 pool = replace(pool, budget=self._division.by_class.get(name, self._division.rest))
-            self._assignments[name] = share_out(
-                pool, layout, volume_tags.read_sharing(name, self._vg.tags)
-            ).shares
+            recorded = group_tags.of(self._vg).sharing.get(name)
+            self._assignments[name] = share_out(pool, layout, recorded).shares
         return self._assignments.get(name, ())
 
 

@@ -6,15 +6,15 @@ import time
 
 from csi_driver.disks.discovery import scan
 from csi_driver.disks.discovery.matcher import Matcher
-from csi_driver.disks.replace import steps, submit, validate
+from csi_driver.disks.replace import submit, validate
+from csi_driver.disks.replace.missing import RemoveMissingDisks
+from csi_driver.disks.replace.rebuild import Rebuild
 from csi_driver.disks.replace.validate import Proposal, Refused
+from csi_driver.engine import Writer
 from csi_driver.host import state
-from csi_driver.metadata import orders
-from csi_driver.metadata.orders import Action
-from csi_driver.node.group import Group
-from csi_driver.node.inventory import Inventory
-from csi_driver.node.node import Node
-from csi_driver.node.timetable import Attempt
+from csi_driver.metadata import Action
+from csi_driver.node import Group, Inventory, Node
+from csi_driver.node.timetable import Attempt, Timetable
 
 log = logging.getLogger(__name__)
 
@@ -24,8 +24,8 @@ BOOT_SECONDS = 600.0
 
 
 class Standby:
-    def __init__(self, node: Node, group: Group) -> None:
-        self._group, self._timetable = group, node.jobs.timetable
+    def __init__(self, node: Node, writer: Writer, group: Group, timetable: Timetable) -> None:
+        self._writer, self._group, self._timetable = writer, group, timetable
         self._matcher = Matcher(node, group, group.settings.standby)
         # By disk, in seconds since 1970.
         self._missing_since: dict[str, float] = {}
@@ -43,7 +43,7 @@ class Standby:
         after = settings.repair_after
         if after and settings.standby and time.clock_gettime(time.CLOCK_BOOTTIME) >= min(after, BOOT_SECONDS):
             for disk, since in self._missing_since.items():
-                if now - since >= after and disk not in orders.read(vg.tags):
+                if now - since >= after and disk not in inventory.tags.orders:
                     self._replace(disk)
 
     def _replace(self, disk: str) -> None:
@@ -54,7 +54,7 @@ class Standby:
         self._timetable.note_failure(attempt)
         with submit.alone(self._group):
             proposal = self._propose(disk)
-            submit.give(proposal)
+            submit.give(self._writer, proposal)
         assert proposal.newcomer
         what = proposal.before.vg.describe([disk]), self._group.name, proposal.newcomer.match.device.path
         log.warning("%s of group %s stays missing, and is replaced with %s", *what)
@@ -66,12 +66,10 @@ class Standby:
             raise Refused(found.obstacle.message)
         inventory = group.cache.read(fresh=True)
         member = inventory.vg.disks.get(disk) if inventory else None
-        if inventory is None or member is None or member.is_here or disk in orders.read(inventory.vg.tags):
+        if inventory is None or member is None or member.is_here or disk in inventory.tags.orders:
             raise Refused("it has been dealt with meanwhile")
         reasons = [f"{match.device.path}: {reason}" for match, reason in found.refused.items()]
-        for newcomer in sorted(
-            found.due, key=lambda each: (not each.match.label, each.match.device.size_bytes)
-        ):
+        for newcomer in sorted(found.due, key=lambda it: (not it.match.label, it.match.device.size_bytes)):
             label = validate.label_for(found.survey, newcomer)
             order = validate.order_for(group, inventory, disk, Action.REPLACE, label)
             try:
@@ -79,9 +77,7 @@ class Standby:
             except Refused as error:
                 reasons.insert(0, f"{newcomer.match.device.path}: {error}")
                 continue
-            if not any(
-                isinstance(step, steps.Rebuild | steps.RemoveMissingDisks) for step in proposal.plan.steps
-            ):
+            if not any(isinstance(step, Rebuild | RemoveMissingDisks) for step in proposal.plan.steps):
                 raise Refused("nothing that it held can be rebuilt")
             return proposal
         raise Refused("; ".join(reasons) or "none matches")

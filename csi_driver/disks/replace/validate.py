@@ -4,17 +4,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from csi_driver.classes import shares
+from csi_driver.disks.discovery import blank
 from csi_driver.disks.discovery.plan import NewDisk, Survey
-from csi_driver.disks.replace import opening, planner, steps
-from csi_driver.disks.replace.observed import observe
+from csi_driver.disks.replace import opening, planner
+from csi_driver.disks.replace.arrays import observe
+from csi_driver.disks.replace.move import Move
+from csi_driver.disks.replace.planner import Plan
 from csi_driver.errors import InvalidRequest, WrongState
 from csi_driver.host import kernel
-from csi_driver.lvm import advice, labels, redundancy
-from csi_driver.lvm.model import VolumeGroup
-from csi_driver.metadata import orders
-from csi_driver.metadata.orders import Action, Order
-from csi_driver.node.group import Group
-from csi_driver.node.inventory import Inventory
+from csi_driver.lvm import VolumeGroup, advice, redundancy
+from csi_driver.metadata import Action, GroupTags, Order
+from csi_driver.node import Group, Inventory
 
 
 class Refused(WrongState):
@@ -29,32 +29,33 @@ class Proposal:
     before: Inventory
     # The group with the order's tags and the new disk.
     ordered: Inventory
-    plan: steps.Plan
+    # What is to be written.
+    tags: GroupTags
+    plan: Plan
 
 
 def label_for(survey: Survey, newcomer: NewDisk) -> str:
-    return newcomer.match.label or labels.uuid_for(survey.purpose)
+    return newcomer.match.label or blank.uuid_for(survey.purpose)
 
 
 def order_for(group: Group, inventory: Inventory, disk: str, action: Action, onto: str = "") -> Order:
     """With what an earlier order for the same disk has allowed."""
-    vg, earlier = inventory.vg, orders.leaving(inventory.vg.tags).get(disk)
+    vg, earlier = inventory.vg, inventory.tags.leaving.get(disk)
     if earlier and action is Action.FORGET and earlier.onto in vg.disks.keys() - vg.missing_disks:
         return earlier  # Its legs are rebuilt, or about to be.
     if earlier and (earlier.action, action) != (Action.FORGET, Action.REJOIN):
         return earlier if action is Action.REJOIN else replace(earlier, action=action, onto=onto)
     if member := vg.disks.get(disk):
         path = member.path if member.is_here else member.last_path or group.record.path_of(disk)
-        return Order(
-            disk, action, onto, path, disk_tags=frozenset() if action is Action.REJOIN else member.tags
-        )
-    if former := orders.read_former(vg.tags).get(disk):
-        return Order(disk, action, onto, former.path, disk_tags=orders.read_inherited(vg.tags, disk))
+        tags = frozenset() if action is Action.REJOIN else member.tags
+        return Order(disk, action, onto, path, disk_tags=tags)
+    if former := inventory.tags.former.get(disk):
+        tags = inventory.tags.inherited.get(disk, frozenset())
+        return Order(disk, action, onto, former.path, disk_tags=tags)
     lacking = (each for each in inventory.volumes.values() if _lacks_a_leg(inventory, each.lv.name))
     classes = (group.classes.get(volume.record.class_name) for volume in lacking)
-    return Order(
-        disk, action, onto, disk_tags=frozenset(each.disk_tag for each in classes if each and each.disk_tag)
-    )
+    tags = frozenset(each.disk_tag for each in classes if each and each.disk_tag)
+    return Order(disk, action, onto, disk_tags=tags)
 
 
 def _lacks_a_leg(inventory: Inventory, name: str) -> bool:
@@ -73,17 +74,13 @@ def draft(group: Group, inventory: Inventory, order: Order, newcomer: NewDisk | 
     if order.action is not Action.REJOIN:
         # The new disk of an earlier order may have failed in its turn.
         onward = order.onto if order.action is Action.REPLACE else ""
-        earlier = (each for each in orders.leaving(vg.tags).values() if each.onto == order.disk)
+        earlier = (each for each in inventory.tags.leaving.values() if each.onto == order.disk)
         given += [replace(each, action=order.action, onto=onward) for each in earlier]
-    tags = vg.tags.difference(
-        orders.stuck_tags(vg.tags), *(orders.tags_about(vg.tags, o.disk) for o in given)
-    )
-    tags = tags.union(*(each.tags() for each in given))
+    tags = replace(inventory.tags.with_orders(*given), stuck="")
     disks = vg.disks | ({order.onto: newcomer.as_disk(order.onto, vg)} if newcomer else {})
-    ordered = Inventory(replace(vg, tags=tags, disks=disks), inventory)
-    return Proposal(
-        order, newcomer, inventory, ordered, planner.plan(ordered, group.classes, observe(ordered.vg))
-    )
+    ordered = Inventory(replace(vg, tags=tags.to_store(), disks=disks), inventory)
+    plan = planner.plan(ordered, group.classes, observe(ordered.vg))
+    return Proposal(order, newcomer, inventory, ordered, tags, plan)
 
 
 def check(group: Group, proposal: Proposal) -> Proposal:
@@ -93,11 +90,10 @@ def check(group: Group, proposal: Proposal) -> Proposal:
         raise Refused(f"group {vg.name} is read-only")
     if order.action is Action.REJOIN:
         if not (disk and disk.is_here):
-            raise Refused(f"{order.path or order.disk} is not here")
+            raise Refused(f"{order.name} is not here")
         absent = {uuid for uuid, each in vg.disks.items() if not each.is_here}
-        if disk.missing and (better := redundancy.better_copies(vg, disk.uuid, absent)):
-            raise Refused(f"{disk.path} is not taken back: {opening.why_not_back(vg, better)}")
-        if newer := _newer_than(vg, disk.uuid):
+        better = redundancy.better_copies(vg, disk.uuid, absent) if disk.missing else set()
+        if newer := better or _newer_than(vg, disk.uuid):
             raise Refused(f"{disk.path} is not taken back: {opening.why_not_back(vg, newer)}")
         if redundancy.is_rival(vg, disk.uuid):
             raise Refused(f"{disk.path} is not taken back: {advice.for_rival_disks(vg, [disk.uuid])}")
@@ -108,7 +104,7 @@ def check(group: Group, proposal: Proposal) -> Proposal:
         raise Refused(f"group {vg.name} would have no disk left")
     if reasons := [str(each) for each in plan.left if each.refuses] or _beyond_shares(group, proposal):
         raise Refused(_listed(reasons))
-    if any(isinstance(step, steps.Move) for step in plan.steps) and not kernel.has("dm-mirror"):
+    if any(isinstance(step, Move) for step in plan.steps) and not kernel.has("dm-mirror"):
         raise Refused("moving needs the kernel module dm-mirror")
     return proposal
 
@@ -127,12 +123,11 @@ def _listed(reasons: Sequence[str], most: int = 5) -> str:
 def _beyond_shares(group: Group, proposal: Proposal) -> list[str]:
     """A class that is already beyond its share may stay so. Nor is an order judged again when it is repeated,
     since the work itself takes extents out of the budgets for a while."""
-    earlier = orders.leaving(proposal.before.vg.tags).get(proposal.order.disk)
+    earlier = proposal.before.tags.leaving.get(proposal.order.disk)
     if earlier and (earlier.action, earlier.onto) == (proposal.order.action, proposal.order.onto):
         return []
-    before, after = (
-        shares.division_of(each, group.classes) for each in (proposal.before, Inventory(proposal.plan.after))
-    )
+    before = shares.division_of(proposal.before, group.classes)
+    after = shares.division_of(Inventory(proposal.plan.after), group.classes)
     if before is None or after is None:
         return []
     pairs = {f"class {name}": (budget, after.by_class[name]) for name, budget in before.by_class.items()}

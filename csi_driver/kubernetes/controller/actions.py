@@ -7,10 +7,9 @@ from dataclasses import dataclass
 from csi_driver.kubernetes import report
 from csi_driver.kubernetes.ledger import cached
 from csi_driver.kubernetes.ledger.accounts import NodeCapacity
-from csi_driver.kubernetes.ledger.fit import Until
+from csi_driver.kubernetes.ledger.fit import Until, refusals_of
 from csi_driver.kubernetes.ledger.ledger import Ledger, Need
 from csi_driver.kubernetes.ledger.quantities import quantity
-from csi_driver.kubernetes.ledger.refusals import refusals_of
 
 
 @dataclass(frozen=True)

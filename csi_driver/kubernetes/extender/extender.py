@@ -8,10 +8,9 @@ from csi_driver.kubernetes.extender.reservations import Reservations
 from csi_driver.kubernetes.extender.scores import Strategy, scores
 from csi_driver.kubernetes.ledger import cached
 from csi_driver.kubernetes.ledger.cached import KINDS
-from csi_driver.kubernetes.ledger.fit import Refusal, Until
+from csi_driver.kubernetes.ledger.fit import Refusal, Until, label_of, refusals_of, roomiest_first
 from csi_driver.kubernetes.ledger.ledger import Changes, Ledger, Need
-from csi_driver.kubernetes.ledger.pods import Pod
-from csi_driver.kubernetes.ledger.refusals import label_of, refusals_of, roomiest_first
+from csi_driver.kubernetes.ledger.objects import Pod
 
 # kube-scheduler gives up on a call after five seconds, and schedules nothing else meanwhile.
 WAIT_SECONDS = 2.0

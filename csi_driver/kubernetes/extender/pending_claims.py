@@ -14,8 +14,7 @@ from csi_driver.errors import Busy
 from csi_driver.kubernetes import events
 from csi_driver.kubernetes.api import Api, Object, Refused
 from csi_driver.kubernetes.extender.extender import Extender
-from csi_driver.kubernetes.ledger.objects import key_of
-from csi_driver.kubernetes.ledger.pods import PodObject
+from csi_driver.kubernetes.ledger.objects import PodObject, key_of
 
 log = logging.getLogger(__name__)
 

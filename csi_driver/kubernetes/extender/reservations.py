@@ -102,11 +102,8 @@ class Reservations:
         """Those of a pod, those for a claim, or those that have expired by now."""
         for key, reservation in list(self._reservations.items()):
             reservation.pods.discard(pod)
-            if (
-                not reservation.pods
-                or key == claim
-                or (now is not None and now - reservation.since > EXPIRY_SECONDS)
-            ):
+            has_expired = now is not None and now - reservation.since > EXPIRY_SECONDS
+            if not reservation.pods or key == claim or has_expired:
                 self._drop(key)
         if claim:
             self._tries.pop(claim, None)

@@ -10,7 +10,7 @@ import msgspec
 
 from csi_driver.errors import Busy, InvalidRequest
 from csi_driver.kubernetes.extender.extender import Extender
-from csi_driver.kubernetes.ledger.pods import Pod, PodObject
+from csi_driver.kubernetes.ledger.objects import Pod, PodObject
 
 log = logging.getLogger(__name__)
 
@@ -26,11 +26,9 @@ class _Arguments(msgspec.Struct, rename="pascal"):
 
 def _filter(extender: Extender, pod: Pod, nodes: list[str]) -> object:
     refused = extender.filter(pod, nodes)
+    passed = [node for node in nodes if node not in refused]
     # Unresolvable, since evicting pods frees no volume.
-    return {
-        "NodeNames": [node for node in nodes if node not in refused],
-        "FailedAndUnresolvableNodes": refused,
-    }
+    return {"NodeNames": passed, "FailedAndUnresolvableNodes": refused}
 
 
 def _prioritize(extender: Extender, pod: Pod, nodes: list[str]) -> object:
@@ -39,11 +37,8 @@ def _prioritize(extender: Extender, pod: Pod, nodes: list[str]) -> object:
 
 
 def _preempt(extender: Extender, pod: Pod, victims: dict[str, Any]) -> object:
-    return {
-        "NodeNameToMetaVictims": {
-            node: victims[node] for node in extender.worth_preempting(pod, list(victims))
-        }
-    }
+    nodes = extender.worth_preempting(pod, list(victims))
+    return {"NodeNameToMetaVictims": {node: victims[node] for node in nodes}}
 
 
 # Each verb's function, and the field of the arguments that has its nodes.

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, cast
 
 import msgspec
 
@@ -20,7 +20,8 @@ Changes = Mapping[Key, Cached | Unreadable | None]
 class Table(Generic[_F]):
     """Cached objects of one kind, by key and by node."""
 
-    def __init__(self) -> None:
+    def __init__(self, kind: type[_F]) -> None:
+        self.kind = kind
         self.all: dict[Key, _F] = {}
         self._by_node: dict[str, dict[Key, _F]] = {}
 
@@ -62,12 +63,12 @@ class Need:
 
 class Ledger:
     def __init__(self) -> None:
-        self.storage_classes = Table[cached.StorageClass]()
-        self.claims = Table[cached.Claim]()
-        self.volumes = Table[cached.Volume]()
-        self.snapshots = Table[cached.Snapshot]()
-        self.snapshot_names = Table[cached.SnapshotName]()
-        self.leases = Table[cached.Lease]()
+        self.storage_classes = Table(cached.StorageClass)
+        self.claims = Table(cached.Claim)
+        self.volumes = Table(cached.Volume)
+        self.snapshots = Table(cached.Snapshot)
+        self.snapshot_names = Table(cached.SnapshotName)
+        self.leases = Table(cached.Lease)
         self.nodes: dict[str, NodeCapacity] = {}
         # The names of the PersistentVolumes that wait for each claim.
         self._reserved_volumes: dict[Key, set[str]] = {}
@@ -125,22 +126,20 @@ class Ledger:
         """Those of a pod's claims that this driver has yet to make a volume for."""
         needs = []
         for key in dict.fromkeys(claims):
-            claim = self._required(self.claims, cached.Claim, key, f"claim {key[1]}")
+            claim = self._required(self.claims, key, f"claim {key[1]}")
             if not claim.volume:
                 description = f"the StorageClass of claim {key[1]}"
-                self._required(
-                    self.storage_classes, cached.StorageClass, ("", claim.storage_class), description
-                )
+                self._required(self.storage_classes, ("", claim.storage_class), description)
                 if need := self.need(key, claim):
                     needs.append(need)
         if needs and self.behind:
             raise Busy(f"the ledger is reading {', '.join(sorted(KINDS[kind] for kind in self.behind))}")
         return needs
 
-    def _required(self, table: Table[_F], kind: type[Cached], key: Key, description: str) -> _F:
+    def _required(self, table: Table[_F], key: Key, description: str) -> _F:
         if found := table.all.get(key):
             return found
-        if reason := self.unreadable[kind].get(key):
+        if reason := self.unreadable[cast(type[Cached], table.kind)].get(key):
             raise InvalidRequest(f"Headroom cannot read {description}: {reason}")
         raise Busy(f"the ledger has not yet seen {description}")
 
@@ -152,15 +151,9 @@ class Ledger:
         source = self._source(claim.source) if claim.source else None
         smallest = 1 if claim.block else storage_class.min_bytes
         size_bytes = max(claim.size_bytes, smallest, self._size_of(source) if source else 0)
-        return Need(
-            key,
-            claim,
-            storage_class,
-            size_bytes,
-            source.node if source else "",
-            self._least_request(claim, source),
-            min(self._reserved_volumes.get(key, ()), default=""),
-        )
+        node, least = source.node if source else "", self._least_request(claim, source)
+        reserved = min(self._reserved_volumes.get(key, ()), default="")
+        return Need(key, claim, storage_class, size_bytes, node, least, reserved)
 
     def _least_request(self, claim: cached.Claim, source: cached.Volume | cached.Snapshot | None) -> int:
         if isinstance(source, cached.Snapshot):
@@ -184,9 +177,8 @@ class Ledger:
     def _size_of(self, source: cached.Volume | cached.Snapshot) -> int:
         """The API's figure may be a request: one before rounding, or for growth that was refused."""
         lease = self._lease_of(source.node)
-        listed = (
-            each for report in (lease.report.classes.values() if lease else ()) for each in report.volumes
-        )
+        reports = lease.report.classes.values() if lease else ()
+        listed = (each for report in reports for each in report.volumes)
         return next((each.size_bytes for each in listed if each.lv_name == source.lv_name), source.size_bytes)
 
     def _lease_of(self, node: str) -> cached.Lease | None:
@@ -208,20 +200,14 @@ class Ledger:
     def _charges(self, node: str) -> Iterator[Charge]:
         volumes = self.volumes.on(node)
         for (_, name), volume in volumes.items():
-            yield Charge(
-                volume.class_name,
+            size, of = (
                 self._wanted_bytes(name, volume),
-                name,
-                volume.lv_name,
-                volume.created,
                 self.storage_classes.all.get(("", volume.storage_class)),
-                volume.claim,
             )
+            yield Charge(volume.class_name, size, name, volume.lv_name, volume.created, of, volume.claim)
         for need in self._coming(node):
-            storage_class, name, written = need.storage_class, need.claim.csi_name, need.claim.written
-            yield Charge(
-                storage_class.class_name, need.size_bytes, name, "", written, storage_class, need.key
-            )
+            of, claim = need.storage_class, need.claim
+            yield Charge(of.class_name, need.size_bytes, claim.csi_name, "", claim.written, of, need.key)
         if snapshots := self.snapshots.on(node):
             sources = {volume.lv_name: volume for volume in volumes.values()}
             # Only its source tells a snapshot's class. One that outlives it is in the report by then.

@@ -1,12 +1,13 @@
-"""From objects of the API to the parts that are cached. None stands for an object of another driver."""
+"""From objects of the API to the parts that matter here. None stands for an object of another driver."""
 
 import re
+from dataclasses import dataclass
 from datetime import datetime
 
 import msgspec
 
 from csi_driver import DRIVER_NAME, TOPOLOGY_KEY
-from csi_driver.capacity.hints import Hints
+from csi_driver.capacity import Hints
 from csi_driver.errors import InvalidRequest
 from csi_driver.host.filesystems import DEFAULT_FILESYSTEM, FILESYSTEMS
 from csi_driver.kubernetes import report
@@ -162,3 +163,45 @@ def lease(item: Object) -> cached.Lease:
 
 def _seconds(timestamp: str) -> float:
     return datetime.fromisoformat(timestamp).timestamp()
+
+
+@dataclass(frozen=True)
+class Pod:
+    uid: str
+    claims: tuple[cached.Key, ...]
+
+
+class _Metadata(msgspec.Struct):
+    name: str
+    namespace: str
+    uid: str
+
+
+class _ClaimReference(msgspec.Struct, rename="camel"):
+    claim_name: str
+
+
+class _Volume(msgspec.Struct, rename="camel"):
+    name: str
+    persistent_volume_claim: _ClaimReference | None = None
+    ephemeral: dict[str, object] | None = None
+
+
+class _Spec(msgspec.Struct):
+    volumes: list[_Volume] = []
+
+
+class PodObject(msgspec.Struct):
+    metadata: _Metadata
+    spec: _Spec
+
+    @property
+    def pod(self) -> Pod:
+        names = [
+            each.persistent_volume_claim.claim_name
+            if each.persistent_volume_claim
+            else f"{self.metadata.name}-{each.name}"
+            for each in self.spec.volumes
+            if each.persistent_volume_claim or each.ephemeral is not None
+        ]
+        return Pod(self.metadata.uid, tuple((self.metadata.namespace, name) for name in names))

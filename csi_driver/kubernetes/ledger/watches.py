@@ -53,19 +53,13 @@ class Feed:
 
 def feeds(namespace: str) -> list[Feed]:
     leases = f"/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases"
-    names = f"/apis/{objects.SNAPSHOT_GROUP}/v1/volumesnapshots"
+    names, absent = f"/apis/{objects.SNAPSHOT_GROUP}/v1/volumesnapshots", (HTTPStatus.NOT_FOUND,)
     return [
         Feed(cached.StorageClass, "/apis/storage.k8s.io/v1/storageclasses", objects.storage_class),
         Feed(cached.Claim, "/api/v1/persistentvolumeclaims", objects.claim),
         Feed(cached.Volume, "/api/v1/persistentvolumes", objects.volume),
-        Feed(cached.Snapshot, CONTENTS, objects.snapshot, {}, (HTTPStatus.NOT_FOUND,)),
-        Feed(
-            cached.SnapshotName,
-            names,
-            objects.snapshot_name,
-            {},
-            (HTTPStatus.NOT_FOUND, HTTPStatus.FORBIDDEN),
-        ),
+        Feed(cached.Snapshot, CONTENTS, objects.snapshot, {}, absent),
+        Feed(cached.SnapshotName, names, objects.snapshot_name, {}, (*absent, HTTPStatus.FORBIDDEN)),
         Feed(cached.Lease, leases, objects.lease, {"labelSelector": report.KEY}),
     ]
 

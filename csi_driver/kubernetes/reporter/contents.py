@@ -4,22 +4,16 @@ from collections.abc import Mapping, Sequence
 
 import msgspec
 
-from csi_driver.capacity import headers
+from csi_driver.capacity import Hints, headers, layout_of, per_disk
 from csi_driver.capacity.choice import Choice
-from csi_driver.capacity.extents import per_disk
-from csi_driver.capacity.hints import Hints
-from csi_driver.capacity.layouts import layout_of
 from csi_driver.capacity.thick import ThickLedger
-from csi_driver.classes import hint_rules, space
-from csi_driver.classes.capacity import capacity_of, rivals_of
+from csi_driver.classes import capacity_in, hint_rules, rivals_of, space
 from csi_driver.errors import HeadroomError
 from csi_driver.kubernetes import report
 from csi_driver.kubernetes.report import ClassReport, Hinted, Listed, Report
-from csi_driver.metadata.states import State
-from csi_driver.node.group import Group
-from csi_driver.node.inventory import Inventory, Volume
-from csi_driver.node.node import Node
-from csi_driver.work.activity import read_reconciled
+from csi_driver.metadata import State
+from csi_driver.node import Group, Inventory, Node, Volume
+from csi_driver.work.due import read_settled
 
 
 def situation_of(group: Group) -> object:
@@ -33,7 +27,7 @@ def collect(node: Node, hints: Mapping[str, Sequence[Hints]]) -> Report:
     classes: dict[str, ClassReport] = {}
     for group in node.groups.values():
         try:
-            inventory = read_reconciled(node, group)
+            inventory = read_settled(node, group)
         except HeadroomError as error:
             obstacle = str(error)[: report.MAX_OBSTACLE_CHARS]
             classes |= dict.fromkeys(group.classes, ClassReport(obstacle=obstacle))
@@ -56,7 +50,7 @@ def _class_report(
         return ClassReport(obstacle=figures.obstacle)
     settings, vg = group.classes[name], inventory.vg
     layout = layout_of(settings.layout)
-    header = headers.header_bytes(figures.step) if settings.encrypted and figures.step else 0
+    header = headers.for_new_volumes(settings, figures.step)
     # As in the figures, what is being built is left out.
     volumes = tuple(
         _listed(each) for each in inventory.of_class(name) if each.record.state is not State.BUILDING
@@ -89,7 +83,7 @@ def _hinted(node: Node, group: Group, inventory: Inventory, name: str, hints: Hi
     if reason := hint_rules.unmet(node, hints):
         return Hinted(obstacle=reason[: report.MAX_OBSTACLE_CHARS])
     available = space.figures_in(group, inventory, name, hints).available
-    ledger = capacity_of(inventory, group.classes, name).ledger
+    ledger = capacity_in(group, inventory, name).ledger
     if ledger is None or not hints.values("apart"):
         return Hinted(available)
     return Hinted(available, apart=sizes_apart(ledger, hint_rules.choice_of(inventory, hints)))

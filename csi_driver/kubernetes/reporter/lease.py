@@ -5,21 +5,25 @@ import hashlib
 import logging
 import os
 import re
-import threading
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any
 
 import msgspec
 
 from csi_driver import DRIVER_NAME
-from csi_driver.capacity.hints import Hints
-from csi_driver.errors import HeadroomError, InvalidRequest
+from csi_driver.capacity import Hints
+from csi_driver.engine import Periodic, Sleep
+from csi_driver.errors import InvalidRequest
 from csi_driver.kubernetes import report
 from csi_driver.kubernetes.reporter import claim_events
 from csi_driver.kubernetes.reporter.contents import collect, situation_of
 from csi_driver.kubernetes.reporter.pod_api import PodApi
-from csi_driver.node.node import Node
+from csi_driver.node import Node
+from csi_driver.waiting import wait_for
 
 log = logging.getLogger(__name__)
 
@@ -31,32 +35,24 @@ RETRY_SECONDS = 5.0
 def start(node: Node, namespace: str) -> None:
     report.check_namespace("--report-namespace", namespace)
     api = PodApi()
-    threading.Thread(target=_run, args=(node, api, namespace), daemon=True).start()
+    look, news, retry = partial(_send, node, api, namespace), partial(_news, node), (RETRY_SECONDS,) * 2
+    Periodic("report to the scheduler", look, news, retry, lambda _: PAUSE_SECONDS).start(node)
     claim_events.start(node, api)
 
 
-def _run(node: Node, api: PodApi, namespace: str) -> None:
-    while not node.jobs.stopping:
-        announced, seen = node.jobs.watch(), _situations(node)
-        due = time.monotonic() + report.RENEW_SECONDS
-        try:
-            _send(node, api, namespace)
-        except Exception as error:
-            expected = isinstance(error, HeadroomError)
-            log.warning("cannot report to the scheduler: %s", error, exc_info=not expected)
-            time.sleep(RETRY_SECONDS)
-            continue
-        time.sleep(PAUSE_SECONDS)
-        # Neither test runs LVM. Changes made outside the driver show at the next renewal.
-        while _situations(node) == seen and time.monotonic() < due and not announced(PAUSE_SECONDS):
-            pass
+@contextmanager
+def _news(node: Node) -> Iterator[Sleep]:
+    """Neither test runs LVM. Changes made outside the driver show at the next renewal."""
+    announced, seen = node.jobs.watch(), _situations(node)
+    yield partial(wait_for, lambda seconds: _situations(node) != seen or announced(seconds))
 
 
 def _situations(node: Node) -> list[object]:
     return [situation_of(group) for group in node.groups.values()]
 
 
-def _send(node: Node, api: PodApi, namespace: str) -> None:
+def _send(node: Node, api: PodApi, namespace: str) -> float:
+    due = time.monotonic() + report.RENEW_SECONDS
     # Version 0 lets the API server answer from its cache.
     storage_classes = api.get("/apis/storage.k8s.io/v1/storageclasses?resourceVersion=0")["items"]
     hints = required_hints(storage_classes, node.config.default_class or "")
@@ -68,6 +64,7 @@ def _send(node: Node, api: PodApi, namespace: str) -> None:
     api.apply(
         f"/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases/{lease['metadata']['name']}", lease
     )
+    return due - time.monotonic()
 
 
 def required_hints(storage_classes: list[dict[str, Any]], default_class: str) -> dict[str, list[Hints]]:

@@ -6,7 +6,7 @@ A metadata area is a ring, and keeps earlier texts until it has come round.
 import re
 from collections.abc import Iterator
 
-from csi_driver.capacity.extents import Run
+from csi_driver.capacity import Run
 from csi_driver.lvm.cache import ondisk
 from csi_driver.lvm.cache.ondisk import Commit, Unreadable
 from csi_driver.lvm.cache.text import Text

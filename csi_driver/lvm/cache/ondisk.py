@@ -14,6 +14,7 @@ from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
 
+from csi_driver.host import files
 from csi_driver.lvm.model import Disk
 
 _BLOCK = 4096
@@ -69,8 +70,7 @@ class Labels:
         return commits
 
     def commits_on(self, disk: Disk) -> list[Commit]:
-        descriptor = os.open(disk.path, os.O_RDONLY | os.O_DIRECT | os.O_CLOEXEC)
-        try:
+        with files.opened(disk.path, os.O_RDONLY | os.O_DIRECT) as descriptor:
             number = os.fstat(descriptor).st_rdev
             if self._numbers.get(disk.uuid) != number:
                 self._numbers[disk.uuid] = number
@@ -86,8 +86,6 @@ class Labels:
                 if not flags & _IGNORED:
                     commits.append(Commit(disk.path, area, size, offset, length, checksum))
             return commits
-        finally:
-            os.close(descriptor)
 
 
 def _areas(start: bytes, uuid: str) -> list[int]:
@@ -105,11 +103,8 @@ def _areas(start: bytes, uuid: str) -> list[int]:
 
 def label_on(node: Path) -> str:
     """The UUID in the device's label, without dashes. Empty if it has none."""
-    descriptor = os.open(node, os.O_RDONLY | os.O_DIRECT | os.O_CLOEXEC)
-    try:
+    with files.opened(node, os.O_RDONLY | os.O_DIRECT) as descriptor:
         start = _read(descriptor, 0, 4 * _SECTOR)
-    finally:
-        os.close(descriptor)
     if (at := start.find(b"LABELONE")) % _SECTOR:
         return ""
     at += _LABEL.unpack_from(start, at)[1]
@@ -127,13 +122,10 @@ def _from_ring(commit: Commit) -> bytes:
     """An area is a ring, so the text may go on at its start."""
     first = min(commit.length, commit.area_bytes - commit.offset)
     try:
-        descriptor = os.open(commit.path, os.O_RDONLY | os.O_DIRECT | os.O_CLOEXEC)
-        try:
+        with files.opened(commit.path, os.O_RDONLY | os.O_DIRECT) as descriptor:
             text = _read(descriptor, commit.area_start + commit.offset, first)
             if first < commit.length:
                 text += _read(descriptor, commit.area_start + _SECTOR, commit.length - first)
-        finally:
-            os.close(descriptor)
     except (OSError, ValueError, OverflowError) as error:
         raise Unreadable from error
     return text
@@ -152,11 +144,8 @@ def last_paths(commit: Commit) -> dict[str, str]:
     missing disk's path at the next commit."""
     end = min(commit.area_bytes, max(commit.offset + commit.length, _HISTORY_BYTES))
     start = max(0, end - _HISTORY_BYTES)
-    descriptor = os.open(commit.path, os.O_RDONLY | os.O_DIRECT | os.O_CLOEXEC)
-    try:
+    with files.opened(commit.path, os.O_RDONLY | os.O_DIRECT) as descriptor:
         history = _read(descriptor, commit.area_start + start, end - start)
-    finally:
-        os.close(descriptor)
     # In the ring, what lies after the current text is older than what lies before it.
     cut = commit.offset + commit.length - start
     found = _DISK_PATH.findall(history[cut:] + history[:cut])

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from csi_driver.capacity.extents import Leg, Run
+from csi_driver.capacity import Leg, Run
 from csi_driver.lvm.model import LogicalVolume, VolumeGroup, device_name
 
 _TAGS = re.compile(r"\ntags = \[(.*)\]")
@@ -121,16 +121,7 @@ class Parser:
             size_bytes=extents * vg.extent_bytes,
             segment_type=segment_type,
             legs=legs,
-            pool="",
-            origin="",
             active=False if self._activation else None,
-            is_open=False,
-            is_suspended=False,
-            health="",
-            sync_percent=None,
-            data_percent=None,
-            metadata_percent=None,
-            zeroes_new_blocks=False,
             created=int(created[1]) if created else 0,
             autoactivates=autoactivates(section),
         )

@@ -9,8 +9,9 @@ import re
 from collections import defaultdict
 from dataclasses import dataclass, replace
 
-from csi_driver.capacity.extents import Run, merged, without
+from csi_driver.capacity import Run, merged, without
 from csi_driver.lvm.cache import sections
+from csi_driver.lvm.cache.sections import layout_of
 from csi_driver.lvm.model import VolumeGroup
 from csi_driver.lvm.report import RAID_PART
 
@@ -51,7 +52,7 @@ def updated(vg: VolumeGroup, old: Text, new: Text, activation: bool) -> VolumeGr
         was, now, lv = before.get(name, {}), after.get(name, {}), volumes.pop(name, None)
         if bool(was) != bool(lv):
             return None
-        if lv and was.keys() == now.keys() == {name} and _same_layout(was[name], now[name]):
+        if lv and was.keys() == now.keys() == {name} and layout_of(was[name]) == layout_of(now[name]):
             own = now[name]
             volumes[name] = replace(lv, tags=sections.tags_of(own), autoactivates=sections.autoactivates(own))
             continue
@@ -63,18 +64,11 @@ def updated(vg: VolumeGroup, old: Text, new: Text, activation: bool) -> VolumeGr
                 return None
             volumes[name] = lv
             taken += lv.runs
-    changed = {
-        uuid: replace(
-            vg.disks[uuid],
-            free=without(merged([*vg.disks[uuid].free, *(r for r in freed if r.disk == uuid)]), taken),
-        )
-        for uuid in {run.disk for run in (*freed, *taken)}
-    }
-    return replace(vg, sequence=new.sequence, disks=vg.disks | changed, volumes=volumes)
-
-
-def _same_layout(one: str, other: str) -> bool:
-    return sections.layout_of(one) == sections.layout_of(other)
+    disks = dict(vg.disks)
+    for uuid in {run.disk for run in (*freed, *taken)}:
+        free = merged([*disks[uuid].free, *(run for run in freed if run.disk == uuid)])
+        disks[uuid] = replace(disks[uuid], free=without(free, taken))
+    return replace(vg, sequence=new.sequence, disks=disks, volumes=volumes)
 
 
 def _by_volume(changed: frozenset[bytes]) -> dict[str, dict[str, str]]:

@@ -5,25 +5,31 @@ pool are unchanged. A group that is absent, lacks a disk, or is read around a hu
 """
 
 import logging
+import time
 from collections.abc import Callable
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
+from csi_driver.errors import Unavailable
 from csi_driver.host import targets
 from csi_driver.lvm import settings, shell, unwritable
 from csi_driver.lvm.cache import text
 from csi_driver.lvm.cache.ondisk import Commit, Labels, Unreadable, last_paths, text_of
-from csi_driver.lvm.cache.reader import Reader
 from csi_driver.lvm.cache.text import Text
 from csi_driver.lvm.model import LogicalVolume, VolumeGroup
+from csi_driver.lvm.report import read_group
 from csi_driver.lvm.runner import epochs
+from csi_driver.lvm.shell import LATE_SECONDS
 from csi_driver.lvm.write_watch import WriteWatch
-from csi_driver.waiting import Worker
+from csi_driver.waiting import Worker, in_thread
 
 log = logging.getLogger(__name__)
 
 _T = TypeVar("_T")
+# With its hints file LVM may report without reading the disk on which a change has just hung. So for this
+# long after one, a report that succeeds does not show that the next change would.
+STALL_SECONDS = 30.0
 
 
 @dataclass(frozen=True)
@@ -142,3 +148,33 @@ def _with_usage(pool: LogicalVolume) -> LogicalVolume:
     if pool.health or pool.data_percent is None or status is None or not status.is_sound:
         raise Unreadable
     return replace(pool, data_percent=status.data_percent, metadata_percent=status.metadata_percent)
+
+
+class Reader:
+    """LVM scans every disk of the host, and so hangs with any of them. Naming the group's own disks avoids
+    that, but also sets the host's filters aside and misses a new disk. So it is done only while a full scan
+    is late, or has just been."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._late: Future[VolumeGroup | None] | None = None
+
+    def read(self, known: VolumeGroup | None) -> VolumeGroup | None:
+        """A fresh report. `known` is an earlier one, if there is any."""
+        if known is None:
+            return read_group(self._name)
+        scan = None
+        stalled = time.monotonic() - epochs.stall < STALL_SECONDS
+        if not stalled and (self._late is None or self._late.done()):
+            scan = self._start_scan()
+            if wait([scan], LATE_SECONDS).done and not isinstance(scan.exception(), Unavailable):
+                return scan.result()
+            self._late, epochs.hang = scan, object()
+        group = read_group(self._name, tuple(disk.path for disk in known.disks.values() if not disk.missing))
+        if group and group.missing_disks == known.missing_disks:
+            return group
+        # The disks are not those that were known, and only a full scan can tell lost from new.
+        return (scan or self._start_scan()).result()
+
+    def _start_scan(self) -> Future[VolumeGroup | None]:
+        return in_thread(lambda: read_group(self._name))

@@ -4,13 +4,14 @@ import logging
 import re
 import threading
 
-from csi_driver.capacity.extents import within
+from csi_driver.capacity import within
 from csi_driver.errors import Busy, ProgramFailed, Unavailable, WrongState
-from csi_driver.host import mapper, mount_table, targets
+from csi_driver.host import mapper
 from csi_driver.lvm import advice, redundancy, stale_legs
 from csi_driver.lvm.changes import commands
 from csi_driver.lvm.model import LogicalVolume, VolumeGroup
 from csi_driver.lvm.redundancy import Redundancy
+from csi_driver.lvm.usage import Incomplete, in_use
 
 log = logging.getLogger(__name__)
 
@@ -18,10 +19,6 @@ _ARRAY_REFUSED = re.compile("reload ioctl on .* failed: Input/output error")
 _ARRAY_INVALID = re.compile("reload ioctl on .* failed: Invalid argument")
 _TOO_MANY_DROPPED = "more legs have dropped out than it survives"
 _restarting = threading.Lock()
-
-
-class Incomplete(WrongState):
-    """Some of the volume's data cannot be had from the disks that are here."""
 
 
 def open_device(vg: VolumeGroup, lv: LogicalVolume) -> mapper.Mapping:
@@ -63,12 +60,6 @@ def open_for_sole_use(vg: VolumeGroup, lv: LogicalVolume) -> mapper.Mapping:
             commands.deactivate(lv)
             return open_device(vg, lv)
     return device
-
-
-def in_use(volumes: list[LogicalVolume]) -> bool:
-    # A raw volume's node is mounted without being opened.
-    mounted = {mount.device.uuid for mount in mount_table.table() if mount.device}
-    return any(mapper.open_count(lv.device_name) or lv.device_uuid in mounted for lv in volumes)
 
 
 def activate(vg: VolumeGroup, lv: LogicalVolume) -> None:
@@ -152,24 +143,10 @@ def _restart_pool(vg: VolumeGroup, pool: LogicalVolume) -> None:
             activate(vg, lv)
 
 
-def awaits_pool(vg: VolumeGroup, lv: LogicalVolume) -> bool:
-    """Whether it is a thin volume whose pool has failed, or cannot run for lack of a disk. LVM would remove
-    it and fail to tell the pool, which would then keep its blocks until its next change."""
-    if not lv.is_thin:
-        return False
-    status = targets.thin_pool(vg.holder_of(lv).device_name)
-    if status and status.mode is targets.PoolMode.FAILED:
-        return True
-    if not vg.missing_disks:
-        return False
-    state = redundancy.examine(vg, lv)
-    return bool(state.missing_disks) and not (state.active and state.readable and not state.stale_disks)
-
-
 def remove(vg: VolumeGroup, lv: LogicalVolume) -> None:
     """Remove a volume, even with a disk missing. Its extents are freed as they are."""
     if not lv.is_classic_snapshot:
-        _remove_placeholders(lv)
+        _remove_error_devices(lv)
         commands.remove(lv)
         for part in (part for part in lv.parts if part.is_raid):
             stale_legs.write(lv, part, stale_legs.Stale())
@@ -181,7 +158,7 @@ def remove(vg: VolumeGroup, lv: LogicalVolume) -> None:
     commands.remove(lv, partial=bool(vg.missing_disks))
 
 
-def _remove_placeholders(lv: LogicalVolume) -> None:
+def _remove_error_devices(lv: LogicalVolume) -> None:
     """LVM fills in for a missing leg with error devices, and forgets them once the disk is back."""
     for number, leg in enumerate(lv.legs if lv.segment_type.startswith("raid") else ()):
         segments = [

@@ -1,31 +1,48 @@
-"""The LVM commands that change something. Each that suspends a live volume or pool has its guard here."""
+"""The LVM commands that change something. Each that suspends a live volume or pool has its guard here.
 
-import json
+Those that put disks into a group have neither `--yes` nor `--force`, and no input. So LVM, which opens a disk
+exclusively and looks for signatures before it writes, has no one to ask, and gives up at any that it finds.
+"""
+
+import mmap
 import re
 from collections.abc import Iterable, Sequence, Set
 from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
 from typing import Literal
 
-from csi_driver.capacity.extents import Run, merged, per_disk
-from csi_driver.capacity.layouts import Layout
-from csi_driver.capacity.placement import Placement
+from csi_driver.capacity import Layout, Placement, Run, merged, per_disk
 from csi_driver.errors import ProgramFailed
 from csi_driver.host.programs import run_hot
-from csi_driver.lvm.changes import guard, resume
-from csi_driver.lvm.model import LogicalVolume, Part, Scope, VolumeGroup, device_name, escaped
-from csi_driver.lvm.runner import change, lvm
-
-SNAPSHOT_CHUNK_BYTES = 64 << 10
+from csi_driver.lvm import settings
+from csi_driver.lvm.changes import guard
+from csi_driver.lvm.changes.run import change
+from csi_driver.lvm.model import (
+    SNAPSHOT_CHUNK_BYTES,
+    LogicalVolume,
+    Part,
+    Scope,
+    VolumeGroup,
+    device_name,
+    escaped,
+)
+from csi_driver.lvm.nodes import remove_links_of
+from csi_driver.lvm.runner import rows
 
 # With `partial`, LVM fills what is missing with errors, and does not ask whether enough is left.
 Mode = Literal["degraded", "partial"]
-# LVM would start a process that finishes any pvmove under the volume, unchecked. See `moving`.
+# LVM would start a process that finishes any pvmove under the volume, unchecked. See `extent_move`.
 _NO_POLL = "--poll=n"
-# See `jobs.autoactivation`.
+# See `disks/autoactivation.py`.
 _NOT_AT_BOOT = "--setautoactivation=n"
 # Below this, the kernel's own floor on the rate of a sync would win over a ceiling.
 _KERNEL_FLOOR_KIB = 1000
 _MADE_TWICE = re.compile(r'File exists\s+Failed to process message "create_(?:thin|snap) (\d+)')
+# Without blkid, LVM knows only three kinds of signature. An override also keeps a command out of the
+# shells, where a question would wait for its answer.
+_ALL_SIGNATURES = "allocation{use_blkid_wiping=1}"
+# No flag can ask for an offset of zero.
+_NO_OFFSET = "devices{data_alignment_offset_detection=0}"
 
 
 def create_thick(
@@ -71,7 +88,7 @@ def create_thin(group: VolumeGroup, name: str, tags: Set[str], layout: Layout, s
 
 
 def extend_thin(volume: LogicalVolume, size_bytes: int) -> None:
-    _suspending(volume, "lvextend", "--yes", f"--size={size_bytes}b", volume.full_name)
+    change_volume(volume, "lvextend", "--yes", f"--size={size_bytes}b", volume.full_name)
 
 
 def create_thin_pool(group: VolumeGroup, name: str, size_bytes: int, disks: Iterable[str]) -> None:
@@ -101,11 +118,8 @@ def snapshot_thin(origin: LogicalVolume, name: str, tags: Set[str]) -> None:
 def snapshot_thick(
     group: VolumeGroup, origin: LogicalVolume, name: str, tags: Set[str], runs: list[Run]
 ) -> None:
-    flags = (
-        "--snapshot",
-        f"--chunksize={SNAPSHOT_CHUNK_BYTES >> 10}k",
-        f"--extents={per_disk(runs).total()}",
-    )
+    size = f"--extents={per_disk(runs).total()}"
+    flags = ("--snapshot", f"--chunksize={SNAPSHOT_CHUNK_BYTES >> 10}k", size)
     with guard.freezable(origin):
         _create(group.scope, name, tags, *flags, "--alloc=normal", origin.full_name, *group.ranges(runs))
 
@@ -114,15 +128,9 @@ def extend_snapshot(group: VolumeGroup, name: str, runs: list[Run]) -> None:
     _extend(group, name, per_disk(runs).total(), runs)
 
 
-def snapshot_bytes_for(origin_bytes: int) -> int:
-    """The size at which a classic snapshot cannot overflow: every chunk, 16 bytes for each, and a header."""
-    chunks = -(-origin_bytes // SNAPSHOT_CHUNK_BYTES)
-    return (chunks + chunks // (SNAPSHOT_CHUNK_BYTES // 16) + 2) * SNAPSHOT_CHUNK_BYTES
-
-
 def split_snapshot(snapshot: LogicalVolume) -> None:
     """Turn a classic snapshot into a plain volume, whose contents are the chunks that it had saved."""
-    _suspending(snapshot, "lvconvert", "--yes", "--splitsnapshot", snapshot.full_name)
+    change_volume(snapshot, "lvconvert", "--yes", "--splitsnapshot", snapshot.full_name)
 
 
 def remove(volume: LogicalVolume, partial: bool = False) -> None:
@@ -161,17 +169,19 @@ def remove_with_dependents(volume: LogicalVolume) -> None:
 
 def retag(volume: LogicalVolume, old: Set[str], new: Set[str], not_at_boot: bool = False) -> None:
     if old != new:
-        change(
-            volume.scope, "lvchange", *_tag_flags(old, new), *[_NOT_AT_BOOT] * not_at_boot, volume.full_name
-        )
+        _set(volume, *_tag_flags(old, new), *[_NOT_AT_BOOT] * not_at_boot)
+
+
+def _set(volume: LogicalVolume, *flags: str) -> None:
+    change_volume(volume, "lvchange", *flags, volume.full_name, suspends=False)
 
 
 def set_autoactivation(volume: LogicalVolume, on: bool) -> None:
-    change(volume.scope, "lvchange", f"--setautoactivation={'y' if on else 'n'}", volume.full_name)
+    _set(volume, f"--setautoactivation={'y' if on else 'n'}")
 
 
 def rename(volume: LogicalVolume, name: str) -> None:
-    _suspending(volume, "lvrename", volume.group, volume.name, name)
+    change_volume(volume, "lvrename", volume.group, volume.name, name)
 
 
 def retag_group(group: VolumeGroup, old: Set[str], new: Set[str]) -> None:
@@ -184,16 +194,15 @@ def commit_unchanged(group: VolumeGroup) -> None:
 
 
 def activate(volume: LogicalVolume, mode: Mode = "degraded") -> None:
-    flags = ("--yes", "--activate=y", "--ignoreactivationskip", f"--activationmode={mode}", _NO_POLL)
-    change(volume.scope, "lvchange", *flags, volume.full_name)
+    _set(volume, "--yes", "--activate=y", "--ignoreactivationskip", f"--activationmode={mode}", _NO_POLL)
 
 
 def deactivate(volume: LogicalVolume) -> None:
-    change(volume.scope, "lvchange", "--activate=n", volume.full_name)
+    _set(volume, "--activate=n")
 
 
 def refresh(volume: LogicalVolume, mode: Mode = "degraded") -> None:
-    _suspending(volume, "lvchange", "--refresh", f"--activationmode={mode}", _NO_POLL, volume.full_name)
+    change_volume(volume, "lvchange", "--refresh", f"--activationmode={mode}", _NO_POLL, volume.full_name)
 
 
 def reload_array(volume: LogicalVolume, part: str) -> None:
@@ -202,13 +211,12 @@ def reload_array(volume: LogicalVolume, part: str) -> None:
     name = f"{volume.group}/{part}"
     rate = int(_field(volume.scope, name, "raid_min_recovery_rate") or 0)
     for each in (rate - 1 if rate else 1, rate):
-        _suspending(volume, "lvchange", f"--minrecoveryrate={each}k", name)
+        change_volume(volume, "lvchange", f"--minrecoveryrate={each}k", name)
 
 
 def _field(scope: Scope, full_name: str, field: str) -> str:
-    report = lvm(scope, "lvs", "--reportformat=json", f"--options={field}", full_name)
-    (row,) = json.loads(report)["report"][0]["lv"]
-    return str(row[field])
+    (row,) = rows(scope, "lvs", f"--options={field}", full_name)
+    return row[field]
 
 
 def _rate_flags(rate: int) -> tuple[str, ...]:
@@ -219,11 +227,11 @@ def _rate_flags(rate: int) -> tuple[str, ...]:
 
 def set_sync_rate(lv: LogicalVolume, part: Part, rate: int) -> None:
     """This reloads an active array, which ends a scrub, and takes dropped legs back."""
-    _suspending(lv, "lvchange", *_rate_flags(rate), f"{lv.group}/{part.name}")
+    change_volume(lv, "lvchange", *_rate_flags(rate), f"{lv.group}/{part.name}")
 
 
 def start_scrub(lv: LogicalVolume, part: Part, action: str) -> None:
-    change(lv.scope, "lvchange", f"--syncaction={action}", f"{lv.group}/{part.name}")
+    change_volume(lv, "lvchange", f"--syncaction={action}", f"{lv.group}/{part.name}", suspends=False)
 
 
 def _create(scope: Scope, name: str, tags: Set[str], *arguments: str) -> None:
@@ -238,14 +246,15 @@ def _extend(group: VolumeGroup, name: str, extents: int, runs: Iterable[Run]) ->
         change(group.scope, "lvextend", *flags, f"{group.name}/{name}", *group.ranges(runs))
 
 
-def _suspending(lv: LogicalVolume, command: str, *arguments: str) -> None:
-    with guard.suspendable(lv):
+def change_volume(lv: LogicalVolume, command: str, *arguments: str, suspends: bool = True) -> None:
+    """Only a command that is known to suspend nothing goes without the guard."""
+    with guard.suspendable(lv) if suspends else nullcontext():
         change(lv.scope, command, *arguments)
 
 
 def _telling(scope: Scope, group: str, pool: str) -> AbstractContextManager[None]:
     """LVM suspends a pool to tell it of a volume that comes or goes, but writes no filesystem out."""
-    return resume.after_a_failure(scope, group, pool)
+    return guard.resuming_after_a_failure(scope, group, pool)
 
 
 def _removing(lv: LogicalVolume) -> AbstractContextManager[None]:
@@ -255,7 +264,29 @@ def _removing(lv: LogicalVolume) -> AbstractContextManager[None]:
 
 
 def _tag_flags(old: Set[str], new: Set[str]) -> list[str]:
-    return [
-        *(f"--deltag={tag}" for tag in sorted(old - new)),
-        *(f"--addtag={tag}" for tag in sorted(new - old)),
-    ]
+    return [f"--deltag={tag}" for tag in sorted(old - new)] + [f"--addtag={tag}" for tag in sorted(new - old)]
+
+
+def label_disk(node: Path, uuid: str, head_bytes: int) -> None:
+    """The first extent begins exactly at `head_bytes`. Left to itself, LVM would go by the I/O sizes that the
+    disk reports, and could leave it fewer extents than were planned."""
+    # The area begins at the second page.
+    sizes = (f"--metadatasize={(head_bytes - mmap.PAGESIZE) >> 10}k", f"--dataalignment={head_bytes >> 10}k")
+    area = (*sizes, "--pvmetadatacopies=1", "--metadataignore=n")
+    _change("pvcreate", f"--uuid={uuid}", "--norestorefile", *area, nodes=[node])
+
+
+def create_group(name: str, nodes: Iterable[Path]) -> None:
+    remove_links_of(name)
+    _change("vgcreate", name, nodes=nodes)
+
+
+def extend_group(name: str, nodes: Iterable[Path]) -> None:
+    _change("vgextend", name, nodes=nodes)
+
+
+def _change(command: str, *arguments: str, nodes: Iterable[Path]) -> None:
+    # Where there is no devices file, LVM may start one. Only the driver would have it, and see no other disk.
+    no_file = () if settings.current().devices_file.is_file() else ("--devicesfile", "")
+    paths = (escaped(str(node)) for node in nodes)
+    change((), command, *no_file, *arguments, *paths, overrides=f"{_ALL_SIGNATURES} {_NO_OFFSET}")

@@ -9,12 +9,12 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 
-from csi_driver.capacity.extents import Run
+from csi_driver.capacity import Run
 from csi_driver.errors import Unavailable, WrongState
 from csi_driver.host import blocks, segments
 from csi_driver.host.segments import Area, Segment
-from csi_driver.lvm import runner
 from csi_driver.lvm.cache import ondisk
+from csi_driver.lvm.changes.run import change_holding
 from csi_driver.lvm.model import VolumeGroup
 
 _DISK = re.compile(r'^(pv\d+) \{\nid = "([\w-]+)"', re.MULTILINE)
@@ -44,7 +44,7 @@ def commit(vg: VolumeGroup, lock: int, edit: Callable[[str], str]) -> None:
         file.write(edit(text).encode("latin-1"))
         file.flush()
         flags = ("--yes", "--force", "--nolocking", f"--file=/proc/{os.getpid()}/fd/{file.fileno()}")
-        runner.change_holding(lock, vg.scope, "vgcfgrestore", *flags, vg.name)
+        change_holding(lock, vg.scope, "vgcfgrestore", *flags, vg.name)
     # Writes are about to rely on it, so it must outlive a power cut.
     for each in commits:
         blocks.flush(Path(each.path))

@@ -8,18 +8,16 @@ so a power cut needs no recovery, and the host's own LVM finds nothing to finish
 from contextlib import ExitStack
 from pathlib import Path
 
-from csi_driver.capacity.extents import Run
+from csi_driver.capacity import Run
 from csi_driver.errors import HeadroomError, Unavailable, WrongState
-from csi_driver.host import blocks, detours, mapper, programs, targets
+from csi_driver.host import blocks, detours, mapper, options, targets
+from csi_driver.host.programs import within_deadline
 from csi_driver.host.segments import Area
 from csi_driver.lvm import lock_files
 from csi_driver.lvm.changes import commands, exchange
 from csi_driver.lvm.model import PLACEHOLDER, PLACEHOLDER_TAG, VolumeGroup, device_name
-from csi_driver.waiting import in_thread, poll
-
-
-class Unreadable(HeadroomError):
-    """The source gave errors."""
+from csi_driver.lvm.usage import SourceUnreadable
+from csi_driver.waiting import poll
 
 
 def _detour_name(vg: VolumeGroup) -> str:
@@ -51,12 +49,11 @@ def _read_through(vg: VolumeGroup, source: Run) -> None:
     """After one error the copy refuses all reads of what it has not reached, so it is spared a known one."""
     path = vg.disks[source.disk].path
     try:
-        reading = in_thread(lambda: blocks.read_through(Path(path), vg.bytes_of(source)))
-        reading.result(programs.deadline_seconds)
-    except TimeoutError:
-        raise Unavailable(f"{path} does not answer") from None
+        within_deadline(
+            lambda: blocks.read_through(Path(path), vg.bytes_of(source)), f"{path} does not answer"
+        )
     except OSError as error:
-        raise Unreadable(f"{path} gave errors") from error
+        raise SourceUnreadable(f"{path} gave errors") from error
 
 
 def _copy(vg: VolumeGroup, part: str, source: Run, target: Run) -> str:
@@ -70,7 +67,7 @@ def _copy(vg: VolumeGroup, part: str, source: Run, target: Run) -> str:
         # By this UUID LVM takes it for a logical volume, and does not scan it.
         detours.insert(name, f"LVM-{name}-{source.disk}", users[0], area_of(vg, source), sectors)
     detours.start_copy(name, area_of(vg, target))
-    if not poll(lambda: _is_copied(vg, source, target), programs.deadline_seconds, pause=0.02):
+    if not poll(lambda: _is_copied(vg, source, target), options.current().command_timeout, pause=0.02):
         raise Unavailable(f"the copy from {vg.disks[source.disk].path} did not end in time")
     blocks.flush(Path(vg.disks[target.disk].path))
     return users[0]
@@ -86,7 +83,7 @@ def _is_copied(vg: VolumeGroup, source: Run, target: Run) -> bool:
     if mirror is None:
         raise Unavailable(f"the copy from {vg.disks[source.disk].path} is not running")
     if mirror.source_failed:
-        raise Unreadable(f"{vg.disks[source.disk].path} gave errors")
+        raise SourceUnreadable(f"{vg.disks[source.disk].path} gave errors")
     if mirror.target_failed:
         raise HeadroomError(f"{vg.disks[target.disk].path} gave errors")
     return mirror.in_sync

@@ -7,20 +7,15 @@ that side, and the last removes what is left. Devices are suspended around the f
 import re
 from pathlib import Path
 
-from csi_driver.capacity.extents import per_disk, within
+from csi_driver.capacity import per_disk
 from csi_driver.host import detours, mapper
-from csi_driver.lvm import lock_files, runner
+from csi_driver.lvm import lock_files
 from csi_driver.lvm.changes import commands, exchange, extent_move
-from csi_driver.lvm.model import LogicalVolume, Pvmove, VolumeGroup, device_name
+from csi_driver.lvm.changes.run import change
+from csi_driver.lvm.model import Pvmove, VolumeGroup, device_name
 
 # A pod cannot reach the host's lvmpolld.
 _NO_DAEMON = "global{use_lvmpolld=0}"
-_REMNANT = re.compile(r"pvmove\d+(_mimage_\d+)?")
-
-
-def remnants(vg: VolumeGroup) -> list[LogicalVolume]:
-    """They have no extents."""
-    return [lv for lv in vg.volumes.values() if lv.segment_type == "error" and _REMNANT.fullmatch(lv.name)]
 
 
 def resume_devices(vg: VolumeGroup) -> None:
@@ -35,15 +30,11 @@ def resume_devices(vg: VolumeGroup) -> None:
 
 
 def remove_remnants(vg: VolumeGroup) -> None:
-    for lv in sorted(remnants(vg), key=lambda each: each.name):
+    for lv in sorted(vg.pvmove_remnants, key=lambda each: each.name):
         if mapper.open_count(lv.device_name):
             with lock_files.exclusive(vg):
                 detours.remove(lv.device_name)
         commands.remove(lv)
-
-
-def has_chosen(pvmove: Pvmove) -> bool:
-    return not pvmove.target and len(pvmove.source) == 1
 
 
 def finish(vg: VolumeGroup, pvmove: Pvmove) -> None:
@@ -66,16 +57,6 @@ def finish(vg: VolumeGroup, pvmove: Pvmove) -> None:
         exchange.commit(vg, lock, edit)
 
 
-def can_abort(vg: VolumeGroup, pvmove: Pvmove) -> bool:
-    """LVM reloads no part of a thin pool that has a hole, and would be left halfway."""
-    return not any(
-        not part.is_raid and not part.disks.isdisjoint(vg.missing_disks)
-        for lv in vg.volumes.values()
-        if lv.is_thin_pool and within(pvmove.source, lv.inner_runs)
-        for part in lv.parts
-    )
-
-
 def abort(vg: VolumeGroup, pvmove: Pvmove) -> None:
     """The volumes stay on the source, which has had every write. `pvmove --abort` itself refuses a group that
     lacks a disk. And LVM passes over a pvmove that is not active, while activating its volume could read from
@@ -88,4 +69,4 @@ def abort(vg: VolumeGroup, pvmove: Pvmove) -> None:
         mapper.create(name, pvmove.device_uuid, f"0 {sectors} error")
     flags = ("--polloperation=pvmove", "--abort", "--handlemissingpvs", "--interval=0")
     partial = 'activation{activation_mode="partial"}' * bool(vg.missing_disks)
-    runner.change(vg.scope, "lvpoll", *flags, f"{vg.name}/{pvmove.name}", overrides=f"{_NO_DAEMON} {partial}")
+    change(vg.scope, "lvpoll", *flags, f"{vg.name}/{pvmove.name}", overrides=f"{_NO_DAEMON} {partial}")

@@ -1,21 +1,21 @@
 """The LVM commands that give legs and disks up, and replace them. None removes a volume."""
 
-import json
 import re
 from collections.abc import Iterable
 from contextlib import ExitStack, suppress
 
-from csi_driver.capacity.extents import Leg
+from csi_driver.capacity import Leg
 from csi_driver.errors import ProgramFailed, WrongState
 from csi_driver.host import devices, mapper
 from csi_driver.lvm import lock_files, redundancy
-from csi_driver.lvm.changes import exchange, guard
+from csi_driver.lvm.changes import commands, exchange, guard
+from csi_driver.lvm.changes.run import change
 from csi_driver.lvm.model import LogicalVolume, Part, VolumeGroup, device_name, escaped
-from csi_driver.lvm.runner import change, lvm
+from csi_driver.lvm.runner import rows
 
 # LVM fills in for missing extents with such error devices, and forgets some of them.
 # pvmove leaves the spare active.
-_PLACEHOLDER = re.compile(r".+(-missing_\d+_\d+|_pmspare)")
+_ERROR_DEVICE = re.compile(r".+(-missing_\d+_\d+|_pmspare)")
 
 
 def restore_disks(vg: VolumeGroup, disks: Iterable[str]) -> None:
@@ -28,8 +28,7 @@ def rebuild(vg: VolumeGroup, lv: LogicalVolume, part: Part, target: Leg, failing
     the `failing` disk. The array must be active. LVM does not check that enough other legs are in sync."""
     how = ("--replace", escaped(vg.disks[failing].path)) if failing else ("--repair",)
     where = (f"{vg.name}/{part.name}", *vg.ranges(target))
-    with guard.suspendable(lv):
-        change(vg.scope, "lvconvert", "--yes", "--alloc=normal", *how, *where)
+    commands.change_volume(lv, "lvconvert", "--yes", "--alloc=normal", *how, *where)
 
 
 def complete_rebuild(vg: VolumeGroup, part: Part) -> None:
@@ -61,7 +60,7 @@ def complete_rebuild(vg: VolumeGroup, part: Part) -> None:
         exchange.commit(vg, lock, edit)
 
 
-def vacate(vg: VolumeGroup) -> None:
+def drop_missing_legs(vg: VolumeGroup) -> None:
     """Turn every RAID leg that touches a missing disk into one with no extents, however few legs that leaves.
     Without `--mirrorsonly`, LVM would also remove every other volume there, even a pool with legs to spare.
     It fails if such volumes keep a disk in the group, but only after it has done this."""
@@ -83,19 +82,14 @@ def remove_missing_disks(vg: VolumeGroup) -> None:
 def remove_partial_spare(vg: VolumeGroup) -> None:
     """The spare for pools' metadata holds nothing, and LVM makes another when it needs one."""
     if any(run.disk in vg.missing_disks for run in vg.spare):
-        listing = (
-            "--all",
-            "--reportformat=json",
-            "--options=lv_full_name",
-            "--select=lv_role=spare",
-            vg.name,
-        )
-        for row in json.loads(lvm(vg.scope, "lvs", *listing))["report"][0]["lv"]:
+        for row in rows(
+            vg.scope, "lvs", "--all", "--options=lv_full_name", "--select=lv_role=spare", vg.name
+        ):
             change(vg.scope, "lvremove", "--yes", row["lv_full_name"])
 
 
-def remove_placeholders(vg: VolumeGroup) -> None:
-    for name in filter(_PLACEHOLDER.fullmatch, devices.active_volumes(device_name(vg.name, ""))):
+def remove_error_devices(vg: VolumeGroup) -> None:
+    for name in filter(_ERROR_DEVICE.fullmatch, devices.active_volumes(device_name(vg.name, ""))):
         with suppress(ProgramFailed):
             if mapper.open_count(name) == 0:
                 mapper.remove(name)
@@ -120,6 +114,6 @@ def change_disk(vg: VolumeGroup, disk: str, tags: Iterable[str] = ()) -> None:
     change(vg.scope, "pvchange", *flags, escaped(vg.disks[disk].path))
 
 
-def take_out(vg: VolumeGroup, disk: str) -> None:
+def remove_disk(vg: VolumeGroup, disk: str) -> None:
     """LVM refuses a disk that holds anything. It keeps its label, and so does not count as blank."""
     change(vg.scope, "vgreduce", vg.name, escaped(vg.disks[disk].path))

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from csi_driver.host.filesystems import DEFAULT_FILESYSTEM, FILESYSTEMS
-from csi_driver.metadata.volume_tags import RAW, Record
+from csi_driver.metadata import RAW, Record
 
 
 @dataclass(frozen=True)

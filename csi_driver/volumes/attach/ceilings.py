@@ -4,16 +4,15 @@ The rule is on the device that has the volume's data. A read-only view passes it
 """
 
 import logging
-import time
 from contextlib import AbstractContextManager, nullcontext, suppress
+from functools import partial
 
+from csi_driver.engine import Periodic
 from csi_driver.errors import Busy, WrongState
 from csi_driver.host import mapper, throttle
 from csi_driver.metadata import ids
-from csi_driver.node.inventory import Volume
-from csi_driver.node.node import Node
+from csi_driver.node import Node, Volume
 from csi_driver.volumes.attach import attachments
-from csi_driver.waiting import in_thread
 
 log = logging.getLogger(__name__)
 
@@ -23,7 +22,7 @@ LOOK_SECONDS = 30.0
 def require(volume: Volume) -> None:
     if any(volume.record.ceilings) and (why := throttle.obstacle()):
         message = f"{volume.id} has ceilings on its I/O, which cannot be enforced: {why}"
-        if throttle.cgroup != throttle.OFF:
+        if not throttle.is_off():
             raise WrongState(
                 f"{message}. Name the pods' cgroup with --io-cgroup, or set that to {throttle.OFF}"
             )
@@ -32,7 +31,7 @@ def require(volume: Volume) -> None:
 
 def impose(volume: Volume) -> None:
     """With the volume's operation lock held."""
-    if any(volume.record.ceilings) and throttle.cgroup != throttle.OFF and (device := volume.data_device()):
+    if any(volume.record.ceilings) and not throttle.is_off() and (device := volume.data_device()):
         throttle.put(device, volume.record.ceilings.enforceable())
 
 
@@ -51,27 +50,15 @@ def remove(id_: str) -> None:
 
 def keep(node: Node) -> None:
     """From now on, set the rules again where they are missing, as when the cgroup has been made anew."""
-
-    def watch() -> None:
-        complaint = ""
-        while not node.jobs.stopping:
-            try:
-                _restore(node)
-                complaint = ""
-            except Exception as error:
-                if str(error) != complaint:
-                    log.warning("cannot hold the volumes to their ceilings: %s", error)
-                complaint = str(error)
-            time.sleep(LOOK_SECONDS)
-
-    if throttle.cgroup != throttle.OFF:
-        in_thread(watch)
+    if not throttle.is_off():
+        Periodic("hold the volumes to their ceilings", partial(_restore, node)).start(node)
 
 
-def _restore(node: Node) -> None:
+def _restore(node: Node) -> float:
     for volume in [each for each in node.lookup.known() if any(each.record.ceilings)]:
         device, wanted = volume.data_device(), volume.record.ceilings.enforceable()
         if device and throttle.of(device) != wanted and attachments.mounts_of(volume.id):
             with suppress(Busy), node.operations.locks.hold(volume.id):
                 if attachments.mounts_of(volume.id):
                     impose(volume)
+    return LOOK_SECONDS

@@ -6,7 +6,7 @@ from csi_driver.errors import NotFound
 from csi_driver.host import mount_table
 from csi_driver.host.mount_table import Mount
 from csi_driver.metadata import ids, volume_tags
-from csi_driver.node.node import Node
+from csi_driver.node import Node
 from csi_driver.volumes.attach import attachments, ceilings, layers
 from csi_driver.volumes.attach.attachments import STAGED_NODE
 
@@ -43,9 +43,8 @@ def _is_renamed(node: Node, id_: str, mount: Mount) -> bool:
         return False
     for group in node.groups.values():
         uuid = group.cache.last.vg.uuid.replace("-", "") if group.cache.last else ""
-        if mount.device.uuid.startswith(f"LVM-{uuid}") and (
-            inventory := group.cache.read() or group.cache.last
-        ):
+        is_in_it = mount.device.uuid.startswith(f"LVM-{uuid}")
+        if is_in_it and (inventory := group.cache.read() or group.cache.last):
             for lv in inventory.vg.volumes.values():
                 if lv.device_uuid == mount.device.uuid:
                     return volume_tags.id_tag(id_) in lv.tags

@@ -4,10 +4,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum, auto
 
+from csi_driver.engine import Writer
 from csi_driver.errors import ProgramFailed, WrongState
 from csi_driver.host import luks, mapper
-from csi_driver.metadata import ids
-from csi_driver.metadata.volume_tags import Record
+from csi_driver.metadata import Record, ids
 from csi_driver.node.inventory import CRYPT_LAYER, Volume
 from csi_driver.volumes.attach import attachments
 
@@ -54,12 +54,12 @@ def top(volume: Volume, device: mapper.Mapping, use: Use = Use.NORMAL) -> mapper
     return device
 
 
-def grow(volume: Volume) -> None:
+def grow(writer: Writer, volume: Volume) -> None:
     """Bring the layers that exist to the volume's size."""
     device = None
     for layer in LAYERS:
         if mapper.by_name(name := layer.device_name(volume.id)):
-            device = layer.ensure(volume, device or volume.open_device(), name)
+            device = layer.ensure(volume, device or writer.open_device(volume), name)
 
 
 def close_unused(id_: str) -> None:

@@ -2,21 +2,20 @@
 
 from pathlib import Path
 
+from csi_driver.engine import Runner
 from csi_driver.errors import Conflict, WrongState
 from csi_driver.health import filesystem_health
 from csi_driver.host import mount_table, mounts
-from csi_driver.metadata.ids import Kind
-from csi_driver.metadata.volume_tags import RAW
-from csi_driver.node.node import Node
+from csi_driver.metadata import RAW, Kind
 from csi_driver.volumes import info
 from csi_driver.volumes.attach import attachments, ceilings, layers
 from csi_driver.volumes.attach.access import Access
 from csi_driver.volumes.attach.layers import Use
 
 
-def publish(node: Node, id_: str, staging: Path | None, target: Path, access: Access) -> None:
-    with node.operations.locks.hold(id_):
-        volume = node.lookup.get(id_, Kind.VOLUME)
+def publish(runner: Runner, id_: str, staging: Path | None, target: Path, access: Access) -> None:
+    with runner.node.operations.locks.hold(id_):
+        volume = runner.node.lookup.get(id_, Kind.VOLUME)
         target, kind = attachments.real(target), access.resolved(volume.record)
         staged = attachments.mount_at(attachments.real(staging), id_) if staging else None
         read_only = access.read_only or bool(staged and not staged.is_node and staged.read_only)
@@ -41,5 +40,5 @@ def publish(node: Node, id_: str, staging: Path | None, target: Path, access: Ac
             mounts.bind(staged, target, access.options, read_only)
         else:
             # Not the staged node, which cannot be bound again if it has been replaced in /dev.
-            device = layers.top(volume, volume.open_device(), Use.RAW_READ_ONLY if read_only else Use.NORMAL)
-            mounts.bind(device.path, target, read_only=read_only)
+            device, use = runner.writer.open_device(volume), Use.RAW_READ_ONLY if read_only else Use.NORMAL
+            mounts.bind(layers.top(volume, device, use).path, target, read_only=read_only)

@@ -5,21 +5,16 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from csi_driver import writer
-from csi_driver.classes.backends import backend_under
+from csi_driver.classes import backend_under
+from csi_driver.engine import Runner, Writer
 from csi_driver.errors import Conflict, HeadroomError, InvalidRequest, ProgramFailed, WrongState
 from csi_driver.health import filesystem_health
 from csi_driver.health.conditions import combined
 from csi_driver.host import mapper, mount_table, mounts
 from csi_driver.host.filesystems import FILESYSTEMS, Filesystem
 from csi_driver.host.mount_table import Mount
-from csi_driver.lvm.changes import activation
-from csi_driver.metadata.ids import Kind
-from csi_driver.metadata.volume_tags import RAW
-from csi_driver.node.group import Group
-from csi_driver.node.inventory import Volume
-from csi_driver.node.jobs import Pending
-from csi_driver.node.node import Node
+from csi_driver.metadata import RAW, Kind
+from csi_driver.node import Node, Pending, Volume
 from csi_driver.volumes import info
 from csi_driver.volumes.attach import attachments, ceilings, encryption, layers, mkfs
 from csi_driver.volumes.attach.access import Access, mismatch
@@ -29,38 +24,36 @@ from csi_driver.volumes.attach.encryption import Passphrases
 log = logging.getLogger(__name__)
 
 
-def stage(node: Node, id_: str, path: Path, access: Access, passphrases: Passphrases) -> None:
-    with node.operations.locks.hold(id_):
-        volume = node.jobs.retry(lambda: _activatable(node, id_))
-        group, path, kind = node.group_of(volume), attachments.real(path), access.resolved(volume.record)
+def stage(runner: Runner, id_: str, path: Path, access: Access, passphrases: Passphrases) -> None:
+    with runner.node.operations.locks.hold(id_):
+        volume = runner.node.jobs.retry(lambda: _activatable(runner.node, id_))
+        path, kind = attachments.real(path), access.resolved(volume.record)
         encryption.require(volume, passphrases)
         ceilings.require(volume)
         if _still_staged(volume, path, kind, access):
-            if volume.record.is_encrypted:
-                _top(node, volume, volume.open_device(), passphrases)
+            if volume.record.is_encrypted:  # The passphrase may be a new one.
+                _top(runner.node, volume, runner.writer.open_device(volume), passphrases)
             ceilings.impose(volume)
         else:
             _refuse_taken(volume, path, kind)
             if any(volume.record.ceilings):  # They are still there if it was unmounted by someone else.
                 ceilings.remove(id_)
-            if volume.record.is_encrypted:  # One that was left open would keep its array from starting anew.
-                with suppress(WrongState):
-                    layers.close_unused(id_)
+            encryption.close_left_open(volume)
             attachments.make_point(path, is_file=False)
             with _undone_on_failure(id_):
                 if kind == RAW:
-                    _stage_raw(node, volume, path, passphrases)
+                    _stage_raw(runner, volume, path, passphrases)
                 else:
-                    volume = _stage_filesystem(node, volume, path, FILESYSTEMS[kind], access, passphrases)
+                    volume = _stage_filesystem(runner, volume, path, access, passphrases)
         if kind != RAW and not access.read_only:
             with ceilings.lifted(volume):
-                _prepare(group, volume, FILESYSTEMS[kind], path)
+                _prepare(runner.writer, volume, FILESYSTEMS[kind], path)
 
 
-def _prepare(group: Group, volume: Volume, filesystem: Filesystem, path: Path) -> None:
-    volume = mkfs.set_root_mode(group, volume, path)
+def _prepare(writer: Writer, volume: Volume, filesystem: Filesystem, path: Path) -> None:
+    volume = mkfs.set_root_mode(writer, volume, path)
     try:
-        mkfs.fill(group, volume, filesystem, path)
+        mkfs.fill(writer, volume, filesystem, path)
     except (ProgramFailed, WrongState) as error:  # Its data matters more. The next stage tries again.
         log.warning("%s is staged, but its filesystem does not fill it: %s", volume.id, error)
     info.keep_file(volume, path)
@@ -80,10 +73,7 @@ def _undone_on_failure(id_: str) -> Iterator[None]:
 
 def _top(node: Node, volume: Volume, device: mapper.Mapping, passphrases: Passphrases) -> tuple[Path, bool]:
     """The device to give to its user, and whether that is known to hold nothing."""
-    settings = node.class_of(volume)
-    # They show which blocks are used. A pool sees that anyway, and needs them to get blocks back.
-    discards = volume.lv.is_thin or bool(settings and settings.trim_every)
-    is_new = volume.record.is_encrypted and encryption.unlock(volume, device.path, passphrases, discards)
+    is_new = encryption.unlock(volume, device.path, passphrases, node.class_of(volume))
     return layers.top(volume, device).path, is_new
 
 
@@ -129,23 +119,24 @@ def _refuse_taken(volume: Volume, path: Path, kind: str) -> None:
         raise WrongState(problem)
 
 
-def _stage_raw(node: Node, volume: Volume, path: Path, passphrases: Passphrases) -> None:
-    device, _ = _top(node, volume, activation.open_for_sole_use(volume.vg, volume.lv), passphrases)
+def _stage_raw(runner: Runner, volume: Volume, path: Path, passphrases: Passphrases) -> None:
+    device, _ = _top(runner.node, volume, runner.writer.open_device(volume, for_sole_use=True), passphrases)
     # Its user may write anything, so it is no longer blank, nor known to hold the filesystem that it did.
-    writer.update(node.group_of(volume), volume, content=RAW)
+    runner.writer.update(volume, content=RAW)
     attachments.make_point(path / STAGED_NODE, is_file=True)
     ceilings.impose(volume)
     mounts.bind(device, path / STAGED_NODE)
 
 
 def _stage_filesystem(
-    node: Node, volume: Volume, path: Path, filesystem: Filesystem, access: Access, passphrases: Passphrases
+    runner: Runner, volume: Volume, path: Path, access: Access, passphrases: Passphrases
 ) -> Volume:
-    bottom = activation.open_for_sole_use(volume.vg, volume.lv)
+    node, filesystem = runner.node, FILESYSTEMS[access.resolved(volume.record)]
+    bottom = runner.writer.open_device(volume, for_sole_use=True)
     below = combined(backend_under(volume.lv).conditions(volume.vg, volume.lv, node.class_of(volume)))
     try:
         device, is_new = _top(node, volume, bottom, passphrases)
-        volume = mkfs.ensure(node.group_of(volume), volume, device, filesystem, is_new)
+        volume = mkfs.ensure(runner.writer, volume, device, filesystem, is_new)
         # A repair writes, so it needs a device that works.
         may_repair = below.level != "error" and not access.read_only and not attachments.mounts_of(volume.id)
         if may_repair and not filesystem.repair(device):
@@ -171,7 +162,7 @@ def _mount(volume: Volume, device: Path, path: Path, filesystem: Filesystem, acc
         mounts.mount(device, path, filesystem.name, options)
     except mounts.Refused as error:
         advice = mkfs.mount_advice(volume, device, filesystem)
-        if access.options and "bad option" in str(error):
+        if access.options and isinstance(error, mounts.Invalid):
             raise InvalidRequest(
                 f"the kernel refused the mount flags, or else the {filesystem.name} filesystem; its log says "
                 f"which. For the filesystem: {advice}"

@@ -1,105 +1,70 @@
 """The temporary LVM snapshot that holds a volume still while it is copied, and its borrowed space."""
 
 import logging
-from collections.abc import Iterator
+from dataclasses import dataclass
 
-from csi_driver import writer
-from csi_driver.capacity.extents import Run, per_disk
-from csi_driver.classes import space
-from csi_driver.classes.backend import ClassCapacity
-from csi_driver.classes.backends import backend_under
-from csi_driver.classes.capacity import capacity_of
-from csi_driver.engine.step import Activity, Task
+from csi_driver.capacity import per_disk
+from csi_driver.classes import backend_under, capacity_in
+from csi_driver.classes.space import Space
+from csi_driver.engine import Runner, Situation, Writer
 from csi_driver.errors import Exhausted
-from csi_driver.lvm.changes import commands
-from csi_driver.metadata import ids
-from csi_driver.metadata.states import Event, State
-from csi_driver.metadata.volume_tags import Record
-from csi_driver.node.group import Group
-from csi_driver.node.inventory import Inventory, Volume
-from csi_driver.node.jobs import Pending
-from csi_driver.node.node import Node
-from csi_driver.volumes.wipe import unwiped
+from csi_driver.lvm.model import snapshot_bytes_for
+from csi_driver.metadata import Record, State, ids
+from csi_driver.node import Group, Inventory, Pending, Volume
+from csi_driver.volumes.wipe.wipe_job import WipeVolume
 
 log = logging.getLogger(__name__)
 
-# All of it is wiped afterwards, so it starts small: enough for the writes between two looks at it.
-FIRST_BYTES = 512 << 20
-MIN_BYTES = 256 << 10
 GROW_AT_FILL = 1 / 3
 
 
-def create(node: Node, inventory: Inventory, source: Volume, serves: str) -> None:
+def create(runner: Runner, inventory: Inventory, source: Volume, serves: str) -> None:
     """With the source's group locked: fix the source's contents as they are now."""
     if any(each.record.serves == serves for each in inventory.temporary()):
         raise Pending(f"the temporary snapshot of an earlier try at {serves} is still being wiped")
-    group, class_name = node.group_of(source), source.record.class_name
-    settings = node.class_of(source)
+    node, class_name, backend = runner.node, source.record.class_name, backend_under(source.lv)
+    group, settings = node.group_of(source), node.class_of(source)
+    if settings is None:
+        raise Exhausted(f"class {class_name} is no longer configured, so it has no room to lend")
+    id_ = ids.new_id(ids.Kind.TEMPORARY, node.node_label, group.name)
     record = Record(
-        id=ids.new_id(ids.Kind.TEMPORARY, node.node_label, group.name),
-        state=State.READY,
-        class_name=class_name,
-        layout=source.record.layout,
-        wipe=settings.wipe if settings else source.record.wipe,
-        source=source.id,
-        serves=serves,
+        id_, State.READY, class_name, source.record.layout, settings.wipe, source=source.id, serves=serves
     )
-
-    def borrow() -> list[Run]:
-        if settings is None:
-            raise Exhausted(f"class {class_name} is no longer configured, so it has no room to lend")
-        if source.lv.is_thin:
-            _require_room_in_pool(group, inventory, source)
-            return []
-        wanted = min(FIRST_BYTES, commands.snapshot_bytes_for(source.lv.size_bytes))
-
-        def fits(capacity: ClassCapacity) -> bool:
-            extents = per_disk(_borrow(capacity, wanted)).total()
-            return extents * source.vg.extent_bytes >= min(wanted, MIN_BYTES)
-
-        what = "the temporary snapshot of a copy"
-        return _borrow(space.require(group, inventory, class_name, fits, what, Exhausted), wanted)
-
-    tags = writer.first_tags(record, Event.CREATE_WHOLE)
-    backend_under(source.lv).snapshot(source, ids.lv_name_of(record.id), tags, borrow)
+    space = Space(group, inventory, class_name)
+    capacity = space.require(lambda now: backend.loan(now, source) is not None, backend.describe_loan(source))
+    runner.writer.snapshot(source, record, backend.loan(capacity, source) or [])
 
 
-def _require_room_in_pool(group: Group, inventory: Inventory, source: Volume) -> None:
-    """A thin snapshot cannot be held to a size. If all of its source is rewritten, it takes as much again."""
-    size = source.lv.size_bytes
-    what = f"the temporary snapshot of a copy, which borrows the {size} bytes of its source from the pool"
-    space.require(
-        group, inventory, source.record.class_name, lambda it: size <= it.lendable_bytes, what, Exhausted
-    )
+@dataclass(frozen=True)
+class CleanUp(WipeVolume):
+    """Wipe and remove a temporary snapshot that no copy needs."""
+
+    # Under that ID as its key, it never runs together with the copy.
+    copy: str
+
+    kind = "clean-up"
+
+    @property
+    def key(self) -> str:
+        return self.copy
+
+    def ready(self, now: Situation) -> bool:
+        return self.copy not in now.activity.unfinished_copies | now.activity.paused
 
 
-def abandoned(inventory: Inventory, activity: Activity) -> Iterator[Task]:
-    """Each is wiped under its copy's ID, so that the two jobs never run together."""
-    for volume in inventory.temporary():
-        if (copy := volume.record.serves) not in activity.running:
-            yield Task(volume.id, copy, blocked=copy in activity.unfinished_copies or copy in activity.paused)
-
-
-def grow(group: Group, id_: str) -> bool:
+def grow(writer: Writer, group: Group, id_: str) -> bool:
     """Double the temporary snapshot, as far as there is space to borrow. False if there was none."""
     with group.lock.held():
         inventory = group.cache.require()
         snapshot = inventory.volumes[id_]
         settings = group.classes.get(snapshot.record.class_name)
-        most = commands.snapshot_bytes_for(inventory.vg.volumes[snapshot.lv.origin].size_bytes)
+        most = snapshot_bytes_for(inventory.vg.volumes[snapshot.lv.origin].size_bytes)
         wanted = min(snapshot.size_bytes, most - snapshot.size_bytes)
-        # Extents that are listed as unwiped are free in LVM until the loop has reserved them.
-        if settings is None or wanted <= 0 or unwiped.due(inventory):
+        if settings is None or wanted <= 0 or inventory.unreserved:
             return False
-        runs = _borrow(capacity_of(inventory, group.classes, snapshot.record.class_name), wanted)
+        runs = capacity_in(group, inventory, snapshot.record.class_name).lend(wanted)
         if runs:
-            commands.extend_snapshot(inventory.vg, snapshot.lv.name, runs)
+            writer.extend_snapshot(inventory.vg, snapshot.lv.name, runs)
             extents = per_disk(runs).total()
             log.info("grew the temporary snapshot of %s by %d extents", snapshot.record.serves, extents)
         return bool(runs)
-
-
-def _borrow(capacity: ClassCapacity, size_bytes: int) -> list[Run]:
-    return (
-        capacity.ledger.lend(-(-size_bytes // capacity.ledger.pool.extent_bytes)) if capacity.ledger else []
-    )

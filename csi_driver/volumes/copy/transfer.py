@@ -2,28 +2,20 @@
 
 import errno
 import logging
-import threading
 import time
-from collections.abc import Callable, Iterable
 from concurrent.futures import wait
 from contextlib import closing, suppress
+from functools import partial
 from pathlib import Path
 
-from csi_driver import writer
-from csi_driver.classes import zeros
-from csi_driver.classes.backends import backend_under
+from csi_driver.classes import backend_under
+from csi_driver.engine import Context, Writer
 from csi_driver.errors import HeadroomError, ProgramFailed, Unavailable
 from csi_driver.host import blocks, free_blocks, mapper
 from csi_driver.host.free_blocks import FreeMap
-from csi_driver.lvm import redundancy
-from csi_driver.lvm.model import device_name
-from csi_driver.metadata.ids import Kind
-from csi_driver.metadata.states import State
-from csi_driver.metadata.volume_tags import RAW
-from csi_driver.node.group import Group
-from csi_driver.node.inventory import Volume
-from csi_driver.node.node import Node
-from csi_driver.node.rate_limit import RateLimit
+from csi_driver.lvm import device_name, redundancy
+from csi_driver.metadata import Kind, State
+from csi_driver.node import Group, Volume
 from csi_driver.volumes.copy import temporary_snapshots
 from csi_driver.volumes.wipe import wipe_job
 from csi_driver.waiting import in_thread
@@ -31,21 +23,22 @@ from csi_driver.waiting import in_thread
 log = logging.getLogger(__name__)
 
 WATCH_SECONDS = 0.25
-# How the `failure` tag begins after an overflow, in every version.
-OVERFLOW_PREFIX = "the source changed more than"
-OVERFLOW = f"{OVERFLOW_PREFIX} its temporary snapshot could hold"
 
 
 class Lost(HeadroomError):
     """The copy cannot be made whole, however often it is tried."""
 
 
-class Transfer:
-    """One try at one copy. Its methods return early once the job is stopped."""
+class Overflow(Lost):
+    """Its temporary snapshot was too small."""
 
-    def __init__(self, node: Node, volume: Volume, stop: threading.Event) -> None:
-        self._node, self._volume, self._stop = node, volume, stop
-        self._group = node.group_of(volume)
+
+class Transfer:
+    """One try at one copy."""
+
+    def __init__(self, context: Context, volume: Volume) -> None:
+        self._node, self._writer, self._stop = context.node, context.writer, context.stop
+        self._group, self._volume, self._backend = context.group, volume, backend_under(volume.lv)
         self._free: FreeMap | None = None
         self.has_gaps = volume.record.has_gaps
 
@@ -54,9 +47,7 @@ class Transfer:
         """Gaps may hold newer metadata of another copy of the same xfs, which has the same UUID. Its log's
         replay would take those blocks for up to date."""
         volume = self._volume
-        misleads = volume.record.content == "xfs" and not backend_under(
-            volume.lv
-        ).reads_zeros_where_unwritten(volume)
+        misleads = volume.record.content == "xfs" and not self._backend.reads_zeros_where_unwritten(volume)
         return self.has_gaps and (misleads or wipe_job.method(self._node, volume) != "none")
 
     def copy_from(self, source: Volume | None) -> None:
@@ -65,20 +56,18 @@ class Transfer:
         volume, size = self._volume, 0
         if volume.record.source:
             size = self._copy(_intact(source))
-        if not volume.lv.is_thin and zeros.is_needed(self._group, volume.record) and not self._stop.is_set():
-            device = volume.open_device()
+        if self._backend.needs_zeroing(self._group, volume.record):
+            device = self._writer.open_device(volume)
             rest = range(max(size, volume.record.flushed_bytes), device.size_bytes)
             progress = blocks.ensure_zeros(device.path, [rest], _copies_of(volume, device.path))
-            self._follow(progress, device.path, [self._group.rate_limit], lambda: None)
+            self._follow(progress, device.path)
 
     def _copy(self, source: Volume) -> int:
         """Returns the source's size."""
         volume = self._volume
-        reader, writer = source.open_device(), volume.open_device()
-        watch = _Watch(self._node.group_of(source), source, reader)
-        # An encrypted volume is copied as it is on the disks, header and all.
-        content = RAW if volume.record.is_encrypted else volume.record.content
-        mapping = in_thread(lambda: free_blocks.read(reader.path, content))
+        reader, writer = self._writer.open_device(source), self._writer.open_device(volume)
+        watch = _Watch(self._writer, self._node.group_of(source), source, reader)
+        mapping = in_thread(lambda: free_blocks.read(reader.path, volume.record.content_on_disks))
         while not wait([mapping], WATCH_SECONDS).done:
             watch.look()
         self._free, start = mapping.result(), volume.record.flushed_bytes
@@ -87,22 +76,19 @@ class Transfer:
             self._note(0, has_gaps=False)
         self.has_gaps = self._free is not None
         size = reader.size_bytes
-        if volume.record.is_encrypted:  # Its source's layout may round the header up further.
+        if volume.record.header_bytes:  # Its source's layout may round the header up further.
             size = min(size, writer.size_bytes)
         parts = self._free.rest(start, size) if self._free else [range(start, size)]
-        sparse = backend_under(volume.lv).reads_zeros_where_unwritten(volume)
-        rate_limits = {self._node.group_of(each).rate_limit for each in (source, volume)}
+        sparse = self._backend.reads_zeros_where_unwritten(volume)
         try:
-            self._follow(
-                blocks.copy(reader.path, writer.path, parts, sparse), writer.path, rate_limits, watch.look
-            )
+            self._follow(blocks.copy(reader.path, writer.path, parts, sparse), writer.path, watch)
         except Lost as error:
             if source.lv.is_classic_snapshot and mapper.snapshot_fill(reader) is None:
-                raise Lost(OVERFLOW) from error
+                raise Overflow("the source changed more than its temporary snapshot could hold") from error
             raise
-        if not self._stop.is_set():
-            # Its wipe may have begun while this copy's group was away.
-            _intact(self._node.group_of(source).cache.require().get(source.id))
+        self._stop.check()
+        # Its wipe may have begun while this copy's group was away.
+        _intact(self._node.group_of(source).cache.require().get(source.id))
         return size
 
     def zero_gaps(self) -> None:
@@ -111,32 +97,24 @@ class Transfer:
         volume = self._group.cache.reread(self._volume.id)
         if volume.record.state is not State.COPIED:
             return
-        device = volume.open_device().path
+        device = self._writer.open_device(volume).path
         free = self._free or free_blocks.read(device, volume.record.content)
         if free is None:
             raise Unavailable(
                 f"cannot tell which blocks of the {volume.record.content} were left out; the log says why"
             )
-        progress = blocks.ensure_zeros(
-            device, free.free(volume.record.flushed_bytes), _copies_of(volume, device)
-        )
-        self._follow(progress, device, [self._group.rate_limit], lambda: None)
+        gaps = free.free(volume.record.flushed_bytes)
+        self._follow(blocks.ensure_zeros(device, gaps, _copies_of(volume, device)), device)
 
-    def _follow(
-        self,
-        progress: blocks.Progress,
-        target: Path,
-        rate_limits: Iterable[RateLimit],
-        look: Callable[[], None],
-    ) -> None:
+    def _follow(self, progress: blocks.Progress, target: Path, watch: "_Watch | None" = None) -> None:
+        look = watch.look if watch else lambda: None
+        groups = {self._group, watch.group} if watch else {self._group}
         noted = time.monotonic()
         try:
             with closing(progress):
                 for done in progress:
-                    for rate_limit in rate_limits:
-                        rate_limit.pay(len(done), self._stop, look)
-                    if self._stop.is_set():
-                        return
+                    for group in groups:
+                        group.rate_limit.pay(len(done), self._stop, look)
                     if time.monotonic() - noted > wipe_job.CHECKPOINT_SECONDS:
                         blocks.flush(target)
                         with suppress(HeadroomError):  # No copy is given up for it.
@@ -151,7 +129,7 @@ class Transfer:
     def _note(self, flushed_bytes: int, has_gaps: bool) -> None:
         with self._group.lock.held():
             volume = self._group.cache.reread(self._volume.id)
-            writer.update(self._group, volume, flushed_bytes=flushed_bytes, has_gaps=has_gaps, copied_bytes=0)
+            self._writer.update(volume, flushed_bytes=flushed_bytes, has_gaps=has_gaps)
 
 
 def _intact(source: Volume | None) -> Volume:
@@ -180,8 +158,9 @@ class _Watch:
     """Grows a classic snapshot ahead of the writes to its origin. Should it overflow all the same, the
     kernel fails every read of it, so a copy that ends without an error is a true one."""
 
-    def __init__(self, group: Group, source: Volume, device: mapper.Mapping) -> None:
-        self._group, self._id, self._device = group, source.id, device
+    def __init__(self, writer: Writer, group: Group, source: Volume, device: mapper.Mapping) -> None:
+        self.group, self._id, self._device = group, source.id, device
+        self._grow = partial(temporary_snapshots.grow, writer, group, source.id)
         self._due = 0.0 if source.lv.is_classic_snapshot else float("inf")
 
     def look(self) -> None:
@@ -190,9 +169,7 @@ class _Watch:
         pause = WATCH_SECONDS
         try:
             fill = mapper.snapshot_fill(self._device) or 0
-            if fill > temporary_snapshots.GROW_AT_FILL and not temporary_snapshots.grow(
-                self._group, self._id
-            ):
+            if fill > temporary_snapshots.GROW_AT_FILL and not self._grow():
                 pause *= 8
         except ProgramFailed as error:
             log.warning("cannot grow the temporary snapshot %s: %s", self._id, error)

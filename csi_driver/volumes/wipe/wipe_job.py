@@ -1,29 +1,23 @@
 """Erasing what a deleted volume held, and only then giving its extents back."""
 
-import threading
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import closing
+from dataclasses import dataclass
 from pathlib import Path
 
-from csi_driver import writer
-from csi_driver.capacity.extents import Run, per_disk
-from csi_driver.classes.backends import backend_under
+from csi_driver.capacity import Run, per_disk
+from csi_driver.classes import backend_under
 from csi_driver.config import Wipe
-from csi_driver.engine.step import Activity, Task
+from csi_driver.engine import Activity, Context, Job, Situation, Writer
 from csi_driver.errors import ProgramFailed, WrongState
 from csi_driver.host import blocks, mapper
 from csi_driver.lvm import redundancy
 from csi_driver.lvm import settings as lvm_settings
-from csi_driver.lvm.changes import activation, commands
-from csi_driver.lvm.changes.activation import Incomplete
-from csi_driver.metadata.ids import Kind
-from csi_driver.metadata.states import Event, State
-from csi_driver.node.group import Group
-from csi_driver.node.inventory import Inventory, Volume
-from csi_driver.node.node import Node
-from csi_driver.volumes.wipe import unwiped
-from csi_driver.waiting import poll
+from csi_driver.lvm.usage import Incomplete
+from csi_driver.metadata import Event, Kind, State
+from csi_driver.node import Inventory, Node, Volume
+from csi_driver.waiting import Stopped, poll
 
 CHECKPOINT_SECONDS = 10.0
 # A long wipe steps aside so often, so that a small one is not kept waiting for hours.
@@ -32,15 +26,41 @@ TURN_SECONDS = 300.0
 REBUILD_SECONDS = 10.0
 
 
-def due(inventory: Inventory, activity: Activity) -> Iterator[Task]:
+@dataclass(frozen=True)
+class WipeVolume(Job):
+    """Wipe and remove a deleted volume."""
+
+    kind = "wipe"
+
+    def ready(self, now: Situation) -> bool:
+        return super().ready(now) and self.id not in now.activity.being_read
+
+    def bytes_left(self, inventory: Inventory) -> int:
+        volume = inventory.volumes[self.id]
+        return volume.lv.size_bytes - volume.record.wiped_bytes
+
+    def run(self, context: Context) -> None:
+        group, writer = context.group, context.writer
+        with group.lock.held():
+            volume = _begin(context, self.id)
+        if volume is None:
+            return
+        _erase(context, volume)
+        with group.lock.held():
+            how, volume = volume.record.wipe, group.cache.reread(self.id)
+            _require_every_leg(volume)
+            if how == "zero" and (zeros := _zeroed_runs(volume)):
+                group.zeros.add(volume.vg, zeros)
+            writer.remove(volume)
+
+
+def due(inventory: Inventory, activity: Activity) -> Iterator[Job]:
     """One at a time to spare the disks, and the smallest first to give space back soonest."""
-    deleted = [each for each in inventory.where(State.DELETED, State.WIPING) if not each.record.serves]
-    if deleted and not any(volume.id in activity.running for volume in deleted):
-        held_back = activity.being_read | activity.paused
-        first = min(
-            deleted, key=lambda each: (each.id in held_back, each.lv.size_bytes - each.record.wiped_bytes)
-        )
-        yield Task(first.id, first.id, blocked=first.id in held_back)
+    deleted = inventory.where(State.DELETED, State.WIPING)
+    wipes = [WipeVolume(each.id) for each in deleted if not each.record.serves]
+    now = Situation(inventory, activity)
+    if wipes and not any(wipe.key in activity.running for wipe in wipes):
+        yield min(wipes, key=lambda wipe: (not wipe.ready(now), wipe.bytes_left(inventory)))
 
 
 def method(node: Node, volume: Volume) -> Wipe:
@@ -48,66 +68,38 @@ def method(node: Node, volume: Volume) -> Wipe:
     return backend_under(volume.lv).wipe_method(settings.wipe if settings else volume.record.wipe)
 
 
-def being_read(node: Node) -> frozenset[str]:
-    """The IDs that copies need. Running calls are checked before tags. A call writes its tags before it ends,
-    so this order cannot miss it."""
-    by_calls = node.operations.sources.now()
-    return by_calls | sources_of(node.lookup.known())
+def _begin(context: Context, id_: str) -> Volume | None:
+    """With the group locked: the volume in the state WIPING. None if it has been removed instead."""
+    inventory, writer = context.inventory, context.writer
+    volume = inventory.get(id_)
+    if volume is None:
+        return None
+    if not (volume.record.deleted or volume.record.serves):
+        raise WrongState("it is not deleted")
+    inventory.refuse_foreign_snapshots(volume)
+    how = method(context.node, volume)
+    if how == "none":
+        writer.remove(volume)
+        return None
+    if _is_in_the_way(volume) or _cannot_be_wiped_in_place(writer, volume):
+        runs = (*volume.lv.runs, *volume.lv.inner_runs)
+        writer.update_group(inventory.vg, inventory.tags.with_unwiped(set(runs), volume.record.class_name))
+        writer.remove(volume)
+        return None
+    _refuse_missing(volume)
+    if volume.record.serves:
+        volume = _split_off(context, volume)
+    if volume.record.state is not State.WIPING:
+        return writer.update(volume, Event.RELEASE if volume.record.serves else Event.START_WIPE, wipe=how)
+    # What was only discarded is not zeros.
+    return volume if volume.record.wipe == how else writer.update(volume, wipe=how, wiped_bytes=0)
 
 
-def sources_of(volumes: Iterable[Volume]) -> frozenset[str]:
-    return frozenset(
-        record.source
-        for record, _, _ in volumes
-        if record.source and (record.serves or record.state in (State.BUILDING, State.COPYING))
-    )
-
-
-def refuse_foreign_snapshots(inventory: Inventory, volume: Volume) -> None:
-    """LVM would remove them with their origin. Thin snapshots of a thin volume stand alone."""
-    for lv in inventory.foreign():
-        if lv.origin == volume.lv.name and not (lv.is_thin and volume.lv.is_thin):
-            raise WrongState(f"{volume.id} is in use: {lv.full_name}, which is not ours, is a snapshot of it")
-
-
-def run(node: Node, group: Group, id_: str, stop: threading.Event) -> bool:
-    """Wipe and remove a deleted volume, or a temporary snapshot that no copy needs."""
-    with group.lock.held():
-        inventory = group.cache.require()
-        volume = inventory.get(id_)
-        if volume is None:
-            return True
-        if not (volume.record.deleted or volume.record.serves):
-            raise WrongState("it is not deleted")
-        refuse_foreign_snapshots(inventory, volume)
-        how = method(node, volume)
-        # A temporary snapshot does not wait, since it would keep a replacement from giving the pool up.
-        if not volume.record.serves and activation.awaits_pool(volume.vg, volume.lv):
-            raise WrongState(f"its thin pool {volume.lv.pool} has failed, or lacks a disk")
-        if how == "none":
-            _remove(group, volume)
-            return True
-        if unwiped.is_in_the_way(volume) or _cannot_be_wiped_in_place(volume):
-            unwiped.note(inventory, volume)
-            _remove(group, volume)
-            return True
-        _refuse_missing(volume)
-        if volume.record.serves:
-            volume = _split_off(group, volume)
-        if volume.record.state is not State.WIPING:
-            event = Event.RELEASE if volume.record.serves else Event.START_WIPE
-            volume = writer.update(group, volume, event, wipe=how)
-        elif volume.record.wipe != how:  # What was only discarded is not zeros.
-            volume = writer.update(group, volume, wipe=how, wiped_bytes=0)
-    if not _erase(group, volume, how, stop):
-        return False
-    with group.lock.held():
-        volume = group.cache.reread(id_)
-        _require_every_leg(volume)
-        if how == "zero" and (zeros := _zeroed_runs(volume)):
-            group.zeros.add(volume.vg, zeros)
-        _remove(group, volume)
-    return True
+def _is_in_the_way(volume: Volume) -> bool:
+    """Whether this is a temporary snapshot that has to go now, though it can be wiped only later."""
+    missing = set(volume.vg.missing_disks)
+    touches_missing = bool(missing & volume.vg.disks_under(volume.lv))
+    return bool(volume.record.serves and missing and (volume.lv.origin or touches_missing))
 
 
 def _zeroed_runs(volume: Volume) -> list[Run]:
@@ -122,38 +114,33 @@ def _zeroed_runs(volume: Volume) -> list[Run]:
     return runs if per_disk(runs).total() * volume.vg.extent_bytes == reached else []
 
 
-def _split_off(group: Group, volume: Volume) -> Volume:
+def _split_off(context: Context, volume: Volume) -> Volume:
     """Turn a temporary snapshot into a plain volume, whose device has the chunks that it had saved."""
     if volume.lv.origin:
         try:
-            commands.split_snapshot(volume.lv)
+            context.writer.split_snapshot(volume.lv)
         except ProgramFailed:
-            if group.cache.reread(volume.id).lv.origin:
+            if context.group.cache.reread(volume.id).lv.origin:
                 raise
-        volume = group.cache.reread(volume.id)
+        volume = context.group.cache.reread(volume.id)
     # If LVM finds the origin suspended, it commits the split, leaves this device as it was, and fails.
     if mapper.target_status(volume.lv.device_name, "snapshot") is not None:
-        commands.deactivate(volume.lv)
+        context.writer.deactivate(volume.lv)
     return volume
 
 
-def _remove(group: Group, volume: Volume) -> None:
-    writer.remove(group, volume)
-    group.cache.catch_up()
-
-
-def _cannot_be_wiped_in_place(volume: Volume) -> bool:
+def _cannot_be_wiped_in_place(writer: Writer, volume: Volume) -> bool:
     if volume.lv.is_cached and volume.vg.missing_disks:
         raise WrongState("it has a cache, and can be wiped only once its group has all its disks")
-    return volume.lv.is_cached or _is_dead_array(volume)
+    return volume.lv.is_cached or _is_dead_array(writer, volume)
 
 
-def _is_dead_array(volume: Volume) -> bool:
+def _is_dead_array(writer: Writer, volume: Volume) -> bool:
     """Whether it once lost more legs than it survives. It then takes no writes, even with all its disks."""
     if volume.vg.missing_disks or not volume.lv.segment_type.startswith("raid"):
         return False
     try:
-        volume.open_device()
+        writer.open_device(volume)
     except Incomplete:
         return True
     return False
@@ -173,43 +160,37 @@ def _require_every_leg(volume: Volume) -> None:
         raise WrongState("a disk dropped out, so a leg may have missed the wipe")
 
 
-def _await_rebuild(volume: Volume, stop: threading.Event) -> None:
+def _erase(context: Context, volume: Volume) -> None:
+    rate_limit, stop = context.group.rate_limit, context.stop
+    device = context.writer.open_device(volume, for_sole_use=True).path
     rebuilt = poll(
         lambda: not redundancy.examine(volume.vg, volume.lv).rebuilding, REBUILD_SECONDS, pause=0.2
     )
-    if not rebuilt and not stop.is_set():
+    stop.check()
+    if not rebuilt:
         raise WrongState("a leg is being rebuilt")
-
-
-def _erase(group: Group, volume: Volume, how: Wipe, stop: threading.Event) -> bool:
-    device = activation.open_for_sole_use(volume.vg, volume.lv).path
-    _await_rebuild(volume, stop)
-    if stop.is_set():
-        return False
     _require_every_leg(volume)
     # A caller is waiting for a temporary snapshot to go. Other wipes pause, and use half of the disk's time.
     paced = volume.record.kind is not Kind.TEMPORARY
     started = saved = resumed = time.monotonic()
-    with closing(_eraser(volume, device, how)) as progress:
+    with closing(_eraser(volume, device)) as progress:
         for done in progress:
             now = time.monotonic()
             if now - saved > CHECKPOINT_SECONDS:
                 blocks.flush(device)
                 _require_every_leg(volume)
-                volume, saved = writer.update(group, volume, wiped_bytes=done.stop), now
+                volume, saved = context.writer.update(volume, wiped_bytes=done.stop), now
                 if paced and now - started > TURN_SECONDS:
-                    return False
+                    raise Stopped
             # A discard covers far more at once, and writes none of it.
-            group.rate_limit.pay(min(len(done), blocks.ZERO_CHUNK_BYTES), stop)
-            if stop.wait(min(now - resumed, 1.0) if paced and not group.rate_limit.ceiling else 0):
-                return False
+            rate_limit.pay(min(len(done), blocks.ZERO_CHUNK_BYTES), stop)
+            stop.sleep(min(now - resumed, 1.0) if paced and not rate_limit.ceiling else 0)
             resumed = time.monotonic()
-    return True
 
 
-def _eraser(volume: Volume, device: Path, how: Wipe) -> blocks.Progress:
+def _eraser(volume: Volume, device: Path) -> blocks.Progress:
     """Most of a copy's temporary snapshot has never been written to, and reading it spares the disk."""
-    start = volume.record.wiped_bytes
+    start, how = volume.record.wiped_bytes, volume.record.wipe
     if how == "zero" and volume.record.serves and volume.record.source and not volume.lv.parts[0].is_raid:
         return blocks.ensure_zeros(device, [range(start, volume.size_bytes)], [device])
     return blocks.erase(device, start, discard=how == "discard")

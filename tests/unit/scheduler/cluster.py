@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 from csi_driver.kubernetes.extender.extender import Extender
 from csi_driver.kubernetes.extender.scores import Strategy
 from csi_driver.kubernetes.ledger import cached, objects
-from csi_driver.kubernetes.ledger.pods import Pod
+from csi_driver.kubernetes.ledger.objects import Pod
 from tests import api_objects as api
 from tests.api_objects import class_report, lease
 from tests.pools import GIB

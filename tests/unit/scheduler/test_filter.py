@@ -6,7 +6,7 @@ from csi_driver.errors import Busy
 from csi_driver.kubernetes import report
 from csi_driver.kubernetes.extender import pending_claims
 from csi_driver.kubernetes.ledger import cached
-from csi_driver.kubernetes.ledger.pods import Pod
+from csi_driver.kubernetes.ledger.objects import Pod
 from csi_driver.metadata.ids import node_label
 from tests import api_objects as api
 from tests.api_objects import class_report, lease

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from csi_driver.capacity.figures import round_up
 from csi_driver.errors import Busy
 from csi_driver.kubernetes.extender import extender, reservations
-from csi_driver.kubernetes.ledger.pods import Pod
+from csi_driver.kubernetes.ledger.objects import Pod
 from tests import api_objects as api
 from tests.api_objects import class_report, lease
 from tests.pools import EXTENT, GIB, MIB

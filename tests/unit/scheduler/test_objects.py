@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from csi_driver.kubernetes.ledger import cached, watches
-from csi_driver.kubernetes.ledger.pods import Pod
+from csi_driver.kubernetes.ledger.objects import Pod
 from csi_driver.kubernetes.ledger.quantities import MAX_BYTES, bytes_of
 from tests import api_objects as api
 from tests import quantities

@@ -1,34 +1,25 @@
 """Taking an existing logical volume into a class, and giving it back. Its contents are only ever read.
 
-A volume is ours only while its name matches its ID tag. So the tags go on first and come off last, and one
-rename decides. The new name also keeps its former driver from finding it, and so from deleting it.
+Its new name keeps its former driver from finding it, and so from deleting it.
 """
 
 from dataclasses import dataclass, replace
 
 import msgspec
 
-from csi_driver import writer
-from csi_driver.capacity.figures import Figures
-from csi_driver.capacity.layouts import layout_of
-from csi_driver.classes.capacity import capacity_of
+from csi_driver.capacity import Figures, layout_of
+from csi_driver.classes import backend_of, capacity_in
 from csi_driver.config import StorageClass
+from csi_driver.engine import Writer
 from csi_driver.errors import InvalidRequest, NotFound, WrongState
 from csi_driver.host import filesystems, mapper
 from csi_driver.host.filesystems import FILESYSTEMS
-from csi_driver.lvm.changes import activation, commands
-from csi_driver.lvm.model import LogicalVolume, VolumeGroup
-from csi_driver.metadata import ids, volume_tags
-from csi_driver.metadata.states import Event, State
-from csi_driver.metadata.volume_tags import RAW, Record
-from csi_driver.node.group import Group
-from csi_driver.node.inventory import Inventory, Volume
-from csi_driver.node.node import Node
+from csi_driver.lvm import LogicalVolume, VolumeGroup
+from csi_driver.metadata import RAW, Record, State, ids, volume_tags
+from csi_driver.node import Group, Inventory, Node, Volume
 from csi_driver.spelling import suggestion
 from csi_driver.volumes import volume_names
-from csi_driver.volumes.adopt import class_match
 from csi_driver.volumes.attach import attachments
-from csi_driver.volumes.wipe import wipe_job
 
 
 @dataclass(frozen=True)
@@ -52,20 +43,20 @@ class Adoption:
     done: bool = False
 
 
-def plan(node: Node, request: AdoptRequest) -> Adoption:
+def plan(node: Node, writer: Writer, request: AdoptRequest) -> Adoption:
     group, inventory, name = _locate(node, request.source)
     vg = inventory.vg
     if name not in vg.volumes and (adopted := _adopted_as(inventory, name)):
         of = adopted.record.class_name
-        figures = capacity_of(inventory, group.classes, of).figures if of in group.classes else Figures()
+        figures = capacity_in(group, inventory, of).figures if of in group.classes else Figures()
         return Adoption(adopted, figures, figures, done=True)
     lv = vg.volumes.get(name)
     if lv is None:
         raise NotFound(f"group {vg.name} has no logical volume {name!r}{suggestion(name, vg.volumes)}")
     _refuse_unfit(inventory, lv)
-    class_name = class_match.class_for(group, vg, lv, request.class_name)
+    class_name = _class_for(group, vg, lv, request.class_name)
     settings, id_ = group.classes[class_name], ids.new_id(ids.Kind.VOLUME, node.node_label, group.name)
-    content = _content(vg, lv, request.kind) if lv.active else request.kind or ""
+    content = _content(writer, vg, lv, request.kind) if lv.active else request.kind or ""
     record = Record(
         id=id_,
         state=State.READY,
@@ -87,37 +78,31 @@ def plan(node: Node, request: AdoptRequest) -> Adoption:
     others = {other: each for other, each in vg.volumes.items() if other != lv.name}
     after = Inventory(replace(vg, volumes=others | {ours.name: ours}))
     _refuse_over_limits(after, class_name, settings)
-    now, then = (capacity_of(each, group.classes, class_name).figures for each in (inventory, after))
+    now, then = (capacity_in(group, each, class_name).figures for each in (inventory, after))
     return Adoption(Volume(record, lv, vg), now, then)
 
 
-def adopt(node: Node, planned: Adoption) -> Volume:
+def adopt(node: Node, writer: Writer, planned: Adoption) -> Volume:
     record, lv, vg = planned.volume
     if planned.done:
         return planned.volume
     if lv.active is False:
-        activation.activate(vg, lv)
-        content = _content(vg, lv, record.content or None)
+        writer.activate(vg, lv)
+        content = _content(writer, vg, lv, record.content or None)
     else:
         content = record.content or RAW
-    record = msgspec.structs.replace(record, content=content, access=content)
-    commands.retag(lv, volume_tags.own_tags(lv.tags), writer.first_tags(record, Event.CREATE_WHOLE))
-    commands.rename(lv, ids.lv_name_of(record.id))
+    writer.adopt(Volume(msgspec.structs.replace(record, content=content, access=content), lv, vg))
     return node.lookup.get(record.id, ids.Kind.VOLUME)
 
 
 def plan_undo(node: Node, source: str) -> tuple[LogicalVolume, str]:
     """The adopted volume of this name, present or former, and the name that it is to have again."""
     inventories = list(_inventories(node).values())
-    found = [
-        volume for each in inventories for volume in each.volumes.values() if volume.id == source
-    ] or volume_names.matches(source, inventories)
-    if not found:
+    found = [volume for each in inventories for volume in each.volumes.values() if volume.id == source]
+    if not (found := found or volume_names.matches(source, inventories)):
         # An undo that was cut short has left only tags.
         for lv in (lv for each in inventories for lv in each.foreign()):
-            named = volume_tags.id_tag(source) in lv.tags or volume_names.tidied(
-                source
-            ) in volume_names.lvm_names(lv.group, lv.name)
+            named = volume_tags.id_tag(source) in lv.tags or volume_names.is_called(lv, source)
             if named and volume_tags.adopted_tag(lv.name) in lv.tags:
                 return lv, lv.name
         raise NotFound(f"no volume on this node was adopted as {source!r}")
@@ -127,21 +112,11 @@ def plan_undo(node: Node, source: str) -> tuple[LogicalVolume, str]:
         raise WrongState(f"{volume.id} was made by Headroom, and not adopted")
     if volume.record.state is not State.READY:
         raise WrongState(f"{volume.id} has been deleted")
-    if _stays_open(volume.lv) or attachments.mounts_of(volume.id) or volume.id in wipe_job.being_read(node):
+    if _stays_open(volume.lv) or attachments.mounts_of(volume.id) or volume.id in node.being_read():
         raise WrongState(f"{volume.id} is in use: unmount it, and let copies of it end")
-    if not writer.is_removable(volume):
-        raise WrongState(f"the tags of {volume.id} list extents that the driver has yet to wipe")
     if former in volume.vg.volumes:
         raise WrongState(f"group {volume.vg.name} has another logical volume named {former}")
     return volume.lv, former
-
-
-def undo(lv: LogicalVolume, former: str) -> None:
-    if lv.name != former:
-        commands.rename(lv, former)
-    if not lv.autoactivates and (lv.is_thin or any(part.is_raid for part in lv.parts)):
-        commands.set_autoactivation(replace(lv, name=former), True)
-    commands.retag(replace(lv, name=former), volume_tags.own_tags(lv.tags), set())
 
 
 def _inventories(node: Node) -> dict[str, Inventory]:
@@ -216,9 +191,9 @@ def _refuse_over_limits(after: Inventory, name: str, settings: StorageClass) -> 
         raise WrongState(f"class {name} would hold {sum(sizes)} bytes, above its quota of {settings.quota}")
 
 
-def _content(vg: VolumeGroup, lv: LogicalVolume, wanted: str | None) -> str:
+def _content(writer: Writer, vg: VolumeGroup, lv: LogicalVolume, wanted: str | None) -> str:
     """Never BLANK, so an adopted volume is never formatted."""
-    found = None if wanted == RAW else filesystems.probe(activation.open_device(vg, lv).path)
+    found = None if wanted == RAW else filesystems.probe(writer.open_lv(vg, lv).path)
     if wanted not in (None, RAW, found):
         raise WrongState(f"{lv.full_name} holds {found or 'no filesystem that can be found'}, not {wanted}")
     if wanted is None and found not in FILESYSTEMS:
@@ -227,3 +202,28 @@ def _content(vg: VolumeGroup, lv: LogicalVolume, wanted: str | None) -> str:
             f"and Headroom mounts {', '.join(FILESYSTEMS)}. For a raw block volume, say --as block"
         )
     return found or RAW
+
+
+def _class_for(group: Group, vg: VolumeGroup, lv: LogicalVolume, wanted: str | None) -> str:
+    if wanted is not None and wanted not in group.classes:
+        raise NotFound(f"group {group.name} has no class {wanted!r}, only {', '.join(group.classes)}")
+    reasons = {
+        name: _mismatch(vg, lv, group.classes[name]) for name in ([wanted] if wanted else group.classes)
+    }
+    fitting = [name for name, reason in reasons.items() if reason is None]
+    if not fitting:
+        why = "; ".join(f"not class {name}, as {reason}" for name, reason in reasons.items())
+        raise WrongState(f"{lv.full_name} matches no class: {why}")
+    if len(fitting) > 1:
+        raise InvalidRequest(f"{lv.full_name} matches the classes {', '.join(fitting)}: choose with --class")
+    return fitting[0]
+
+
+def _mismatch(vg: VolumeGroup, lv: LogicalVolume, settings: StorageClass) -> str | None:
+    layout = layout_of(settings.layout)
+    if settings.encrypted:
+        return "that class is encrypted, and an adopted volume is not"
+    # raid5 and raid6 come in kinds, such as raid5_ls, which differ only in where the parity lies.
+    if lv.segment_type.partition("_")[0] != layout.kind:
+        return f"it is {lv.segment_type}, and the class is {layout.kind}"
+    return backend_of(settings).mismatch(vg, lv, settings)

@@ -1,0 +1,115 @@
+"""One pass of the kernel over all legs of an array."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from itertools import pairwise
+
+from csi_driver.capacity import per_disk
+from csi_driver.disks import sync_rates
+from csi_driver.engine import Context, Writer
+from csi_driver.host import mapper, targets
+from csi_driver.lvm import Part, VolumeGroup, device_name, redundancy
+from csi_driver.metadata import scrub_tags
+from csi_driver.node import Group, Inventory, Pending
+
+LOOK_SECONDS = 0.5
+# A pass that ends with more than so many looks' worth to go, at its best recent speed, was cut off.
+_LOOKS_OF_SLACK = 8
+_RECENT_LOOKS = 120
+# The kernel reports its progress in steps of up to a sixteenth.
+_LAG_PERCENT = 7
+_SLACK_SECTORS = 1 << 16
+
+
+class CutOff(Pending):
+    """The pass has no result, and starts again later."""
+
+
+@contextmanager
+def passes(context: Context, name: str) -> Iterator[Callable[[str, str], int]]:
+    """Gives a function that makes a pass over a part of this volume. Its rate stands still meanwhile."""
+    try:
+        yield partial(_pass, context, name)
+    finally:
+        context.group.rate_limit.scrubbing = ""
+
+
+def _pass(context: Context, name: str, part: str, action: str) -> int:
+    """The sectors that differed. The kernel does not tell a pass that ended from one that was cut off, as it
+    is when the array is suspended. So a pass counts only if no cause for that was seen, if it was near its
+    end at the last look, and if each leg was read in full."""
+    group = context.group
+    with group.lock.held():
+        unread = _start(context.writer, group, name, part, action)
+        shape = _shape(group.cache.require(), name, part)
+    percents: list[float] = []
+    while (array := targets.raid(device_name(group.name, part))) and array.action == action:
+        percents = [*percents[-_RECENT_LOOKS:], array.sync_percent]
+        context.stop.sleep(LOOK_SECONDS)
+        if group.cache.last and _shape(group.cache.last, name, part) != shape:
+            raise CutOff
+    with group.lock.held():
+        changed = _shape(group.cache.require(), name, part) != shape
+    fastest = max((later - earlier for earlier, later in pairwise(percents)), default=100)
+    early = bool(percents) and 100 - percents[-1] > max(_LOOKS_OF_SLACK * fastest, 2 * _LAG_PERCENT)
+    short = any((mapper.sectors_read(leg) or 0) < count for leg, count in unread.items())
+    if not array or set(array.legs) != {"A"} or changed or early or short:
+        raise CutOff
+    return array.mismatches
+
+
+def _leg_sectors(vg: VolumeGroup, part: Part) -> int:
+    return per_disk(part.legs[0][1:]).total() * vg.extent_bytes // 512
+
+
+def _counts_at_the_end(vg: VolumeGroup, part: Part, array: targets.Raid) -> dict[str, int]:
+    """By each leg's device, what its count of sectors read must reach."""
+    rest = max(0.0, 100 - _LAG_PERCENT - array.sync_percent) / 100 if array.is_busy else 1
+    legs = (device_name(vg.name, f"{part.name}_rimage_{number}") for number in range(len(part.legs)))
+    counts = {leg: mapper.sectors_read(leg) for leg in legs}
+    # What a parity array has in its cache is not read again.
+    slack = _SLACK_SECTORS * (array.is_busy + part.has_parity)
+    to_read = int(min(_leg_sectors(vg, part), array.sectors) * rest) - slack
+    return {leg: count + to_read for leg, count in counts.items() if count is not None}
+
+
+def _start(writer: Writer, group: Group, name: str, part_name: str, action: str) -> dict[str, int]:
+    """A pass that the kernel is still at from before a restart is left to go on. See `_counts_at_the_end`."""
+    vg = group.cache.require().vg
+    if (lv := vg.volumes.get(name)) is None:
+        raise CutOff
+    state = redundancy.examine(vg, lv)
+    if not state.active and not any(each.missing for each in state.parts):
+        writer.activate(vg, lv)
+        state = redundancy.examine(vg, lv)
+    if any(each.missing or each.dropped for each in state.parts):
+        writer.update_scrub(lv, scrub_tags.read(lv.tags)._replace(asked=""))
+        raise CutOff
+    ((part, array),) = ((each.part, each.array) for each in state.parts if each.part.name == part_name)
+    if array is None or array.syncing:
+        raise CutOff
+    group.rate_limit.scrubbing = part_name
+    if array.is_busy and array.action != action:
+        raise CutOff
+    if not array.is_busy and array.sectors < _leg_sectors(vg, part) and sync_rates.has_rate(lv, part):
+        # It grew while a leg was catching up, and the kernel would stop at its old size.
+        writer.reload_array(lv, part.name)
+        array = targets.raid(device_name(vg.name, part.name)) or array
+    counts = _counts_at_the_end(vg, part, array)
+    if not array.is_busy:
+        if (
+            sync_rates.has_rate(lv, part)
+            and (rate := sync_rates.scrub_rate(group.rate_limit))
+            and rate != part.sync_rate
+        ):
+            writer.set_sync_rate(lv, part, rate)
+        writer.start_scrub(lv, part, action)
+    return counts
+
+
+def _shape(inventory: Inventory, name: str, part: str) -> object:
+    """What LVM reloads an array for."""
+    lv = inventory.vg.volumes.get(name)
+    snapshots = {each.name for each in inventory.vg.volumes.values() if each.origin == name}
+    return lv and ([each for each in lv.parts if each.name == part], snapshots)

@@ -1,1 +1,0 @@
-"""Comparing the legs of RAID volumes and pools."""

@@ -1,1 +1,0 @@
-"""Taking an existing logical volume into a class, and giving it back."""
