@@ -27,7 +27,7 @@ classes: {}
 # For StorageClasses that name no class. If empty: `default`, or else the first class by name.
 defaultClass: ""
 
-# By name: changes to the StorageClasses above, and further ones. docs/install.md lists the keys.
+# By name: changes to the StorageClasses above, and further ones. docs/chart.md lists the keys.
 storageClasses: {}
   # headroom-safe: {default: true, reclaimPolicy: Retain}
   # headroom-safe-xfs: {class: safe, fsType: xfs}

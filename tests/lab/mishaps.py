@@ -105,6 +105,6 @@ def raid_legs():
 
 def recipe(heading, **variables):
     """Run the script under this heading of the manual, as it is written."""
-    section = (ROOT / "docs/failures.md").read_text().partition(f"\n### {heading}\n")[2]
+    section = (ROOT / "docs/recovery.md").read_text().partition(f"\n### {heading}\n")[2]
     script = re.search("```sh\n(.*?)```", section, re.DOTALL)[1]
     run("timeout", "100", "sh", "-e", "-c", script, env=os.environ | variables)

@@ -1,4 +1,4 @@
-"""Each recipe of docs/failures.md, as it is written, in a group with a running snapshot and a thin pool."""
+"""Each recipe of docs/recovery.md, as it is written, in a group with a running snapshot and a thin pool."""
 
 import re
 import struct
@@ -40,7 +40,7 @@ def follow(node, heading, **variables):
 
 
 def test_no_recipe_is_left_out():
-    manual = (ROOT / "docs/failures.md").read_text()
+    manual = (ROOT / "docs/recovery.md").read_text()
     headings = re.findall("^### (.*)", manual, re.MULTILINE)
     assert len(headings) == manual.count("```sh")
     assert set(headings) == set(

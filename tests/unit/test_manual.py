@@ -67,7 +67,7 @@ def test_each_link_leads_somewhere(page):
     ("page", "names"),
     [
         ("configuration", [option.opts[0] for option in main.commands["serve"].params]),
-        ("operate", [part.value for part in Part if part is not Part.AVAILABLE]),
+        ("commands", [part.value for part in Part if part is not Part.AVAILABLE]),
         ("interface", [*abilities.FEATURES, *info.schema()["$defs"]["Info"]["properties"]]),
         ("format", [*volume_tags.Record.__struct_encode_fields__, *State]),
     ],
@@ -81,7 +81,7 @@ def test_the_dashboard_and_the_alerts_read_documented_metrics():
     files = "".join(file.read_text() for file in (ROOT / "charts/headroom/files").iterdir())
     read = {name.removesuffix("_bucket") for name in re.findall(r"headroom_\w+", files)}
     assert read
-    assert read <= set(re.findall(r"headroom_\w+", (DOCS / "operate.md").read_text()))
+    assert read <= set(re.findall(r"headroom_\w+", (DOCS / "monitoring.md").read_text()))
 
 
 def test_the_diagram_of_states_is_the_table():
