@@ -53,7 +53,7 @@ def start(node: Node, standing_in: bool = False) -> Runner:
 def _look_again(node: Node, group: Group) -> None:
     # While the lock is held, reads give what its holder saw, which may be from before the command.
     with suppress(Busy), group.lock.held():
-        node.jobs.timetable.retry_now()
+        node.jobs.timetable.retry_now(group.name)
     node.jobs.announce()
 
 
@@ -87,12 +87,18 @@ class _Loop:
                 log.error("cannot resume %s: %s", volume.id, error)
 
     def _look(self) -> float:
-        group, inventory = self._group, self._settle()
+        group = self._group
+        try:
+            inventory = self._settle()
+        except HeadroomError:
+            if group.cache.last and not group.cache.is_gone:  # A mirror may be waiting for its leg.
+                self._start_jobs(group.cache.last, only_retries=True)
+            raise
         vg = inventory and inventory.vg
         disks = vg and ([(vg.disks[d].is_here, d) for d in vg.missing_disks], group_tags.of(vg).orders)
         if disks != self._disks_seen:
             self._disks_seen = disks
-            self._node.jobs.timetable.retry_now()
+            self._node.jobs.timetable.retry_now(group.name)
         for name in group.classes:
             space.figures_in(group, inventory, name)  # For the log.
         waits = self._start_jobs(inventory) if inventory else []
@@ -110,10 +116,11 @@ class _Loop:
             with group.lock.held():
                 return self._runner.settle(group)
 
-    def _start_jobs(self, inventory: Inventory) -> list[float]:
+    def _start_jobs(self, inventory: Inventory, only_retries: bool = False) -> list[float]:
         """Returns how soon each job that is not ready is to be looked at again."""
         jobs, activity = due.jobs(self._node, self._group, inventory)
         ready = [job for job in jobs if job.ready(Situation(inventory, activity))]
         for job in ready:
-            self._runner.start(self._group, job)
+            if not only_retries or self._node.jobs.timetable.failures(job.attempt()):
+                self._runner.start(self._group, job)
         return [job.look_seconds for job in jobs if job not in ready]

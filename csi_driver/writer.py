@@ -4,7 +4,7 @@
 - A volume's tags change only as the table of states allows, and never from a stale read.
 - Nothing is removed or wiped while a copy reads it, or while someone else's snapshot rests on it.
 - An array that grows is marked for a scrub unless its legs are known to agree.
-- Extents that a move leaves are listed as unwiped before they are freed.
+- Extents that a move leaves are listed as unwiped before they are freed, and no such list goes with a volume.
 
 `lvm/changes` guards each command that suspends a volume: it lifts the ceilings, minds a frozen filesystem,
 and leaves nothing suspended.
@@ -118,11 +118,11 @@ class LvmWriter:
         with self._changing(lv.group):
             commands.retag(lv, old, new)
 
-    def move_unwiped_to_group(self, volume: Volume) -> None:
-        listed = set(starmap(group_tags.unwiped_tag, group_tags.read_unwiped(volume.lv.tags).items()))
-        with self._changing(volume.vg.name):
-            commands.retag_group(volume.vg, set(), listed)
-            commands.retag(volume.lv, listed, set())
+    def move_unwiped_to_group(self, lv: LogicalVolume) -> None:
+        if listed := set(starmap(group_tags.unwiped_tag, group_tags.read_unwiped(lv.tags).items())):
+            with self._changing(lv.group) as group:
+                commands.retag_group(group.cache.require().vg, set(), listed)
+                commands.retag(lv, listed, set())
 
     def adopt(self, volume: Volume) -> None:
         """A volume is ours only while its name matches its ID tag. So the tags go on first and come off last,
@@ -134,6 +134,7 @@ class LvmWriter:
 
     def disown(self, lv: LogicalVolume, former: str) -> None:
         with self._changing(lv.group):
+            self.move_unwiped_to_group(lv)
             if lv.name != former:
                 commands.rename(lv, former)
             if not lv.autoactivates and (lv.is_thin or any(part.is_raid for part in lv.parts)):
@@ -206,6 +207,7 @@ class LvmWriter:
         """Free the volume's extents as they are."""
         states.after(Event.REMOVE, volume.record.kind, volume.record.state)
         with self._changing_volume(volume, Event.REMOVE):
+            self.move_unwiped_to_group(volume.lv)
             if volume.record.zeroes_for:
                 commands.remove_without_discards(volume.lv)
             else:
@@ -214,6 +216,7 @@ class LvmWriter:
     def remove_lost(self, vg: VolumeGroup, lv: LogicalVolume, has_dependents: bool) -> None:
         """Remove what an order gives up, whoever's it is and whatever its state."""
         with self._changing(vg.name):
+            self.move_unwiped_to_group(lv)
             if has_dependents or lv.is_thin_pool:
                 commands.remove_with_dependents(lv)
             else:

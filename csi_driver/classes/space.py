@@ -25,8 +25,7 @@ def figures_in(group: Group, inventory: Inventory | None, name: str, hints: Hint
         figures = Figures().blocked(f"volume group {group.name} is not on this node{why}")
         return group.figure_log.note(name, figures)
     # Leaving out what is being built gives the figures from before those calls, with no wait for them.
-    building = inventory.ids_where(State.BUILDING)
-    capacity = capacity_in(group, inventory, name, building)
+    capacity = capacity_in(group, inventory, name, inventory.half_built)
     if unrecorded := _unrecorded(group):
         return group.figure_log.note(name, capacity.figures.blocked(unrecorded))
     group.figure_log.note(name, capacity.figures)
@@ -68,8 +67,8 @@ class Space(NamedTuple):
         message = f"class {name} has no room for {what}: {group.figure_log.note(name, plain.figures)}"
         if capacity.figures != plain.figures:
             message += f", and {capacity.figures.room} where {str(hints.required)!r} allows"
-        leaving = (*inventory.where(State.DELETED, State.WIPING), *inventory.temporary())
-        later = capacity_in(group, inventory, name, {volume.id for volume in leaving})
+        leaving = inventory.ids_where(State.DELETED, State.WIPING) | {it.id for it in inventory.temporary()}
+        later = capacity_in(group, inventory, name, leaving)
         if (leaving or later.soon) and fits(self.hinted(later.soon or later)):
             awaited = "that step" if later.soon else "a wipe or a copy"
             raise Pending(f"{message}; there will be once {awaited} ends")

@@ -18,7 +18,6 @@ from csi_driver.config import Percent, StorageClass, Thin
 from csi_driver.diagnostics.overview import Row, class_row
 from csi_driver.errors import InvalidRequest
 from csi_driver.lvm import Disk, VolumeGroup
-from csi_driver.metadata import State
 from csi_driver.node import Group, Inventory
 
 # What pvcreate keeps of a disk by default.
@@ -95,7 +94,7 @@ def explain(
     )
     if inventory is None:
         return result
-    capacity = capacity_in(group, inventory, name, inventory.ids_where(State.BUILDING))
+    capacity = capacity_in(group, inventory, name, inventory.half_built)
     inventory = group.projected(inventory)
     vg = inventory.vg
     deleted = (volume for volume in inventory.of_class(name) if volume.record.deleted)
@@ -123,7 +122,7 @@ def explain(
 
 
 def _portions(group: Group, inventory: Inventory) -> list[Portion]:
-    division = division_of(inventory, group.classes, inventory.ids_where(State.BUILDING))
+    division = division_of(inventory, group.classes, inventory.half_built)
     if division is None:
         return []
 

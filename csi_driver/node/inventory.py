@@ -147,13 +147,19 @@ class Inventory:
     def foreign(self) -> list[LogicalVolume]:
         return [lv for lv in self.vg.volumes.values() if lv.name not in self._by_lv]
 
+    def _foreign_snapshot_of(self, volume: Volume) -> LogicalVolume | None:
+        """LVM would remove it with its origin. Thin snapshots of a thin volume stand alone."""
+        found = (lv for lv in self.foreign() if lv.origin == volume.lv.name)
+        return next((lv for lv in found if not (lv.is_thin and volume.lv.is_thin)), None)
+
     def refuse_foreign_snapshots(self, volume: Volume) -> None:
-        """LVM would remove them with their origin. Thin snapshots of a thin volume stand alone."""
-        for lv in self.foreign():
-            if lv.origin == volume.lv.name and not (lv.is_thin and volume.lv.is_thin):
-                raise WrongState(
-                    f"{volume.id} is in use: {lv.full_name}, which is not ours, is a snapshot of it"
-                )
+        if lv := self._foreign_snapshot_of(volume):
+            raise WrongState(f"{volume.id} is in use: {lv.full_name}, which is not ours, is a snapshot of it")
+
+    @cached_property
+    def half_built(self) -> frozenset[str]:
+        """The IDs whose space counts as free. One that someone has snapshotted has to stay, and counts."""
+        return frozenset(it.id for it in self.where(State.BUILDING) if not self._foreign_snapshot_of(it))
 
 
 class Projection(NamedTuple):

@@ -80,6 +80,8 @@ class Timetable:
     def note_success(self, attempt: Attempt) -> None:
         self._failures.pop(attempt.what, None)
 
-    def retry_now(self) -> None:
-        """End the pauses after failures, as their cause may have gone."""
-        self._failures.clear()
+    def retry_now(self, changed: str) -> None:
+        """End the pauses of the work that rests on what has `changed`, or whose basis is not known."""
+        for what, failures in self._failures.copy().items():
+            if failures.basis in (None, changed):
+                self._failures.pop(what, None)

@@ -11,7 +11,6 @@ from csi_driver.disks import autoactivation
 from csi_driver.disks.replace import planner, recovery, replace_job
 from csi_driver.engine import Activity, Job, Step, ready_among
 from csi_driver.lvm import LogicalVolume, VolumeGroup
-from csi_driver.metadata import State
 from csi_driver.node import Classes, Inventory
 from csi_driver.volumes.building import RemoveHalfBuilt
 from csi_driver.volumes.copy import copy_job
@@ -29,7 +28,7 @@ def changes(
         if leaving or vg.pvmoves or vg.placeholder:
             yield from recovery.due(vg)
         yield from (
-            RemoveHalfBuilt(each) for each in inventory.where(State.BUILDING) if each.id not in building
+            RemoveHalfBuilt(inventory.volumes[id_]) for id_ in sorted(inventory.half_built - building)
         )
         yield from map(RemoveLoosePart, pool_sites.left_over(inventory))
         yield from unwiped.due(inventory)

@@ -4,7 +4,7 @@ import itertools
 import queue
 import sys
 import threading
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -14,7 +14,7 @@ from csi_driver import config
 from csi_driver.capacity import Run, merged
 from csi_driver.capacity.extents import without
 from csi_driver.classes.space import Space
-from csi_driver.engine import Job, Periodic, Runner, Step, carry_out
+from csi_driver.engine import Job, Periodic, Runner, Step, carry_out, periodic
 from csi_driver.errors import Unavailable, WrongState
 from csi_driver.metadata import State, group_tags
 from csi_driver.node import Attempt, Inventory, Pending
@@ -208,7 +208,7 @@ def test_a_step_that_fails_or_waits_does_not_hold_up_the_next(context):
 def test_a_step_is_tried_again_at_once_and_then_paused_until_there_is_news(context):
     step = Mark("a", raising(WrongState("no")), is_retried=True)
     assert [len(round_of(context, step)) for _ in range(3)] == [1, 1, 0]
-    context.node.jobs.timetable.retry_now()
+    context.node.jobs.timetable.retry_now("vg")
     assert len(round_of(context, step)) == 1
 
 
@@ -314,15 +314,16 @@ def test_no_job_starts_once_the_node_stops(runner, context):
     assert not runner.node.jobs.running()
 
 
-def test_periodic_work_backs_off_and_logs_a_lasting_failure_once(runner, caplog, monkeypatch):
+def test_periodic_work_backs_off_and_logs_a_lasting_failure_once(runner, monkeypatch):
     outcomes, pauses = iter([*[WrongState("no")] * 4, 7.0, WrongState("no"), None]), []
-    monkeypatch.setattr("time.sleep", lambda seconds: seconds and pauses.append(seconds))
+    logged = []
+    monkeypatch.setattr(periodic.log, "warning", lambda text, *values, **_: logged.append(text % values))
 
     def look():
         if isinstance(outcome := next(outcomes), Exception):
             raise outcome
         return outcome
 
-    Periodic("look", look, retry_seconds=(1, 5)).run(runner.node)
+    Periodic("look", look, lambda: nullcontext(pauses.append), retry_seconds=(1, 5)).run(runner.node)
     assert pauses == [1, 2, 4, 5, 7, 1]
-    assert caplog.messages == ["cannot look: no"] * 2
+    assert logged == ["cannot look: no"] * 2

@@ -20,6 +20,7 @@ from csi_driver.errors import WrongState
 from csi_driver.lvm import VolumeGroup
 from csi_driver.metadata import group_tags
 from csi_driver.node import Group, Inventory, Node, Pending
+from csi_driver.node.timetable import Attempt
 
 log = logging.getLogger(__name__)
 
@@ -68,11 +69,10 @@ def _basis_of(vg: VolumeGroup) -> object:
 
 class DiskWork(Job):
     kind = "work"
-    # Each try may strain a dying disk.
-    max_pause_seconds = 600.0
 
     def __init__(self, group_name: str) -> None:
         super().__init__(f"the disks of group {group_name}")
+        self._group_name = group_name
         self._plan: Plan | None = None
         self._backlog: Backlog | None = None
 
@@ -82,6 +82,10 @@ class DiskWork(Job):
 
     def describe(self, inventory: Inventory | None = None) -> str:
         return f"the work on {self.id}"
+
+    def attempt(self, inventory: Inventory | None = None) -> Attempt:
+        """Each try may strain a dying disk, so the pauses grow long, and only news of this group ends one."""
+        return Attempt(self.key, self._group_name, first_pause_seconds=1)
 
     def run(self, context: Context) -> None:
         bad_rounds, self._backlog = context.node.jobs.timetable.failures(self.attempt()), None

@@ -11,7 +11,6 @@ from csi_driver.classes import capacity_in, hint_rules, rivals_of, space
 from csi_driver.errors import HeadroomError
 from csi_driver.kubernetes import report
 from csi_driver.kubernetes.report import ClassReport, Hinted, Listed, Report
-from csi_driver.metadata import State
 from csi_driver.node import Group, Inventory, Node, Volume
 from csi_driver.work.due import read_settled
 
@@ -52,9 +51,7 @@ def _class_report(
     layout = layout_of(settings.layout)
     header = headers.for_new_volumes(settings, figures.step)
     # As in the figures, what is being built is left out.
-    volumes = tuple(
-        _listed(each) for each in inventory.of_class(name) if each.record.state is not State.BUILDING
-    )
+    volumes = tuple(_listed(each) for each in inventory.of_class(name) if each.id not in inventory.half_built)
     return ClassReport(
         total=figures.total,
         available=figures.available,

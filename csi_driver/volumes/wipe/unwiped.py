@@ -30,6 +30,8 @@ class ReserveUnwiped(Step):
     # With the class that had them.
     listed: Mapping[Run, str]
 
+    repeats = True  # A later step of the round may list more.
+
     def describe(self, inventory: Inventory) -> str:
         return f"reserve the unwiped extents of group {inventory.vg.name}"
 
@@ -57,7 +59,7 @@ class ListOnGroup(Step):
         return f"move the list of unwiped extents from {self.volume.id} to its group"
 
     def run(self, context: Context) -> None:
-        context.writer.move_unwiped_to_group(self.volume)
+        context.writer.move_unwiped_to_group(self.volume.lv)
 
 
 def due(inventory: Inventory) -> Iterator[Step]:
