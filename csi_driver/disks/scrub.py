@@ -21,8 +21,6 @@ log = logging.getLogger(__name__)
 
 # While every volume that is due has to wait, as for a sync or for the work on a disk.
 WAIT_SECONDS = 5.0
-# One that has failed lets the others go first for so long.
-RETRY_SECONDS = 600.0
 
 
 @dataclass(frozen=True)
@@ -38,7 +36,9 @@ class ScrubVolume(Step):
 
     def attempt(self, inventory: Inventory) -> Attempt:
         lv = self.holder.lv
-        return Attempt(f"scrub {lv.full_name}", scrub_tags.read(lv.tags).asked, RETRY_SECONDS, RETRY_SECONDS)
+        return Attempt(
+            f"scrub {lv.full_name}", scrub_tags.read(lv.tags).asked, first_pause_seconds=WAIT_SECONDS
+        )
 
     def run(self, context: Context) -> Rest:
         return partial(self._scrub, replace(context, planned_from=None))
