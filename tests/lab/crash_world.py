@@ -21,7 +21,7 @@ class World:
     """A tenant writes to a file of `source` all the time."""
 
     def __init__(self, rig, kind):
-        self.rig, self.injector, self.fault = rig, Injector(rig.directory / "faults"), None
+        self.rig, self.injector, self.fault = rig, Injector(rig.directory / "faults", scrubs_vary=True), None
         self.thin, self.encrypted = kind == "thin", kind == "encrypted"
         if self.encrypted:
             self.group = rig.group(20, 20, noisy=True)

@@ -28,7 +28,8 @@ due() {{
 if [ $program = lvm ] && [ $# = 0 ]; then
     set -f
     while read -r line; do
-        due "shell ${{line%% *}}" && case $mode in
+        case $line in {scrubs}) verb=scrub ;; *) verb=${{line%% *}} ;; esac
+        due "shell $verb" && case $mode in
             fail) line="lvs an-injected-fault" ;;
             kill-before) kill -KILL $PPID 0 ;;
             kill-after) lvm $line >/dev/null; kill -KILL $PPID 0 ;;
@@ -54,6 +55,8 @@ MODES = ("kill-before", "kill-after", "fail")
 SHELL_MODES = ("shell-dies-before", "shell-dies-after", "shell-hangs")
 # How many of these run varies: a shell or a report may be there already, and background work needs some.
 READS = ("lvm fullreport", "lvm lvmconfig", "shell formats", "lvm vgcfgbackup", "shell vgcfgbackup")
+READS += ("shell scrub",)
+_SCRUBS = "*--syncaction=* | *headroom.scrubbed=*"
 _REPORTS = ("pvs", "vgs", "lvs")
 # These commit once and suspend nothing, so the kill after them stands for a cut at their commit.
 _TAGGING = ("lvchange", "vgchange", "pvchange")
@@ -103,11 +106,13 @@ class Fault(NamedTuple):
 
 
 class Injector:
-    def __init__(self, home):
-        self._home = home
+    def __init__(self, home, scrubs_vary=False):
+        """The scrub that follows a growth may begin before the call has ended, or long after. With
+        `scrubs_vary`, its commands are counted apart from the call's."""
+        self._home, scrubs = home, _SCRUBS if scrubs_vary else "''"
         programs, shim = home / "bin", home / "shim"
         programs.mkdir(parents=True)
-        shim.write_text(_SHIM.format(home=home, path=SYSTEM_PATH, library=CUT_COMMIT))
+        shim.write_text(_SHIM.format(home=home, path=SYSTEM_PATH, library=CUT_COMMIT, scrubs=scrubs))
         shim.chmod(0o755)
         directories = (Path(each) for each in SYSTEM_PATH.split(":"))
         for name in {
@@ -149,6 +154,8 @@ class Injector:
             program, _, verb = command.partition(" ")
             if program in ("lvm", "shell") and command not in READS and verb not in _REPORTS:
                 change = seen[command], command
+            elif verb == "scrub":
+                change = None
             modes = MODES + SHELL_MODES * (program == "shell")
             faults += [Fault(mode, seen[command], command) for mode in modes]
         for change, count in commits.items():

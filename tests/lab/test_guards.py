@@ -7,6 +7,7 @@ from tests.lab.disks import lvs, run
 from tests.lab.driver import eventually
 from tests.lab.mishaps import SECRET, await_healthy, disks_of
 from tests.lab.rig import class_on, device_of, lv_of, write
+from tests.lab.shims import shim
 from tests.lab.upkeep import group_tags
 from tests.pools import EXTENT, MIB, MIRROR
 
@@ -83,3 +84,16 @@ def test_a_move_is_tried_again_while_a_half_built_volume_cannot_be_removed(rig):
         eventually(lambda: "cannot reconcile" in driver.log)
         old.recover()
         eventually(lambda: disks_of(group, moving.partition("/")[2]) == [new], seconds=70)
+
+
+def test_a_grown_mirror_is_soon_healthy_though_its_scrub_failed_once(rig):
+    group, failed = rig.group(8, 8, noisy=True), rig.directory / "failed"
+    script = (
+        f'case "$*" in *--syncaction=*) [ -e {failed} ] || {{ : >{failed}; line="lvs nothing"; }} ;; esac'
+    )
+    driver = rig.driver({"main": class_on(group, MIRROR, maxVolumes=1)}, environment=shim(rig, lvm=script))
+    id_ = driver.create("v", EXTENT).volume_id
+    driver.stage(id_)
+    driver.expand(id_, 6 * EXTENT)
+    await_healthy(driver, id_)
+    assert "cannot scrub" in driver.log
