@@ -39,8 +39,9 @@ def wipe(group, driver, ids):
 
 
 def syncs(group, driver, ids):
+    """Not raw volumes, which are zeroed before the create returns, and then have nothing to sync."""
     for name in "cd":
-        driver.create(name, SIZE - 8 * EXTENT, "block")
+        driver.create(name, SIZE - 8 * EXTENT, "ext4")
 
 
 def scrub(group, driver, ids):
