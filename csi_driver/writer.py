@@ -3,14 +3,15 @@
 - Each change holds its group's lock, and the cache has it before the lock is let go.
 - A volume's tags change only as the table of states allows, and never from a stale read.
 - Nothing is removed or wiped while a copy reads it, or while someone else's snapshot rests on it.
-- An array that grows is marked for a scrub unless its legs are known to agree.
+- An array that grows is marked for a scrub unless its legs are known to agree. Only then is its sync skipped.
+- Free extents are zeroed only if nobody has had them since they were ours to zero.
 - Extents that a move leaves are listed as unwiped before they are freed, and no such list goes with a volume.
 
 `lvm/changes` guards each command that suspends a volume: it lifts the ceilings, minds a frozen filesystem,
 and leaves nothing suspended.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence, Set
 from contextlib import contextmanager
 from dataclasses import replace
 from itertools import starmap
@@ -20,10 +21,11 @@ from typing import Concatenate, ParamSpec, TypeVar, Unpack
 import msgspec
 
 from csi_driver.capacity import Layout, Leg, Placement, Run, within
-from csi_driver.engine import Changes, MustStay, Stale
+from csi_driver.engine import Changes, Legs, MustStay, Site, Stale
 from csi_driver.host import blocks, mapper
-from csi_driver.lvm import LogicalVolume, Pvmove, VolumeGroup, stale_metadata, usage
-from csi_driver.lvm.changes import activation, commands, extent_move, repair
+from csi_driver.lvm import LogicalVolume, Pvmove, VolumeGroup, redundancy, stale_metadata, usage
+from csi_driver.lvm.cache.ondisk import label_on
+from csi_driver.lvm.changes import activation, commands, extent_move, free_space, repair, syncs
 from csi_driver.lvm.changes import pvmove as pvmoves
 from csi_driver.metadata import (
     Event,
@@ -39,6 +41,7 @@ from csi_driver.metadata import (
 )
 from csi_driver.metadata.scrub_tags import Scrub
 from csi_driver.node import Group, Node, Volume
+from csi_driver.node.rate_limit import RateLimit
 
 _P = ParamSpec("_P")
 _Subject = TypeVar("_Subject", VolumeGroup, LogicalVolume)
@@ -141,14 +144,13 @@ class LvmWriter:
                 commands.set_autoactivation(replace(lv, name=former), True)
             commands.retag(replace(lv, name=former), volume_tags.own_tags(lv.tags), set())
 
-    def create_thick(
-        self, vg: VolumeGroup, record: Record, event: Event, layout: Layout, where: Placement, active: bool
-    ) -> Volume:
-        tags = _first_tags(record, event) | _agreed_from_birth(vg, layout, where)
+    def create_thick(self, vg: VolumeGroup, record: Record, event: Event, site: Site, active: bool) -> Volume:
         with self._changing(vg.name) as group:
-            name = ids.lv_name_of(record.id)
-            commands.create_thick(vg, name, tags, layout, where, active, group.rate_limit.trickle)
-            return group.cache.reread(record.id)
+            _build(vg, ids.lv_name_of(record.id), _first_tags(record, event), site, active, group.rate_limit)
+            volume = group.cache.reread(record.id)
+        if site.legs is Legs.PROBABLY_AGREE:
+            group.passes.wake()
+        return volume
 
     def create_thin(self, vg: VolumeGroup, record: Record, layout: Layout, size_bytes: int) -> Volume:
         with self._changing(vg.name) as group:
@@ -189,7 +191,10 @@ class LvmWriter:
         with self._changing(vg.name) as group:
             if not zeros:
                 commands.retag(lv, tags, {scrub_tags.agreed_tag(agreed)})
-            commands.extend_thick(vg, part, layout, where.steps())
+            for marked in (each for each in lv.parts if each.skips_sync):
+                syncs.unmark(vg, marked.name)
+            in_sync = zeros and not lv.is_thin_pool and _is_in_sync(vg, lv)
+            commands.extend_thick(vg, part, layout, where.steps(), in_sync)
             if part == lv.name:
                 activation.guard_raid10(lv)
             if part == lv.name and zeros and tags and agreed >= lv.size_bytes:
@@ -222,13 +227,12 @@ class LvmWriter:
             else:
                 activation.remove(vg, lv)
 
-    def create_part(self, vg: VolumeGroup, pool: str, name: str, layout: Layout, where: Placement) -> None:
+    def create_part(self, vg: VolumeGroup, pool: str, name: str, site: Site) -> None:
         """The data of a thin pool, which has the pool's name, or its metadata."""
-        tags = {volume_tags.pool_tag(pool), *_agreed_from_birth(vg, layout, where)}
         with self._changing(vg.name) as group:
             # The rate of the metadata could never be raised.
-            rate = group.rate_limit.trickle if name == pool else 0
-            commands.create_thick(vg, name, tags, layout, where, sync_rate=rate)
+            limit = group.rate_limit if name == pool else RateLimit(None)
+            _build(vg, name, {volume_tags.pool_tag(pool)}, site, False, limit)
 
     create_pool = _committing(commands.create_thin_pool)
     join_pool = _committing(commands.join_thin_pool)
@@ -245,6 +249,8 @@ class LvmWriter:
     deactivate_strays = staticmethod(repair.deactivate_strays)
     remove_error_devices = staticmethod(repair.remove_error_devices)
     start_scrub = staticmethod(commands.start_scrub)
+    pause_scrub = staticmethod(syncs.pause_scrub)
+    resume_scrub = staticmethod(syncs.resume_scrub)
     resume_pvmove = staticmethod(pvmoves.resume_devices)
 
     set_autoactivation = _committing(commands.set_autoactivation)
@@ -302,7 +308,21 @@ class LvmWriter:
             # The record that the read writes must not outlive a power cut that the group does not.
             for device in devices:
                 blocks.flush(device)
-            changed.cache.read(report=True)
+            if inventory := changed.cache.read(report=True):
+                labels = set(map(label_on, devices))
+                added = (disk for disk in inventory.vg.disks.values() if disk.uuid.replace("-", "") in labels)
+                changed.zeros.add(inventory.vg, unread=[run for disk in added for run in disk.free])
+
+    def zero_free(self, group: str, runs: Sequence[Run]) -> tuple[Run, ...]:
+        """Returns those of these extents that it has zeroed."""
+        with self._changing(group, catch_up=False) as changed:
+            vg = changed.cache.require().vg
+            free = (run for disk in vg.disks.values() for run in disk.free)
+            ours = within(within(runs, changed.zeros.now(vg).unread), free)
+            if not ours or vg.missing_disks or not vg.writable:
+                return ()
+            free_space.zero(vg, ours)
+            return ours
 
     change_disk = _committing(repair.change_disk)
     restore_disks = _committing(repair.restore_disks)
@@ -323,7 +343,22 @@ def _first_tags(record: Record, event: Event) -> frozenset[str]:
     return msgspec.structs.replace(record, state=states.after(event, record.kind, None)).tags()
 
 
-def _agreed_from_birth(vg: VolumeGroup, layout: Layout, where: Placement) -> set[str]:
-    """Parity counts only as far as a tag vouches for it, and the first sync makes all of it right."""
-    size = where.leg_extents * layout.data_legs * vg.extent_bytes
-    return {scrub_tags.agreed_tag(size)} if layout.has_parity else set()
+def _build(vg: VolumeGroup, name: str, tags: Set[str], site: Site, active: bool, limit: RateLimit) -> None:
+    """Parity counts only as far as a tag vouches for it, and a first sync makes all of it right. An array
+    with no first sync has that tag too, so that it is scrubbed if someone else grows it."""
+    layout, where, legs = site
+    in_sync = legs is not Legs.UNKNOWN
+    if in_sync or layout.has_parity:
+        size = where.leg_extents * layout.data_legs * vg.extent_bytes
+        tags = {*tags, scrub_tags.agreed_tag(0 if legs is Legs.PROBABLY_AGREE else size)}
+    rate = (limit.ceiling or 0) if in_sync else limit.trickle
+    commands.create_thick(vg, name, tags, layout, where, active, rate, in_sync)
+
+
+def _is_in_sync(vg: VolumeGroup, lv: LogicalVolume) -> bool:
+    """Whether it is an active array that has all its legs, and whose legs are known to agree."""
+    if not lv.segment_type.startswith("raid") or scrub_tags.is_unconfirmed(lv):
+        return False
+    state = redundancy.examine(vg, lv)
+    parts = (each.array and not each.array.syncing and not each.lost for each in state.parts)
+    return not state.needs_refresh and all(parts)

@@ -1,5 +1,6 @@
 """How much a class has room for: its figures, and refusing what does not fit."""
 
+import time
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -70,6 +71,7 @@ class Space(NamedTuple):
         leaving = inventory.ids_where(State.DELETED, State.WIPING) | {it.id for it in inventory.temporary()}
         later = capacity_in(group, inventory, name, leaving)
         if (leaving or later.soon) and fits(self.hinted(later.soon or later)):
+            group.room_wanted_at = time.monotonic()
             awaited = "that step" if later.soon else "a wipe or a copy"
             raise Pending(f"{message}; there will be once {awaited} ends")
         raise refusal(message)

@@ -10,7 +10,7 @@ from csi_driver.classes import sectors, zeros
 from csi_driver.classes.backend import Backend, ClassCapacity, Members
 from csi_driver.classes.disks import closed_disks, disks_of, how_to_open
 from csi_driver.config import LayoutSettings, StorageClass
-from csi_driver.engine import Context
+from csi_driver.engine import Context, Legs
 from csi_driver.errors import HeadroomError, WrongState
 from csi_driver.host import filesystems, luks
 from csi_driver.lvm import settings as lvm_settings
@@ -59,15 +59,18 @@ class Thick(Backend):
         assert capacity.ledger
         writer, group, vg, layout = context.writer, context.group, context.vg, capacity.ledger.layout
         placement = capacity.ledger.place(size + record.header_bytes, capacity.choice)
-        active = record.kind is ids.Kind.VOLUME and lvm_settings.current().activation
-        is_new_and_raw = active and not record.source and zeros.is_needed(group, record)
-        to_zero = is_new_and_raw and bool(zeros.not_zeros(group, vg, placement))
+        is_used = record.kind is ids.Kind.VOLUME and lvm_settings.current().activation
+        is_new_and_raw = is_used and not record.source and zeros.is_needed(group, record)
+        must_know = is_new_and_raw or zeros.can_skip_sync(layout)
+        unknown = zeros.not_zeros(context, placement, reads=must_know)
+        site = zeros.site_of(context, layout, placement, unknown)
+        active, to_zero = is_used or site.legs is not Legs.UNKNOWN, is_new_and_raw and bool(unknown)
         # Stale signatures go now, so that any found before the first format are someone's data.
-        clear = to_zero if is_new_and_raw else active and not zeros.has_blank_ends(vg, placement)
+        clear = to_zero or (is_used and bool(unknown) and not zeros.has_blank_ends(vg, placement))
         # LVM commits an array in several steps, and a crash between them leaves one that cannot be used.
         one_command = not clear and not layout.metadata_extents and len(placement.steps()) == 1
         event = Event.CREATE_WHOLE if one_command and record.state is State.READY else Event.CREATE
-        volume = writer.create_thick(vg, record, event, layout, placement, active)
+        volume = writer.create_thick(vg, record, event, site, active)
         try:
             _checked(volume, size, placement.legs)
             device = writer.open_device(volume) if active else None
@@ -75,6 +78,8 @@ class Thick(Backend):
             if event is Event.CREATE_WHOLE:  # No caller has its ID, and a retry would be given it.
                 writer.remove(volume)
             raise
+        if record.source and not unknown:
+            zeros.made_on_zeros(group).add(record.id)
         if to_zero:  # As a copy of nothing.
             return writer.update(volume, Event.START_COPY)
         if device and clear:
@@ -96,7 +101,7 @@ class Thick(Backend):
         # The parity of zeros is right even if the kernel skips its sync.
         needs_zeros = layout.has_parity or zeros.is_needed(group, volume.record)
         matters = volume.lv.active is not None and (needs_zeros or layout.metadata_extents)
-        unknown = zeros.not_zeros(group, inventory.vg, placement) if matters else ()
+        unknown = zeros.not_zeros(context, placement) if matters else ()
         if unknown and needs_zeros:
             zeros.begin(writer, inventory.vg, unknown, volume.record.class_name, volume.id)
             raise waiting

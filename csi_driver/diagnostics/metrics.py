@@ -12,8 +12,10 @@ from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from csi_driver.addresses import host_and_port
+from csi_driver.capacity import per_disk
 from csi_driver.classes import backend_of
 from csi_driver.diagnostics import health, overview
+from csi_driver.disks import scrub_pauses
 from csi_driver.disks.replace import progress
 from csi_driver.disks.scrub import percent_done
 from csi_driver.errors import ConfigError, WrongState
@@ -40,6 +42,7 @@ _GAUGES = {
     "volume_scrub_progress_ratio": ("How far a running scrub has come, from 0 to 1.", _VOLUME),
     "group_disks": ("The disks of the group, with the missing ones.", _GROUP),
     "group_missing_disks": ("The disks that are away, or are back and have yet to rejoin.", _GROUP),
+    "group_unread_bytes": ("The free space that has yet to be read for zeros.", _GROUP),
     "disk_work": ("The disks that are being replaced, drained, forgotten or rejoined.", [*_GROUP, "action"]),
     "disk_work_stuck": ("1 if that work keeps failing or waits for an operator, else 0.", _GROUP),
     "disk_work_remaining_bytes": ("What that work has still to rebuild, move and wipe.", _GROUP),
@@ -102,7 +105,9 @@ class _Disks(Collector):
             if inventory and statuses[group].done() and not statuses[group].exception():
                 _add_disk_work(gauges, group, statuses[group].result())
             if inventory:
-                _add_arrays(gauges, inventory)
+                _add_arrays(gauges, group, inventory)
+                unread = per_disk(group.zeros.to_read(inventory.vg)).total() * inventory.vg.extent_bytes
+                gauges["group_unread_bytes"].add_metric([group.name], unread)
             # Those of a group that is gone, or does not answer, are all in trouble.
             if (last := group.cache.last) is None:
                 continue
@@ -173,20 +178,21 @@ def _add_disk_work(gauges: _Gauges, group: Group, status: progress.Status | None
     gauges["disk_work_remaining_bytes"].add_metric([group.name], status.remaining_bytes if status else 0)
 
 
-def _add_arrays(gauges: _Gauges, inventory: Inventory) -> None:
+def _add_arrays(gauges: _Gauges, group: Group, inventory: Inventory) -> None:
     """For the volumes on RAID. Those of a thin pool all have the pool's values."""
     vg, by_holder = inventory.vg, dict[str, dict[str, float]]()
     for volume in inventory.volumes.values():
         holder = vg.holder_of(volume.lv)
         if volume.record.kind is Kind.VOLUME and volume.visible and any(p.is_raid for p in holder.parts):
             if holder.name not in by_holder:
-                by_holder[holder.name] = _array_values(vg, holder)
+                by_holder[holder.name] = _array_values(group, vg, holder)
             for name, value in by_holder[holder.name].items():
                 gauges[name].add_metric(_labels_of(volume), value)
 
 
-def _array_values(vg: VolumeGroup, lv: LogicalVolume) -> dict[str, float]:
+def _array_values(group: Group, vg: VolumeGroup, lv: LogicalVolume) -> dict[str, float]:
     scrub, percent = scrub_tags.read(lv.tags), percent_done(vg, lv)
+    percent = scrub_pauses.percent_of(group, lv) if percent is None else percent
     return {
         "volume_lost_legs": max(len(part.lost) for part in redundancy.examine(vg, lv).parts),
         "volume_scrub_end_time_seconds": scrub.ended,

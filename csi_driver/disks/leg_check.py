@@ -7,11 +7,13 @@ from itertools import pairwise
 
 from csi_driver.capacity import per_disk
 from csi_driver.disks import sync_rates
+from csi_driver.disks.scrub_pauses import Pauses
 from csi_driver.engine import Context, Writer
 from csi_driver.host import mapper, targets
 from csi_driver.lvm import Part, VolumeGroup, device_name, redundancy
-from csi_driver.metadata import scrub_tags
+from csi_driver.metadata import group_tags, scrub_tags
 from csi_driver.node import Group, Inventory, Pending
+from csi_driver.node.pace import Urgency
 
 LOOK_SECONDS = 0.5
 # A pass that ends with more than so many looks' worth to go, at its best recent speed, was cut off.
@@ -27,28 +29,41 @@ class CutOff(Pending):
 
 
 @contextmanager
-def passes(context: Context, name: str) -> Iterator[Callable[[str, str], int]]:
+def passes(context: Context, name: str, urgency: Urgency) -> Iterator[Callable[[str, str], int]]:
     """Gives a function that makes a pass over a part of this volume. Its rate stands still meanwhile."""
     try:
-        yield partial(_pass, context, name)
+        yield partial(_pass, context, name, urgency)
     finally:
         context.group.rate_limit.scrubbing = ""
 
 
-def _pass(context: Context, name: str, part: str, action: str) -> int:
+def _pass(context: Context, name: str, urgency: Urgency, part: str, action: str) -> int:
     """The sectors that differed. The kernel does not tell a pass that ended from one that was cut off, as it
     is when the array is suspended. So a pass counts only if no cause for that was seen, if it was near its
     end at the last look, and if each leg was read in full."""
     group = context.group
     with group.lock.held():
         unread = _start(context.writer, group, name, part, action)
-        shape = _shape(group.cache.require(), name, part)
+        inventory = group.cache.require()
+    vg, shape = inventory.vg, _shape(inventory, name, part)
+    (before,) = (each for each in vg.volumes[name].parts if each.name == part)
+
+    def require_same_shape() -> None:
+        now = group.cache.require() if group.lock.is_mine else group.cache.last
+        if now and _shape(now, name, part) != shape:
+            raise CutOff
+
+    pauses = Pauses(context, vg, name, part, urgency, require_same_shape)
     percents: list[float] = []
     while (array := targets.raid(device_name(group.name, part))) and array.action == action:
         percents = [*percents[-_RECENT_LOOKS:], array.sync_percent]
-        context.stop.sleep(LOOK_SECONDS)
-        if group.cache.last and _shape(group.cache.last, name, part) != shape:
-            raise CutOff
+        if pauses.is_due(array, LOOK_SECONDS):
+            pauses.pause()
+            # What tenants have read meanwhile must not count for the rest.
+            if (resumed := targets.raid(device_name(group.name, part))) and resumed.action == action:
+                rest = _counts_at_the_end(vg, before, resumed)
+                unread = {leg: max(count, rest.get(leg, 0)) for leg, count in unread.items()}
+        require_same_shape()
     with group.lock.held():
         changed = _shape(group.cache.require(), name, part) != shape
     fastest = max((later - earlier for earlier, later in pairwise(percents)), default=100)
@@ -56,7 +71,8 @@ def _pass(context: Context, name: str, part: str, action: str) -> int:
     short = any((mapper.sectors_read(leg) or 0) < count for leg, count in unread.items())
     if not array or set(array.legs) != {"A"} or changed or early or short:
         raise CutOff
-    return array.mismatches
+    pauses.note_end()
+    return array.mismatches + pauses.mismatches
 
 
 def _leg_sectors(vg: VolumeGroup, part: Part) -> int:
@@ -98,11 +114,9 @@ def _start(writer: Writer, group: Group, name: str, part_name: str, action: str)
         array = targets.raid(device_name(vg.name, part.name)) or array
     counts = _counts_at_the_end(vg, part, array)
     if not array.is_busy:
-        if (
-            sync_rates.has_rate(lv, part)
-            and (rate := sync_rates.scrub_rate(group.rate_limit))
-            and rate != part.sync_rate
-        ):
+        # If the ceiling has just been removed, the array may still have a rate of ours.
+        rate = sync_rates.scrub_rate(group.rate_limit)
+        if sync_rates.has_rate(lv, part) and (rate or group_tags.of(vg).paced) and rate != part.sync_rate:
             writer.set_sync_rate(lv, part, rate)
         writer.start_scrub(lv, part, action)
     return counts

@@ -16,6 +16,7 @@ from csi_driver.lvm import LogicalVolume, VolumeGroup, device_name, redundancy
 from csi_driver.metadata import State, scrub_tags
 from csi_driver.metadata.scrub_tags import CHECK, REPAIR, Scrub
 from csi_driver.node import Attempt, Group, Inventory, Pending
+from csi_driver.node.pace import Urgency
 
 log = logging.getLogger(__name__)
 
@@ -66,13 +67,14 @@ class ScrubVolume(Step):
 
     def _compare(self, context: Context, asked: str) -> int:
         lv, name, mismatches = self.holder.lv, self.holder.name, 0
-        with leg_check.passes(context, lv.name) as make_pass:
+        urgency = Urgency.URGENT if _needs_mending(lv) else Urgency.CHORE
+        with leg_check.passes(context, lv.name, urgency) as make_pass:
             for part in (part.name for part in lv.parts if _is_redundant(part.segment_type)):
                 if asked == REPAIR:
                     make_pass(part, REPAIR)
                 differing = make_pass(part, CHECK)
                 if differing and _needs_mending(lv) and not part.endswith("_tmeta"):
-                    log.warning("a growth has left the legs of %s unequal, so they are repaired", name)
+                    log.warning("old bytes have left the legs of %s unequal, so they are repaired", name)
                     make_pass(part, REPAIR)
                     differing = make_pass(part, CHECK)
                 mismatches += differing

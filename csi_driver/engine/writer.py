@@ -4,8 +4,9 @@ Features know only this interface, so they cannot change anything unless they ar
 """
 
 from collections.abc import Iterable, Sequence
+from enum import Enum, auto
 from pathlib import Path
-from typing import Protocol, TypedDict, Unpack
+from typing import NamedTuple, Protocol, TypedDict, Unpack
 
 from csi_driver.capacity import Layout, Leg, Placement, Run
 from csi_driver.config import Wipe
@@ -35,6 +36,24 @@ class Changes(TypedDict, total=False):
     wipe: Wipe
 
 
+class Legs(Enum):
+    """What is known of the extents of a new array."""
+
+    # They are zeros, so it needs no first sync.
+    AGREE = auto()
+    # It gets no first sync either, but a scrub, which writes nothing unless it finds a difference.
+    PROBABLY_AGREE = auto()
+    UNKNOWN = auto()
+
+
+class Site(NamedTuple):
+    """Where a new volume or part of a pool goes."""
+
+    layout: Layout
+    placement: Placement
+    legs: Legs
+
+
 class Stale(Busy):
     """The volume's tags have changed since the caller read them."""
 
@@ -54,7 +73,7 @@ class Writer(Protocol):
 
     # Volumes.
     def create_thick(
-        self, vg: VolumeGroup, record: Record, event: Event, layout: Layout, where: Placement, active: bool
+        self, vg: VolumeGroup, record: Record, event: Event, site: Site, active: bool
     ) -> Volume: ...
     def create_thin(self, vg: VolumeGroup, record: Record, layout: Layout, size_bytes: int) -> Volume: ...
     def reserve(self, vg: VolumeGroup, runs: Leg, class_name: str, growing: str = "") -> str: ...
@@ -71,9 +90,7 @@ class Writer(Protocol):
 
     # Thin pools.
     def create_pool(self, vg: VolumeGroup, name: str, size_bytes: int, disks: Iterable[str], /) -> None: ...
-    def create_part(
-        self, vg: VolumeGroup, pool: str, name: str, layout: Layout, where: Placement
-    ) -> None: ...
+    def create_part(self, vg: VolumeGroup, pool: str, name: str, site: Site) -> None: ...
     def join_pool(self, vg: VolumeGroup, data: str, metadata: str, chunk: int, spare: Leg, /) -> None: ...
     def remove_loose_part(self, vg: VolumeGroup, lv: LogicalVolume, /) -> None: ...
 
@@ -86,6 +103,8 @@ class Writer(Protocol):
     def deactivate_strays(self, vg: VolumeGroup, lv: LogicalVolume, /) -> None: ...
     def remove_error_devices(self, vg: VolumeGroup, /) -> None: ...
     def start_scrub(self, lv: LogicalVolume, part: Part, action: str, /) -> None: ...
+    def pause_scrub(self, vg: VolumeGroup, part: str, /) -> None: ...
+    def resume_scrub(self, vg: VolumeGroup, part: str, /) -> None: ...
     def resume_pvmove(self, vg: VolumeGroup, /) -> None: ...
 
     # Arrays.
@@ -105,6 +124,7 @@ class Writer(Protocol):
     # Disks.
     def label_disk(self, device: Path, uuid: str, head_bytes: int) -> None: ...
     def add_disks(self, group: str, devices: Sequence[Path], is_new: bool = False) -> None: ...
+    def zero_free(self, group: str, runs: Sequence[Run]) -> tuple[Run, ...]: ...
     def change_disk(self, vg: VolumeGroup, disk: str, tags: Iterable[str], /) -> None: ...
     def restore_disks(self, vg: VolumeGroup, disks: Iterable[str], /) -> None: ...
     def remove_disk(self, vg: VolumeGroup, disk: str, /) -> None: ...

@@ -46,9 +46,7 @@ def of_disks(vg: VolumeGroup, lv: LogicalVolume) -> Iterator[Condition]:
             message = "degraded: it lost a leg before its parity was checked, so reads may be wrong"
             yield Condition("warning", message, "Bring the disk back, or check the data.", "LegsDiffer")
         elif state.active:
-            yield Condition(
-                "ok", "syncing: its legs are being checked, as a growth may have left them unequal"
-            )
+            yield Condition("ok", "syncing: its legs are being compared where nothing has been written yet")
     if not state.active and any(each.part.is_raid for each in state.parts):
         yield Condition("ok", "inactive: whether its legs are in sync shows once it is staged")
 

@@ -18,6 +18,8 @@ COPY_CHUNK_BYTES = 4 << 20
 ZERO_CHUNK_BYTES = 16 << 20
 DISCARD_CHUNK_BYTES = 1 << 30
 
+# Each disk of a group may be read at once, so this is small.
+_LOOK_BYTES = 1 << 20
 _HEAD_BYTES = 68 << 10
 _BLKDISCARD = 0x1277
 _BLKZEROOUT = 0x127F
@@ -49,18 +51,32 @@ def has_blank_ends(device: Path, span: range) -> bool:
         return all(_is_zero(descriptor, start, buffer[: span.stop - start]) for start in starts)
 
 
-def is_zeros(device: Path, span: range) -> bool:
-    """False if these bytes cannot be read."""
-    with _opened(device, os.O_RDONLY) as descriptor:
-        buffer = memoryview(mmap.mmap(-1, COPY_CHUNK_BYTES))
-        return all(_is_zero(descriptor, part.start, buffer[: len(part)]) for part in _chunks([span]))
+def are_zeros(descriptor: int, spans: Iterable[range]) -> Iterator[bool]:
+    """For each span, whether it holds only zeros. False if it cannot be read."""
+    buffer = memoryview(mmap.mmap(-1, _LOOK_BYTES))
+    for span in spans:
+        yield all(_is_zero(descriptor, start, buffer[: span.stop - start]) for start in span[::_LOOK_BYTES])
+
+
+def zero(descriptor: int, span: range) -> None:
+    """The kernel leaves that to the disk if it can, and otherwise writes the zeros."""
+    fcntl.ioctl(descriptor, _BLKZEROOUT, struct.pack("QQ", span.start, len(span)))
+
+
+def zeroes_itself(device: Path) -> bool:
+    """Whether it has a command that zeroes a range."""
+    return _queue_limit(device, "write_zeroes_max_bytes") > 0
 
 
 def sector_bytes(device: Path) -> int:
     """Its logical sector size."""
+    return _queue_limit(device, "logical_block_size")
+
+
+def _queue_limit(device: Path, name: str) -> int:
     entry = files.sysfs_entry(device.stat().st_rdev).resolve()
     disk = entry.parent if (entry / "partition").exists() else entry
-    return int((disk / "queue/logical_block_size").read_text())
+    return int((disk / "queue" / name).read_text())
 
 
 def flush(device: Path) -> None:
@@ -114,7 +130,7 @@ def ensure_zeros(device: Path, parts: Iterable[range], copies: Sequence[Path]) -
         buffer = memoryview(mmap.mmap(-1, COPY_CHUNK_BYTES))
         for span in _chunks(parts):
             if not readers or not all(_is_zero(each, span.start, buffer[: len(span)]) for each in readers):
-                fcntl.ioctl(writer, _BLKZEROOUT, struct.pack("QQ", span.start, len(span)))
+                zero(writer, span)
             yield span
         os.fsync(writer)
 

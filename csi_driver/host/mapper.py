@@ -33,6 +33,7 @@ _TABLE_CLEAR = 0xC138FD0A
 _TABLE_DEPS = 0xC138FD0B
 _TABLE_STATUS = 0xC138FD0C
 _LIST_VERSIONS = 0xC138FD0D
+_TARGET_MESSAGE = 0xC138FD0E
 _ARM_POLL = 0xC138FD10
 _VERSION = struct.Struct("=I12x")
 _LISTED = struct.Struct("=QI")
@@ -92,6 +93,11 @@ def numbers_named(ending: str) -> set[int]:
     """The devices whose names end so."""
     wanted = ending.encode()
     return {number for number, name in _listed() if name.endswith(wanted)}
+
+
+def numbers() -> dict[str, int]:
+    """Those of all devices, by name."""
+    return {name.decode(errors="replace"): number for number, name in _listed()}
 
 
 def names_beginning(start: str) -> list[str]:
@@ -219,6 +225,15 @@ def swap_table(name: str, lines: list[Target]) -> None:
         within_deadline(swap, f"a disk under {name} does not answer")
     except OSError as error:
         raise Unavailable(f"the kernel refused a new table for {name}: {error.strerror}") from error
+
+
+def message(name: str, text: str) -> None:
+    """To the device's first target."""
+    more = struct.pack("=Q", 0) + text.encode() + b"\0"
+    header = (4, 0, 0, _REQUEST.size + len(more), _REQUEST.size, 0, 0, 0, 0)
+    request = bytearray(_REQUEST.pack(*header, name.encode(), b"") + more)
+    late = f"a disk under {name} does not answer"
+    within_deadline(lambda: fcntl.ioctl(_control(), _TARGET_MESSAGE, request), late)
 
 
 def targets() -> set[str]:

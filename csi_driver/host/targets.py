@@ -1,5 +1,6 @@
 """The status that device-mapper gives for RAID arrays, mirrors and thin pools. No program is run."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from enum import StrEnum
 
@@ -75,6 +76,13 @@ def raid(name: str) -> Raid | None:
         return None
     _, _, legs, progress, action, mismatches, *_ = line.split()
     return Raid(legs, _percent(progress), action, int(mismatches), int(progress.partition("/")[2]))
+
+
+def tell_raid(name: str, action: str) -> None:
+    """Have an array begin a `check`, or go `idle`. Only its status tells whether it has: the kernel reports
+    an error for `idle` even when that has worked."""
+    with suppress(OSError):
+        mapper.message(name if mapper.target_status(name, "raid") else f"{name}-real", action)
 
 
 def mirror(name: str) -> Mirror | None:

@@ -65,6 +65,8 @@ class Part:
     sync_rate: int = 0
     # After a repair that was cut off: the legs that are named for another place, each with that number.
     misnamed: tuple[tuple[int, int], ...] = ()
+    # It was made with no first sync. LVM then has the kernel skip the sync of every growth too.
+    skips_sync: bool = False
 
     @property
     def is_raid(self) -> bool:
@@ -110,9 +112,10 @@ class LogicalVolume:
     hidden_parts: tuple[Part, ...] = ()
     # Of a thin pool.
     chunk_bytes: int = 0
-    # These two are as in `Part`.
+    # These three are as in `Part`.
     sync_rate: int = 0
     misnamed: tuple[tuple[int, int], ...] = ()
+    skips_sync: bool = False
     # In seconds since 1970.
     created: int = 0
     # Whether the host may activate it at boot.
@@ -129,7 +132,7 @@ class LogicalVolume:
     @cached_property
     def parts(self) -> tuple[Part, ...]:
         return self.hidden_parts or (
-            Part(self.name, self.segment_type, self.legs, self.sync_rate, self.misnamed),
+            Part(self.name, self.segment_type, self.legs, self.sync_rate, self.misnamed, self.skips_sync),
         )
 
     @property

@@ -19,7 +19,8 @@ _FIELDS = {
     "pv": "pv_uuid,pv_name,pv_tags,pv_allocatable,pv_missing,pv_pe_count,dev_size,pe_start",
     "lv": "lv_name,lv_uuid,lv_tags,lv_size,lv_role,lv_parent,lv_dm_path,pool_lv,origin,lv_active_locally,"
     "lv_device_open,lv_suspended,lv_health_status,sync_percent,data_percent,metadata_percent,"
-    "lv_permissions,raid_max_recovery_rate,lv_time,lv_autoactivation,lv_skip_activation",
+    "lv_permissions,raid_max_recovery_rate,lv_time,lv_autoactivation,lv_skip_activation,"
+    "lv_initial_image_sync",
     "pvseg": "pv_uuid,lv_uuid,pvseg_start,pvseg_size",
     "seg": "lv_uuid,segtype,seg_start_pe,seg_pe_ranges,zero,chunk_size",
 }
@@ -153,6 +154,7 @@ class _Report:
             chunk_bytes=int(segment["chunk_size"]) if segment["segtype"] == "thin-pool" else 0,
             sync_rate=_sync_rate(row),
             misnamed=self._misnamed(row),
+            skips_sync=_skips_sync(row, segment["segtype"]),
             created=int(row["lv_time"] or 0),
             autoactivates=row["lv_autoactivation"] == "1" and row["lv_skip_activation"] != "1",
         )
@@ -167,8 +169,9 @@ class _Report:
         for row in () if name in self.raid_parts else self.children.get(name, ()):
             child, uuid = row["lv_name"], row["lv_uuid"]
             legs = self._raid_legs(row) or self._stripes(uuid)
+            kind = self.segments[uuid][0]["segtype"]
             parts += self._hidden_parts(child) or [
-                Part(child, self.segments[uuid][0]["segtype"], legs, _sync_rate(row), self._misnamed(row))
+                Part(child, kind, legs, _sync_rate(row), self._misnamed(row), _skips_sync(row, kind))
             ]
         return tuple(parts)
 
@@ -222,6 +225,10 @@ def _sector_bytes(path: str) -> int:
 
 def _sync_rate(row: Row) -> int:
     return max(0, int(row["raid_max_recovery_rate"] or 0)) << 10
+
+
+def _skips_sync(row: Row, segment_type: str) -> bool:
+    return segment_type.startswith("raid") and row["lv_initial_image_sync"] == "0"
 
 
 def _percent(text: str) -> float | None:

@@ -1,7 +1,9 @@
 """One configured volume group, and the parts that serve it."""
 
 import logging
+import math
 import threading
+import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import TypeVar, cast
@@ -21,6 +23,8 @@ log = logging.getLogger(__name__)
 
 _T = TypeVar("_T")
 _NO_FIGURES = Figures()
+# The longest pause between two tries of Kubernetes' provisioner.
+ROOM_WANTED_SECONDS = 300.0
 
 # A group's storage classes, by name.
 Classes = Mapping[str, StorageClass]
@@ -113,12 +117,18 @@ class Group:
         self.lock = GroupLock(name)
         self.cache = GroupCache(name, self.lock, exclusive, self.record, bool(exclusive and self.patterns))
         self.rate_limit = RateLimit(settings.background_rate)
-        self.zeros = Zeros()
         self.passes = Passes(name)
+        self.zeros = Zeros(bool(self.patterns), self.passes.wake)
         self.figure_log = FigureLog()
         # Thin pools that LVM could not fit: how many extents were free then.
         self.pool_failures: dict[str, int] = {}
+        # When a call last had to wait for a wipe or a copy to give room back.
+        self.room_wanted_at = -math.inf
         self._kept: dict[type[object], object] = {}
+
+    @property
+    def is_short_of_room(self) -> bool:
+        return time.monotonic() - self.room_wanted_at < ROOM_WANTED_SECONDS
 
     def kept(self, kind: type[_T]) -> _T:
         """The group's one instance of a class in which a feature remembers something between its steps."""

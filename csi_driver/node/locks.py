@@ -23,6 +23,9 @@ class Holders:
     def __contains__(self, key: str) -> bool:
         return key in self._holders
 
+    def count(self, key: str) -> int:
+        return self._holders[key]
+
     def now(self) -> frozenset[str]:
         with self._lock:
             return frozenset(self._holders)

@@ -1,17 +1,21 @@
-"""The free extents that are known to be zeros: the driver has zeroed them, and nobody has had them since.
+"""What is known of a group's free extents: which are zeros, and which are worth reading to find out.
 
 What is known holds as of one commit. Each later commit, whoever made it, is searched for those extents. If
-one cannot be found, all is forgotten, which costs only time.
+one cannot be found, all of them have to be read again, which costs only time.
 """
 
 import logging
-from collections.abc import Iterable
+import math
+import time
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future, wait
+from itertools import islice
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
-from csi_driver.capacity import Run, merged, without
+from csi_driver.capacity import Run, merged, within, without
 from csi_driver.host import state
 from csi_driver.lvm import VolumeGroup
 from csi_driver.lvm.cache import history
@@ -21,76 +25,182 @@ from csi_driver.waiting import Worker
 
 log = logging.getLogger(__name__)
 
-# The largest are kept.
+# Of each kind, the largest are kept.
 MAX_RUNS = 1024
+# An older file is as true as the newest, so it is written at most so often.
+SAVE_SECONDS = 2.0
+# A small metadata area loses its history again and again. The disks are then not read each time.
+REREAD_SECONDS = 3600.0
 
 
-class _Known(msgspec.Struct, frozen=True):
+class Known(msgspec.Struct, frozen=True):
+    # The driver has zeroed them, or has read them.
     runs: tuple[Run, ...] = ()
-    # The disk whose metadata area is followed, and the last commit that was seen there.
-    disk: str = ""
-    commit: Commit | None = None
+    # These are ours to zero: their disk was taken blank, or they are what a wipe could not reach.
+    unread: tuple[Run, ...] = ()
+    # These are probably zeros. But someone else may have had them, so they are only ever read.
+    doubted: tuple[Run, ...] = ()
+    # The disks of a listed group whose free extents have been entered above.
+    disks: tuple[str, ...] = ()
+    # The last commit that was seen, in the metadata areas of up to two disks. Either may fail or leave.
+    commits: dict[str, Commit] = {}
+
+    @property
+    def everything(self) -> tuple[Run, ...]:
+        return (*self.runs, *self.unread, *self.doubted)
+
+    def less(self, gone: Iterable[Run]) -> "Known":
+        holes = tuple(gone)
+        runs, unread, doubted = (without(each, holes) for each in (self.runs, self.unread, self.doubted))
+        return replace(self, runs=runs, unread=unread, doubted=doubted)
+
+    def plus(self, runs: Sequence[Run] = (), unread: Sequence[Run] = ()) -> "Known":
+        rest = self.less((*runs, *unread))
+        return replace(rest, runs=(*rest.runs, *runs), unread=(*rest.unread, *unread))
+
+
+_Change = Callable[[Known], Known]
 
 
 class Zeros:
     """The disks are read on a thread of its own, since any of them may hang."""
 
-    def __init__(self) -> None:
+    def __init__(self, is_listed: bool, on_news: Callable[[], None]) -> None:
+        """A listed group is made of disks that were blank. `on_news` is called when there is more to read."""
+        self._is_listed, self._on_news = is_listed, on_news
         self._worker: Worker | None = None
         self._latest: Future[Any] | None = None
         self._labels = Labels(on_new_device=lambda: None)
         # By the group's UUID.
-        self._known: dict[str, _Known] = {}
+        self._known: dict[str, Known] = {}
+        self._saved: dict[str, Known] = {}
+        self._saved_at = self._lost_at = self._reread_from = -math.inf
         self._followed: object = None
+        # What is left of the extents that are being read, once those that anyone has had are taken away.
+        self._reading: tuple[Run, ...] = ()
 
-    def now(self, vg: VolumeGroup) -> tuple[Run, ...]:
-        outcome = self._submit(vg, ())
-        return outcome.result() if wait([outcome], LATE_SECONDS).done else ()
+    def now(self, vg: VolumeGroup) -> Known:
+        """Nothing is known if a disk is late."""
+        outcome = self._submit(vg, lambda known: known, saves=False)
+        return outcome.result() if wait([outcome], LATE_SECONDS).done else Known()
 
-    def add(self, vg: VolumeGroup, runs: Iterable[Run]) -> None:
-        """With the group locked, just before the volume that has these zeros is removed."""
-        wait([self._submit(vg, tuple(runs))], LATE_SECONDS)
+    def add(self, vg: VolumeGroup, runs: Sequence[Run] = (), unread: Sequence[Run] = ()) -> None:
+        """With the group locked: for extents that are free, or whose volume is about to be removed."""
+        is_late = False
+
+        def enter(known: Known) -> Known:
+            """Once the caller has gone on, someone else may have had them."""
+            return known if is_late else known.plus(runs, unread)
+
+        wait([self._submit(vg, enter, saves=True, is_urgent=True)], LATE_SECONDS)
+        is_late = True
+
+    def to_read(self, vg: VolumeGroup) -> tuple[Run, ...]:
+        """As of the last look at the disks."""
+        known = self._known.get(vg.uuid, Known())
+        return (*known.unread, *(known.doubted if time.monotonic() >= self._reread_from else ()))
+
+    def begin_reading(self, vg: VolumeGroup, run: Run) -> None:
+        """The caller then makes sure that the run is free, and only then reads it."""
+
+        def mark(known: Known) -> Known:
+            self._reading = (*without(self._reading, [run]), *within([run], (*known.unread, *known.doubted)))
+            return known
+
+        self._submit(vg, mark, saves=False).result()
+
+    def end_reading(self, vg: VolumeGroup, run: Run, zeros: Iterable[Run]) -> None:
+        """The rest of the run is not read again."""
+
+        def learn(known: Known) -> Known:
+            read, self._reading = within(self._reading, [run]), without(self._reading, [run])
+            return known.less(read).plus(within(zeros, read))
+
+        self._submit(vg, learn, saves=True).result()
 
     def follow(self, vg: VolumeGroup) -> None:
         """Catch up in the background, before the ring comes round."""
-        known, version = self._known.get(vg.uuid), (vg.uuid, vg.sequence)
-        if (
-            (not known or known.runs)
-            and version != self._followed
-            and (not self._latest or self._latest.done())
-        ):
+        known, version = self._known.get(vg.uuid), (vg.uuid, vg.sequence, vg.missing_disks)
+        is_behind = version != self._followed and (not known or self._has_work(vg, known))
+        if (is_behind or known != self._saved.get(vg.uuid)) and (not self._latest or self._latest.done()):
             self._followed = version
-            self._submit(vg, ())
+            self._submit(vg, lambda known: known, saves=True)
 
-    def _submit(self, vg: VolumeGroup, more: tuple[Run, ...]) -> Future[tuple[Run, ...]]:
+    def _has_work(self, vg: VolumeGroup, known: Known) -> bool:
+        return bool(known.everything) or (self._is_listed and set(known.disks) != vg.disks.keys())
+
+    def _submit(
+        self, vg: VolumeGroup, change: _Change, saves: bool, is_urgent: bool = False
+    ) -> Future[Known]:
+        def work() -> Known:
+            had_work = bool(self.to_read(vg))
+            known = self._update(vg, change)
+            is_time = is_urgent or time.monotonic() - self._saved_at > SAVE_SECONDS
+            if saves and known != self._saved[vg.uuid] and (is_time or had_work > bool(self.to_read(vg))):
+                state.remember(_file_of(vg), known)
+                self._saved[vg.uuid], self._saved_at = known, time.monotonic()
+            if self.to_read(vg) and not had_work:
+                self._on_news()
+            return known
+
         self._worker = self._worker or Worker()
-        self._latest = outcome = self._worker.submit(lambda: self._update(vg, more))
+        self._latest = outcome = self._worker.submit(work)
         return outcome
 
-    def _update(self, vg: VolumeGroup, more: tuple[Run, ...]) -> tuple[Run, ...]:
-        name = f"zeros/{vg.uuid}.json"
-        old = self._known.get(vg.uuid) or state.recall(name, _Known) or _Known()
-        try:
-            new = self._caught_up(vg, old, more) if old.runs or more else old
-        except (Unreadable, OSError):
-            new = _Known()
-        self._known[vg.uuid] = new
-        if new != old:
-            state.remember(name, new)
-        return new.runs
+    def _update(self, vg: VolumeGroup, change: _Change) -> Known:
+        if vg.uuid not in self._known:
+            self._known[vg.uuid] = self._saved[vg.uuid] = state.recall(_file_of(vg), Known) or Known()
+        known = self._known[vg.uuid]
+        if self._has_work(vg, known) or change(known).everything:
+            known = change(self._caught_up(vg, known))
+            if not known.commits:
+                known = Known(doubted=known.everything, disks=known.disks)
+        kinds = (known.runs, known.unread, known.doubted)
+        runs, unread, doubted = (_largest(run for run in each if run.disk in vg.disks) for each in kinds)
+        self._known[vg.uuid] = replace(known, runs=runs, unread=unread, doubted=doubted)
+        return self._known[vg.uuid]
 
-    def _caught_up(self, vg: VolumeGroup, old: _Known, more: tuple[Run, ...]) -> _Known:
-        present = (disk for disk in vg.disks.values() if not disk.missing)
-        disks = sorted(present, key=lambda disk: disk.uuid != old.disk)
-        areas = ((disk.uuid, commit) for disk in disks for commit in self._labels.commits_on(disk))
-        disk, commit = next(areas, ("", None))
-        runs: tuple[Run, ...] = ()
-        if old.commit and commit and disk == old.disk:
-            try:
-                runs = without(
-                    old.runs, history.allocated_since(old.commit._replace(path=commit.path), commit)
-                )
-            except Unreadable:
+    def _caught_up(self, vg: VolumeGroup, old: Known) -> Known:
+        commits: dict[str, Commit] = {}
+        try:
+            commits = self._commits(vg, old)
+            disk = next((each for each in commits if each in old.commits), None)
+            if not (old.everything and disk):
+                raise Unreadable
+            taken = history.allocated_since(
+                old.commits[disk]._replace(path=commits[disk].path), commits[disk]
+            )
+            known, self._reading = old.less(taken), without(self._reading, taken)
+        except (Unreadable, OSError):
+            known, self._reading = Known(doubted=old.everything), ()
+            if old.commits and old.everything:
                 log.debug("lost track of which free extents of group %s are zeros", vg.name)
-        kept = merged(run for run in (*without(runs, more), *more) if run.disk in vg.disks)
-        return _Known(merged(sorted(kept, key=lambda run: -run.length)[:MAX_RUNS]), disk, commit)
+                self._reread_from = max(self._reread_from, self._lost_at + REREAD_SECONDS)
+                self._lost_at = time.monotonic()
+        # A disk that is away can be written to unseen.
+        away = [run for run in known.runs if run.disk in vg.missing_disks]
+        met = [it for it in vg.disks.values() if self._is_listed and it.uuid not in old.disks]
+        new = without((run for each in met for run in each.free), known.everything)
+        return Known(
+            without(known.runs, away),
+            known.unread,
+            (*known.doubted, *away, *new),
+            tuple(sorted(vg.disks)) if self._is_listed else (),
+            commits,
+        )
+
+    def _commits(self, vg: VolumeGroup, old: Known) -> dict[str, Commit]:
+        """A second disk counts only if it shows the same commit as the first."""
+        present = (disk for disk in vg.disks.values() if not disk.missing)
+        disks = sorted(present, key=lambda disk: disk.uuid not in old.commits)
+        areas = ((disk.uuid, commit) for disk in disks for commit in self._labels.commits_on(disk)[:1])
+        found = list(islice(areas, 2))
+        return {uuid: commit for uuid, commit in found if commit.checksum == found[0][1].checksum}
+
+
+def _file_of(vg: VolumeGroup) -> str:
+    return f"zeros/{vg.uuid}.json"
+
+
+def _largest(runs: Iterable[Run]) -> tuple[Run, ...]:
+    return merged(sorted(merged(runs), key=lambda run: -run.length)[:MAX_RUNS])

@@ -2,7 +2,6 @@
 
 import errno
 import logging
-import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -11,8 +10,8 @@ from csi_driver.host import fitrim
 from csi_driver.host.mount_table import Mount
 from csi_driver.metadata import State
 from csi_driver.node import Group, Node, Volume
+from csi_driver.node.pace import Pace, Urgency
 from csi_driver.volumes.attach import encryption
-from csi_driver.waiting import Stop
 
 log = logging.getLogger(__name__)
 
@@ -43,7 +42,7 @@ class Trim(Job):
                 try:
                     device = volume.data_device()
                     if device and (mount := mounts.get(device.uuid)):
-                        _trim(mount, context.stop)
+                        _trim(mount, Pace({context.group: volume.vg.disks_under(volume.lv)}, context.stop))
                         failing.discard(volume.id)
                 except OSError as error:
                     if volume.id not in failing:
@@ -67,9 +66,6 @@ def _cause(volume: Volume, error: OSError) -> str | None:
     return encryption.why_no_discards(volume) or "its filesystem or device takes no discards"
 
 
-def _trim(mount: Mount, stop: Stop) -> None:
-    """It pauses between slices, so it uses at most half of the disks' time."""
-    resumed = time.monotonic()
+def _trim(mount: Mount, pace: Pace) -> None:
     for _ in fitrim.trim(mount):
-        stop.sleep(min(time.monotonic() - resumed, 1.0))
-        resumed = time.monotonic()
+        pace.after(0, lambda: Urgency.CHORE)

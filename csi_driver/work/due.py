@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 
 from csi_driver.config import Config
-from csi_driver.disks import scrub, sync_rates
+from csi_driver.disks import free_space, scrub, sync_rates
 from csi_driver.disks.replace import planner
 from csi_driver.engine import Activity, Job, Step
 from csi_driver.errors import HeadroomError
@@ -52,10 +52,9 @@ def read_settled(node: Node, group: Group) -> Inventory | None:
 def jobs(node: Node, group: Group, inventory: Inventory) -> tuple[list[Job], Activity]:
     """Those that are not running, and the activity by which they tell whether they are ready."""
     activity = _activity(node, inventory)
-    timed = (*trim.due(node, group), *scrub.due(group, inventory), *sync_rates.due(group, inventory))
-    return plan.jobs(inventory, activity) + [
-        job for job in timed if job.key not in activity.running
-    ], activity
+    of_disks = (job for each in (scrub, sync_rates, free_space) for job in each.due(group, inventory))
+    timed = [job for job in (*trim.due(node, group), *of_disks) if job.key not in activity.running]
+    return plan.jobs(inventory, activity) + timed, activity
 
 
 def _activity(node: Node, inventory: Inventory) -> Activity:

@@ -5,6 +5,7 @@ disks are chosen by any number, which is taken modulo how many there are.
 """
 
 import re
+import subprocess
 import time
 
 import grpc
@@ -16,6 +17,7 @@ from tests.lab.disks import disk_names, mapped_devices, run, used_disk_of
 from tests.lab.driver import Code, eventually
 from tests.lab.legs import check_if_healthy
 from tests.lab.mishaps import await_healthy, raid_legs
+from tests.lab.rig import device_of, noise, write
 from tests.lab.upkeep import assert_tidy, group_tags
 from tests.pools import MIB
 
@@ -189,6 +191,30 @@ class BadDay(Users):
         if briefly:
             time.sleep(1)
             self.return_disk(replugged=False)
+
+    def visit(self, percent, unseen):
+        """A volume of someone else's takes so much of the free space, fills it with noise, and goes. If it
+        is `unseen`, no driver runs meanwhile. Otherwise one restarts, and must leave its bytes alone."""
+        free = int(run("lvm", "vgs", "--noheadings", "-o", "vg_free_count", self.group.name))
+        if self.suspect or not free:
+            return False
+        if unseen:
+            self.driver.stop()
+        name, extents = f"{self.group.name}/visitor", f"--extents={percent}%FREE"
+        made = subprocess.run(
+            ["lvm", "lvcreate", "-y", "-Zn", "-Wn", extents, "-n", name], capture_output=True
+        )
+        if not made.returncode:  # The driver may have been first.
+            device = device_of(self.group, "visitor")
+            data = write(device, noise(len(read(device)), next(self.serial)))
+            if not unseen:
+                self.driver.restart()
+                time.sleep(1)
+            assert read(device) == data
+            run("lvm", "lvremove", "-y", name)
+        if unseen:
+            self.driver.start()
+        return True
 
     def scrub(self):
         if self.suspect or not self.redundant:

@@ -13,6 +13,7 @@ WEIGHTS = {
     "disk_work": 3,
     "upkeep": 3,
     "upset_the_node": 2,
+    "visit": 3,
 }
 _SECONDS = (0.05, 0.15, 0.3, 0.5, 0.8, 1.2, 2.0)
 _NODE_FAULTS = [("kill",), ("fill_pool",), ("reboot", False), ("reboot", False), ("reboot", True)]
@@ -90,3 +91,9 @@ class Dice(random.Random):
 
     def upset_the_node(self):
         yield self.choice(_NODE_FAULTS)
+
+    def visit(self):
+        """What it leaves is then given to a volume."""
+        yield ("repair",)
+        yield "visit", self.choice([30, 60, 100]), self.toss()
+        yield from self.choice([self.create, self.grow, self.copy])()

@@ -15,7 +15,7 @@ import grpc
 from csi_driver.host.kernel import CGROUP_ROOT as ROOT_CGROUP
 from tests.lab import cgroups
 from tests.lab.contents import PAGE, PIECE, Volume, read
-from tests.lab.disks import run
+from tests.lab.disks import disk_of, run
 from tests.lab.driver import Code, eventually, patiently
 from tests.lab.faults import Countdown
 from tests.lab.mishaps import make_mirrored_pool, raid_legs
@@ -28,6 +28,8 @@ class Layout(NamedTuple):
     # Of each disk, in 4 MiB.
     size: int
     classes: dict
+    # Whether the driver takes the disks as blank. Between their ends they hold noise all the same.
+    is_blank: bool = False
 
 
 RAID5, POOL = striped("raid5", 2), THIN | {"overprovision": 8}
@@ -52,6 +54,9 @@ LAYOUTS = {
     "encrypted": Layout(2, 24, {"main": {"layout": MIRROR, "encrypted": True}}),
     "linear": Layout(2, 12, {"main": {"layout": LINEAR}}),
     "parity": Layout(3, 24, _beside_a_pool(RAID5, encrypted=True)),
+    "blank-raid1": Layout(2, 30, _beside_a_pool(MIRROR), is_blank=True),
+    "blank-raid5": Layout(3, 14, {"main": {"layout": RAID5}}, is_blank=True),
+    "blank-raid10": Layout(4, 14, {"main": {"layout": striped("raid10", 2)}}, is_blank=True),
 }
 # Beside the volume of each class's tenant.
 MAX_VOLUMES, MAX_SNAPSHOTS = 2, 1
@@ -67,7 +72,8 @@ class Users:
     def __init__(self, rig, layout):
         self.rig, self.layout, self._undo = rig, LAYOUTS[layout], contextlib.ExitStack()
         sizes = [self.layout.size] * self.layout.disks
-        self.group = rig.group(*sizes, options=["--physicalextentsize=1m"], noisy=True)
+        make = _taken_blank if self.layout.is_blank else _made_by_hand
+        self.group = make(rig, sizes)
         self.classes = classes = {
             name: class_on(self.group, maxVolumes=10, **each) for name, each in self.layout.classes.items()
         }
@@ -311,6 +317,26 @@ class Users:
 
     def _node(self, volume):
         return self.driver.staging(volume.id) / "headroom-device"
+
+
+def _made_by_hand(rig, sizes):
+    return rig.group(*sizes, options=["--physicalextentsize=1m"], noisy=True)
+
+
+def _taken_blank(rig, sizes):
+    """A group of the driver's own would have larger extents, so it extends one whose first disk then goes.
+    It is stopped long before it has read the disks."""
+    group = rig.blank_group(*sizes)
+    for disk in group.disks:
+        disk.fill_with_noise(blank_ends=True)
+    first = disk_of(1)
+    run("lvm", "vgcreate", "--physicalextentsize=1m", group.name, first.path)
+    slow = {group.name: group.listed[group.name] | {"backgroundRate": "1Mi"}}
+    driver = rig.driver({"main": class_on(group, maxVolumes=10)}, groups=slow)
+    eventually(lambda: "extended volume group" in driver.log)
+    driver.stop()
+    run("lvm", "vgreduce", group.name, first.path)
+    return group
 
 
 def pick(among, which):

@@ -243,7 +243,7 @@ def test_a_parity_pool_that_another_has_grown_is_mended_before_it_is_called_heal
         disk.recover()
     driver.configure(classes("100%"))
     await_healthy(driver.start(), id_)
-    assert "has left the legs of pool unequal" in driver.log
+    assert "have left the legs of pool unequal" in driver.log
     raw(driver, id_)
     fill_and_lose_a_disk(rig, group, driver, id_, driver.expand(id_, driver.figures()[0] // 2))
 

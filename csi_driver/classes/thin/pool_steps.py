@@ -92,7 +92,10 @@ class BuildPool(_TakesExtents):
         self._record(context, new.spare)
         parts = {metadata: new.metadata, pool: new.data}
         for name, (layout, placement) in parts.items():
-            context.writer.create_part(vg, pool, name, layout, placement)
+            unknown = zeros.not_zeros(context, placement, reads=zeros.can_skip_sync(layout))
+            # No scrub mends a pool's metadata.
+            site = zeros.site_of(context, layout, placement, unknown, may_guess=name == pool)
+            context.writer.create_part(vg, pool, name, site)
         vg = context.group.cache.require().vg
         made = {lv.name: lv for lv in own_pools.loose_parts(vg, pool)}
         for name, (_, placement) in parts.items():
@@ -115,7 +118,7 @@ class GrowPool(_TakesExtents):
         self._record(context)
         growing = pool.name if of_data else part
         # LVM suspends the pool just after the growth, and the kernel then skips the sync of the new part.
-        if layout.metadata_extents and (unknown := zeros.not_zeros(context.group, vg, placement)):
+        if layout.metadata_extents and (unknown := zeros.not_zeros(context, placement)):
             zeros.begin(context.writer, vg, unknown, work.class_name, growing)
             return
         context.writer.extend(vg, pool, growing, layout, placement, zeros=True)

@@ -47,11 +47,14 @@ def run(config: Path | None, name: str | None, repair: bool, apply: bool, wait: 
             result.state = "asked"
     asked = [(*pair, result) for pair, result in zip(chosen, results, strict=True) if result.state == "asked"]
     groups = list(dict.fromkeys(group for group, _, _ in asked))
+    least: list[int] = []
 
     def remaining() -> int | None:
         inventories = {group: group.cache.require() for group in groups}
         sizes = [_look(inventories[group], holder, result, since) for group, holder, result in asked]
-        return sum(sizes) if any(result.state == "asked" for result in results) else None
+        # While a scrub pauses for tenants, the kernel shows no progress.
+        least[:] = map(min, sizes, least or sizes)
+        return sum(least) if any(result.state == "asked" for result in results) else None
 
     if wait and asked:
         follow.follow(node, groups, remaining)

@@ -21,6 +21,7 @@ from csi_driver.lvm.usage import SourceUnreadable
 from csi_driver.metadata import GroupTags
 from csi_driver.metadata.scrub_tags import CHECK
 from csi_driver.node import Pending
+from csi_driver.node.pace import Pace, Urgency
 
 log = logging.getLogger(__name__)
 
@@ -91,6 +92,7 @@ class Move(LegStep):
         source, target = (runs[0]._replace(length=length) for runs in (self.source, self.target))
         if self.lv is None:
             context.writer.update_group(vg, with_spare_moved(context.inventory.tags, (source,), (target,)))
+        pace = Pace({context.group: {source.disk, target.disk}}, context.stop)
         started, size = time.monotonic(), length * vg.extent_bytes
         try:
             context.writer.move(vg, self.part.name if self.lv else None, source, target)
@@ -100,14 +102,14 @@ class Move(LegStep):
             raise WrongState("LVM did not move it")
 
         def pause() -> None:
-            limit.pay(2 * size, context.stop)  # It was read, and then copied.
+            pace.after(2 * size, lambda: Urgency.URGENT)  # It was read, and then copied.
             context.stop.sleep(min(seconds, PIECE_SECONDS) / 4)  # For the calls that wait for the lock.
 
         return pause
 
     def _scrub(self, context: Context, lv: LogicalVolume) -> None:
         try:
-            with leg_check.passes(context, lv.name) as make_pass:
+            with leg_check.passes(context, lv.name, Urgency.NOW) as make_pass:
                 make_pass(self.part.name, CHECK)
         except leg_check.CutOff:
             log.warning("the scrub of %s did not reach its end", self.part.name)

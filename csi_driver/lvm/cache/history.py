@@ -16,11 +16,11 @@ _AREA = re.compile(rb'"(pv\d+)", (\d+)')
 _EXTENTS = re.compile(rb"\nextent_count = (\d+)")
 _STRIPES = re.compile(rb"\nstripe_count = (\d+)")
 _SECTOR = 512
+_ALL_EXTENTS = 1 << 32
 
 
 def allocated_since(earlier: Commit, now: Commit) -> list[Run]:
-    """Both are of one area. It raises `Unreadable` unless every commit between them is still there, and
-    no disk has left."""
+    """Both are of one area. It raises `Unreadable` unless every commit between them is still there."""
     if earlier == now:
         return []
     between = ondisk.texts_between(earlier, now)
@@ -32,8 +32,8 @@ def allocated_since(earlier: Commit, now: Commit) -> list[Run]:
             raise Unreadable
         disks, before = _DISK.findall(text.head), _DISK.findall(last.head)
         # A disk that has left can be written to unseen, and return.
-        if {uuid for _, uuid in before} - {uuid for _, uuid in disks}:
-            raise Unreadable
+        left = {uuid for _, uuid in before} - {uuid for _, uuid in disks}
+        runs += (Run(uuid.decode(), 0, _ALL_EXTENTS) for uuid in left)
         changed = text.sections - last.sections if disks == before else text.sections
         runs += (run for section in changed for run in _runs_in(section, dict(disks)))
         last = text

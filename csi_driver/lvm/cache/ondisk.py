@@ -9,7 +9,8 @@ import os
 import re
 import struct
 import zlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
@@ -101,10 +102,23 @@ def _areas(start: bytes, uuid: str) -> list[int]:
     return list(takewhile(bool, offsets))
 
 
+@contextmanager
+def opened(disk: Disk, flags: int = os.O_RDONLY) -> Iterator[int]:
+    """For direct I/O. It raises `Unreadable` if the path has come to lead to another disk."""
+    with files.opened(disk.path, flags | os.O_DIRECT) as descriptor:
+        if _label_in(descriptor) != disk.uuid.replace("-", ""):
+            raise Unreadable
+        yield descriptor
+
+
 def label_on(node: Path) -> str:
     """The UUID in the device's label, without dashes. Empty if it has none."""
     with files.opened(node, os.O_RDONLY | os.O_DIRECT) as descriptor:
-        start = _read(descriptor, 0, 4 * _SECTOR)
+        return _label_in(descriptor)
+
+
+def _label_in(descriptor: int) -> str:
+    start = _read(descriptor, 0, 4 * _SECTOR)
     if (at := start.find(b"LABELONE")) % _SECTOR:
         return ""
     at += _LABEL.unpack_from(start, at)[1]

@@ -17,6 +17,7 @@ _TAGS = re.compile(r"\ntags = \[(.*)\]")
 _TRANSACTION = re.compile(r'(\ntype = "thin-pool"\nmetadata = .*\npool = .*)\ntransaction_id = \d+')
 _CREATED = re.compile(r"\ncreation_time = (\d+)")
 _STRIPE = re.compile(r'"(pv\d+)", (\d+)')
+_NOT_SYNCED = ', "NOTSYNCED"'
 _NOT_AT_BOOT = re.compile('"(?:ACTIVATION_SKIP|NOAUTOACTIVATE)"')
 _KNOWN_FLAGS = re.compile(rf"\nflags = \[(?:{_NOT_AT_BOOT.pattern}(?:, )?)*\]")
 _SEGMENT = r"\n\nsegment\d+ \{\nstart_extent = \d+\nextent_count = (\d+)\n\ntype = "
@@ -27,7 +28,7 @@ _STRIPES = re.compile(
 
 
 def _section(segments: str, visible: bool = True) -> re.Pattern[str]:
-    status = '"READ", "WRITE"' + ', "VISIBLE"' * visible
+    status = '"READ", "WRITE"' + f', "VISIBLE"(?:{_NOT_SYNCED})?' * visible
     return re.compile(
         rf'\n\S+ \{{\nid = "[\w-]+"\nstatus = \[{status}\]{_KNOWN_FLAGS.pattern}'
         r"(?:\n(?:tags|creation_time|creation_host|allocation_policy|segment_count) = .*)+" + segments
@@ -97,6 +98,7 @@ class Parser:
             self._basic(name, section[0], int(extents), segment_type, legs),
             inner_runs=tuple(run for part in sorted(runs) for run in runs[part]),
             sync_rate=int(rate_kib or 0) << 10,
+            skips_sync=_NOT_SYNCED in section[0],
         )
 
     def _stripes(self, section: str) -> tuple[Leg, ...]:

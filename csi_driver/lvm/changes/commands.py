@@ -15,7 +15,7 @@ from csi_driver.capacity import Layout, Placement, Run, merged, per_disk
 from csi_driver.errors import ProgramFailed
 from csi_driver.host.programs import run_hot
 from csi_driver.lvm import settings
-from csi_driver.lvm.changes import guard
+from csi_driver.lvm.changes import guard, syncs
 from csi_driver.lvm.changes.run import change
 from csi_driver.lvm.model import (
     SNAPSHOT_CHUNK_BYTES,
@@ -53,25 +53,40 @@ def create_thick(
     placement: Placement,
     active: bool = False,
     sync_rate: int = 0,
+    in_sync: bool = False,
 ) -> None:
     """Build a volume on exactly these extents. Given them all at once, LVM would deal them out its own
     way, and can put one disk into two legs; given one run for each leg, it has no choice. With `active`
-    it is activated where that needs no further command."""
+    it is activated where that needs no further command. An array that is `in_sync` gets no first sync."""
     first, *rest = placement.steps()
     # LVM takes ranges that touch for two, and would start the leg in the longer.
     legs = zip(placement.metadata, first, strict=True)
     runs = [run for metadata, data in legs for run in merged((*metadata, data))]
     extents = first[0].length * layout.data_legs
-    activation = f"--activate={'y' if active and not rest else 'n'}"
+    is_final = active and not rest
+    # `--nosync` has an effect only on an array that the same command activates.
+    activation = f"--activate={'y' if is_final or in_sync else 'n'}"
     flags = (*layout.flags, f"--extents={extents}", activation, "--zero=n", "--wipesignatures=n")
     paced = _rate_flags(sync_rate) if sync_rate and layout.metadata_extents else ()
-    _create(group.scope, name, tags, *flags, *paced, "--alloc=normal", group.name, *group.ranges(runs))
-    extend_thick(group, name, layout, rest)
+    where = ("--alloc=normal", group.name, *group.ranges(runs))
+    _create(group.scope, name, tags, *flags, *paced, *["--nosync"] * in_sync, *where)
+    if not in_sync:
+        extend_thick(group, name, layout, rest)
+    elif not is_final:
+        syncs.unmark(group, name)
+        with guard.resuming_after_a_failure(group.scope, group.name, name):
+            extend_thick(group, name, layout, rest, in_sync=True)
+        change(group.scope, "lvchange", "--activate=n", f"{group.name}/{name}")
 
 
-def extend_thick(group: VolumeGroup, name: str, layout: Layout, steps: Iterable[Sequence[Run]]) -> None:
+def extend_thick(
+    group: VolumeGroup, name: str, layout: Layout, steps: Iterable[Sequence[Run]], in_sync: bool = False
+) -> None:
+    """With `in_sync`, the array's legs agree both where it is and where it grows."""
     for step in steps:
         _extend(group, name, step[0].length * layout.data_legs, step)
+        if in_sync:
+            syncs.skip_growth(group, name)
 
 
 def create_on(group: VolumeGroup, name: str, tags: Set[str], runs: Sequence[Run]) -> None:

@@ -16,6 +16,8 @@ from csi_driver.volumes.wipe.wipe_job import WipeVolume
 log = logging.getLogger(__name__)
 
 GROW_AT_FILL = 1 / 3
+# A copy gives way to tenants only until they have used this part of the room that its snapshot can have.
+HURRY_AT_FILL = 1 / 8
 
 
 def create(runner: Runner, inventory: Inventory, source: Volume, serves: str) -> None:
@@ -68,3 +70,19 @@ def grow(writer: Writer, group: Group, id_: str) -> bool:
             extents = per_disk(runs).total()
             log.info("grew the temporary snapshot of %s by %d extents", snapshot.record.serves, extents)
         return bool(runs)
+
+
+def is_pressed(group: Group, id_: str, fill: float) -> bool:
+    """Whether a classic snapshot that is so full could overflow if its copy took its time."""
+    inventory = group.cache.last
+    snapshot = inventory and inventory.volumes.get(id_)
+    if not (inventory and snapshot and snapshot.lv.origin and snapshot.record.class_name in group.classes):
+        return True
+    wanted = snapshot_bytes_for(inventory.vg.volumes[snapshot.lv.origin].size_bytes) - snapshot.size_bytes
+    if wanted <= 0:
+        return False
+    runs = (
+        () if inventory.unreserved else capacity_in(group, inventory, snapshot.record.class_name).lend(wanted)
+    )
+    more = per_disk(runs).total() * inventory.vg.extent_bytes
+    return more < wanted and fill * snapshot.size_bytes > HURRY_AT_FILL * (snapshot.size_bytes + more)

@@ -8,16 +8,17 @@ from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
 
-from csi_driver.classes import backend_under
+from csi_driver.classes import backend_under, zeros
 from csi_driver.engine import Context, Writer
 from csi_driver.errors import HeadroomError, ProgramFailed, Unavailable
 from csi_driver.host import blocks, free_blocks, mapper
 from csi_driver.host.free_blocks import FreeMap
-from csi_driver.lvm import device_name, redundancy
-from csi_driver.metadata import Kind, State
+from csi_driver.lvm import redundancy
+from csi_driver.metadata import Kind, State, scrub_tags
 from csi_driver.node import Group, Volume
+from csi_driver.node.pace import Pace, Urgency
 from csi_driver.volumes.copy import temporary_snapshots
-from csi_driver.volumes.wipe import wipe_job
+from csi_driver.volumes.wipe import legs, wipe_job
 from csi_driver.waiting import in_thread
 
 log = logging.getLogger(__name__)
@@ -41,6 +42,9 @@ class Transfer:
         self._group, self._volume, self._backend = context.group, volume, backend_under(volume.lv)
         self._free: FreeMap | None = None
         self.has_gaps = volume.record.has_gaps
+        # Only the first try can know that.
+        self._is_on_zeros = volume.id in zeros.made_on_zeros(self._group)
+        zeros.made_on_zeros(self._group).discard(volume.id)
 
     @property
     def must_zero(self) -> bool:
@@ -48,6 +52,8 @@ class Transfer:
         replay would take those blocks for up to date."""
         volume = self._volume
         misleads = volume.record.content == "xfs" and not self._backend.reads_zeros_where_unwritten(volume)
+        if self._is_on_zeros:
+            return False
         return self.has_gaps and (misleads or wipe_job.method(self._node, volume) != "none")
 
     def copy_from(self, source: Volume | None) -> None:
@@ -56,7 +62,7 @@ class Transfer:
         volume, size = self._volume, 0
         if volume.record.source:
             size = self._copy(_intact(source))
-        if self._backend.needs_zeroing(self._group, volume.record):
+        if not self._is_on_zeros and self._backend.needs_zeroing(self._group, volume.record):
             device = self._writer.open_device(volume)
             rest = range(max(size, volume.record.flushed_bytes), device.size_bytes)
             progress = blocks.ensure_zeros(device.path, [rest], _copies_of(volume, device.path))
@@ -79,7 +85,7 @@ class Transfer:
         if volume.record.header_bytes:  # Its source's layout may round the header up further.
             size = min(size, writer.size_bytes)
         parts = self._free.rest(start, size) if self._free else [range(start, size)]
-        sparse = self._backend.reads_zeros_where_unwritten(volume)
+        sparse = self._is_on_zeros or self._backend.reads_zeros_where_unwritten(volume)
         try:
             self._follow(blocks.copy(reader.path, writer.path, parts, sparse), writer.path, watch)
         except Lost as error:
@@ -108,13 +114,15 @@ class Transfer:
 
     def _follow(self, progress: blocks.Progress, target: Path, watch: "_Watch | None" = None) -> None:
         look = watch.look if watch else lambda: None
-        groups = {self._group, watch.group} if watch else {self._group}
+        disks = {self._group: self._volume.vg.disks_under(self._volume.lv)}
+        if watch:
+            disks[watch.group] = disks.get(watch.group, frozenset()) | watch.disks
+        pace = Pace(disks, self._stop)
         noted = time.monotonic()
         try:
             with closing(progress):
                 for done in progress:
-                    for group in groups:
-                        group.rate_limit.pay(len(done), self._stop, look)
+                    pace.after(len(done), lambda: self._urgency(watch), look)
                     if time.monotonic() - noted > wipe_job.CHECKPOINT_SECONDS:
                         blocks.flush(target)
                         with suppress(HeadroomError):  # No copy is given up for it.
@@ -125,6 +133,13 @@ class Transfer:
             if error.errno in (errno.EIO, errno.ENOSPC, errno.ENODATA):
                 raise Lost(str(error)) from error
             raise
+
+    def _urgency(self, watch: "_Watch | None") -> Urgency:
+        if watch and watch.is_pressed:
+            return Urgency.NOW
+        # A create is waiting for all but a snapshot.
+        is_awaited = self._volume.record.kind is Kind.VOLUME or self._group.is_short_of_room
+        return Urgency.URGENT if is_awaited else Urgency.AWAITED
 
     def _note(self, flushed_bytes: int, has_gaps: bool) -> None:
         with self._group.lock.held():
@@ -145,13 +160,12 @@ def _copies_of(volume: Volume, device: Path) -> list[Path]:
     """The devices that together show all that a read of the volume could ever give. Until an array is in sync
     its legs differ, and only a mirror's can be read one by one. Empty if there are no such devices."""
     (state,) = redundancy.examine(volume.vg, volume.lv).parts
-    if not state.part.is_raid or (state.array and not state.array.syncing and not state.lost):
+    is_in_sync = state.array and not state.array.syncing and not scrub_tags.is_unconfirmed(volume.lv)
+    if not state.part.is_raid or (is_in_sync and not state.lost):
         return [device]
     if state.part.segment_type != "raid1" or state.lost:
         return []
-    names = (device_name(volume.vg.name, f"{volume.lv.name}_rimage_{n}") for n in range(len(volume.lv.legs)))
-    legs = list(map(mapper.by_name, names))
-    return [mapper.with_node(leg).path for leg in legs if leg] if all(legs) else []
+    return [leg.path for leg in legs.of(volume)]
 
 
 class _Watch:
@@ -162,6 +176,10 @@ class _Watch:
         self.group, self._id, self._device = group, source.id, device
         self._grow = partial(temporary_snapshots.grow, writer, group, source.id)
         self._due = 0.0 if source.lv.is_classic_snapshot else float("inf")
+        origin = source.vg.volumes.get(source.lv.origin, source.lv)
+        self.disks = source.vg.disks_under(source.lv) | source.vg.disks_under(origin)
+        # Whether the copy has to hurry. It then does to its end.
+        self.is_pressed = False
 
     def look(self) -> None:
         if time.monotonic() < self._due:
@@ -169,6 +187,7 @@ class _Watch:
         pause = WATCH_SECONDS
         try:
             fill = mapper.snapshot_fill(self._device) or 0
+            self.is_pressed = self.is_pressed or temporary_snapshots.is_pressed(self.group, self._id, fill)
             if fill > temporary_snapshots.GROW_AT_FILL and not self._grow():
                 pause *= 8
         except ProgramFailed as error:

@@ -6,7 +6,7 @@ from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
-from csi_driver.capacity import Run, per_disk
+from csi_driver.capacity import Run, per_disk, without
 from csi_driver.classes import backend_under
 from csi_driver.config import Wipe
 from csi_driver.engine import Activity, Context, Job, Situation, Writer
@@ -17,6 +17,8 @@ from csi_driver.lvm import settings as lvm_settings
 from csi_driver.lvm.usage import Incomplete
 from csi_driver.metadata import Event, Kind, State
 from csi_driver.node import Inventory, Node, Volume
+from csi_driver.node.pace import Pace, Urgency
+from csi_driver.volumes.wipe import legs
 from csi_driver.waiting import Stopped, poll
 
 CHECKPOINT_SECONDS = 10.0
@@ -49,8 +51,9 @@ class WipeVolume(Job):
         with group.lock.held():
             how, volume = volume.record.wipe, group.cache.reread(self.id)
             _require_every_leg(volume)
-            if how == "zero" and (zeros := _zeroed_runs(volume)):
-                group.zeros.add(volume.vg, zeros)
+            if how == "zero" and (volume.record.zeroes_for or not lvm_settings.current().discards_freed):
+                zeros = _zeroed_runs(volume)
+                group.zeros.add(volume.vg, zeros, unread=without(volume.lv.runs, zeros))
             writer.remove(volume)
 
 
@@ -103,10 +106,7 @@ def _is_in_the_way(volume: Volume) -> bool:
 
 
 def _zeroed_runs(volume: Volume) -> list[Run]:
-    """The extents that zeroing the device has reached in full, and that stay zeros once they are freed.
-    None with parity, which can stay wrong."""
-    if lvm_settings.current().discards_freed and not volume.record.zeroes_for:
-        return []
+    """The extents that zeroing the device has reached in full. None with parity, which can stay wrong."""
     lv, device = volume.lv, mapper.by_name(volume.lv.device_name)
     copies = {"linear": 1, "striped": 1, "raid1": len(lv.legs), "raid10": 2}.get(lv.segment_type, 0)
     runs = [run for leg in lv.legs for run in leg[lv.parts[0].is_raid :]]
@@ -161,7 +161,7 @@ def _require_every_leg(volume: Volume) -> None:
 
 
 def _erase(context: Context, volume: Volume) -> None:
-    rate_limit, stop = context.group.rate_limit, context.stop
+    stop = context.stop
     device = context.writer.open_device(volume, for_sole_use=True).path
     rebuilt = poll(
         lambda: not redundancy.examine(volume.vg, volume.lv).rebuilding, REBUILD_SECONDS, pause=0.2
@@ -170,9 +170,16 @@ def _erase(context: Context, volume: Volume) -> None:
     if not rebuilt:
         raise WrongState("a leg is being rebuilt")
     _require_every_leg(volume)
-    # A caller is waiting for a temporary snapshot to go. Other wipes pause, and use half of the disk's time.
-    paced = volume.record.kind is not Kind.TEMPORARY
-    started = saved = resumed = time.monotonic()
+    # A copy or a growth is waiting for a temporary volume to go.
+    is_chore = volume.record.kind is not Kind.TEMPORARY
+    pace = Pace({context.group: volume.vg.disks_under(volume.lv)}, stop)
+    started = saved = time.monotonic()
+
+    def urgency() -> Urgency:
+        if volume.record.zeroes_for or context.group.is_short_of_room:
+            return Urgency.URGENT
+        return Urgency.CHORE if is_chore else Urgency.AWAITED
+
     with closing(_eraser(volume, device)) as progress:
         for done in progress:
             now = time.monotonic()
@@ -180,12 +187,10 @@ def _erase(context: Context, volume: Volume) -> None:
                 blocks.flush(device)
                 _require_every_leg(volume)
                 volume, saved = context.writer.update(volume, wiped_bytes=done.stop), now
-                if paced and now - started > TURN_SECONDS:
+                if is_chore and now - started > TURN_SECONDS:
                     raise Stopped
             # A discard covers far more at once, and writes none of it.
-            rate_limit.pay(min(len(done), blocks.ZERO_CHUNK_BYTES), stop)
-            stop.sleep(min(now - resumed, 1.0) if paced and not rate_limit.ceiling else 0)
-            resumed = time.monotonic()
+            pace.after(min(len(done), blocks.ZERO_CHUNK_BYTES), urgency)
 
 
 def _eraser(volume: Volume, device: Path) -> blocks.Progress:
@@ -193,4 +198,6 @@ def _eraser(volume: Volume, device: Path) -> blocks.Progress:
     start, how = volume.record.wiped_bytes, volume.record.wipe
     if how == "zero" and volume.record.serves and volume.record.source and not volume.lv.parts[0].is_raid:
         return blocks.ensure_zeros(device, [range(start, volume.size_bytes)], [device])
+    if how == "zero" and legs.can_zero_themselves(volume):
+        return legs.zero(volume, device, start)
     return blocks.erase(device, start, discard=how == "discard")
