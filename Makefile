@@ -157,9 +157,12 @@ bench: lab clients
 	$(AS_ROOT) .venv/bin/python -m tests.bench.calls
 	$(AS_ROOT) .venv/bin/python -m tests.bench.shares
 	$(LAB) python -m tests.bench.active
+	$(LAB) python -m tests.bench.crowd
 	.venv/bin/python -m tests.bench.planning
 	.venv/bin/python -m tests.bench.spawning
 	$(IN_MEMORY) $(LAB) python -m tests.bench.copying
+	$(IN_MEMORY) HEADROOM_LAB_DISK_MIB=300000 $(LAB) python -m tests.bench.mirrors
+	$(IN_MEMORY) HEADROOM_LAB_DISK_MIB=30000 $(LAB) python -m tests.bench.yielding
 	$(IN_MEMORY) $(LAB) python -m tests.bench.throughput
 	$(LAB) python -m tests.bench.encryption
 	$(LAB) python -m tests.bench.ceilings

@@ -6,7 +6,7 @@ from concurrent.futures import Future, wait
 from contextlib import nullcontext, suppress
 from functools import partial
 
-from csi_driver.classes import space
+from csi_driver.classes import capacity_in, space
 from csi_driver.disks import monitor
 from csi_driver.disks.discovery.discovery_job import Discovery
 from csi_driver.disks.replace import recovery
@@ -38,6 +38,7 @@ def start(node: Node, standing_in: bool = False) -> Runner:
     answered = {group for group, first_read in first_reads.items() if first_read.done()}
     discoveries = {each: Discovery(runner, each) for each in first_reads if each.patterns and not standing_in}
     for group, first_read in first_reads.items():
+        group.cache.prepare = partial(_work_out_figures, group)
         ownership.on_wake(group.name, partial(_look_again, node, group), lambda: node.jobs.stopping)
         if not standing_in:
             monitor.start(node, runner.writer, group)
@@ -48,6 +49,12 @@ def start(node: Node, standing_in: bool = False) -> Runner:
     for group in answered & discoveries.keys():
         discoveries[group].settled.wait(deadline - time.monotonic())
     return runner
+
+
+def _work_out_figures(group: Group, inventory: Inventory) -> None:
+    for name in group.classes:
+        capacity_in(group, inventory, name)
+        capacity_in(group, inventory, name, inventory.half_built)
 
 
 def _look_again(node: Node, group: Group) -> None:

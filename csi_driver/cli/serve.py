@@ -77,8 +77,9 @@ def _serve(
         observe = metrics.serve(node, metrics_address)
     # A thread that computes hands over this soon, so that GetCapacity does not queue behind a create.
     sys.setswitchinterval(0.0002)
-    # The modules need not be searched for garbage again and again.
+    # The modules need not be searched for garbage again and again. Nor need each new inventory be.
     gc.freeze()
+    gc.set_threshold(20_000)
     runner = service.start(node)
     ceilings.keep(node)
     server = Server(runner, path, answers, observe)

@@ -108,8 +108,9 @@ def _start(writer: Writer, group: Group, name: str, part_name: str, action: str)
     group.rate_limit.scrubbing = part_name
     if array.is_busy and array.action != action:
         raise CutOff
-    if not array.is_busy and array.sectors < _leg_sectors(vg, part) and sync_rates.has_rate(lv, part):
-        # It grew while a leg was catching up, and the kernel would stop at its old size.
+    whole = _leg_sectors(vg, part) * (len(part.legs) // 2 if part.segment_type == "raid10" else 1)
+    if not array.is_busy and array.sectors < whole and sync_rates.has_rate(lv, part):
+        # It grew with no sync, or while a leg was catching up, and the kernel would stop at its old size.
         writer.reload_array(lv, part.name)
         array = targets.raid(device_name(vg.name, part.name)) or array
     counts = _counts_at_the_end(vg, part, array)

@@ -1,4 +1,5 @@
-"""Long-lived `lvm` shells, which save a command the start of a process.
+"""A long-lived `lvm` shell, which saves a command the start of a process. One that overlaps with another
+gets a shell of its own. Only one is kept, since each holds the memory that its last group's metadata took.
 
 A shell holds no lock and no disk between commands. It does remember which devices it has rejected, and
 whatever a failed command left behind, so it is replaced at any doubt.
@@ -8,7 +9,6 @@ import contextlib
 import re
 import socket
 import threading
-import time
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -17,16 +17,14 @@ from csi_driver.host import mapper
 from csi_driver.host.coprocess import MAX_LINE_BYTES, Coprocess, Ended
 from csi_driver.host.programs import Environment
 from csi_driver.lvm.settings import Settings
-from csi_driver.waiting import in_thread
 
 # After so long, a scan of the host's disks is taken to hang on one of them.
 LATE_SECONDS = 5.0
 MAX_WORDS = 60
 # Its list of devices only grows.
 MAX_COMMANDS = 500
-MAX_IDLE_SHELLS = 2
-# Each holds its last group's metadata, so the second is kept only through a burst.
-SPARE_SECONDS = 10.0
+# The C library then gives large buffers back when they are freed, which halves what a shell keeps.
+_THRIFTY = {"MALLOC_MMAP_THRESHOLD_": str(128 << 10)}
 
 # The shell has no way to quote everything, so it gets only words that need no quoting.
 _WORD = re.compile(r"[A-Za-z0-9/_+.-][A-Za-z0-9/_+.:=!&#@\\-]*")
@@ -54,7 +52,7 @@ class _Shell:
     def __init__(self, settings: Settings, environment: Environment) -> None:
         self.settings, self.commands = settings, 0
         self._made_for = settings, environment, _generation
-        self.coprocess = Coprocess("lvm", environment)
+        self.coprocess = Coprocess("lvm", {**environment, **_THRIFTY})
         # The block devices from just before its last command.
         self._devices: set[int] = set()
 
@@ -87,8 +85,6 @@ class _Shell:
 _lock = threading.Lock()
 _idle: list[_Shell] = []
 _generation = 0
-# Held while `_end_spare` waits.
-_spare_ends = threading.Lock()
 
 
 def try_run(settings: Settings, words: Sequence[str]) -> bool:
@@ -100,20 +96,10 @@ def try_run(settings: Settings, words: Sequence[str]) -> bool:
         return False
     shell.run(words)
     with _lock:
+        if _idle:
+            _idle.pop().coprocess.close()
         _idle.append(shell)
-        if len(_idle) > MAX_IDLE_SHELLS:
-            _idle.pop(0).coprocess.close()
-        if len(_idle) > 1 and _spare_ends.acquire(blocking=False):
-            in_thread(_end_spare)
     return True
-
-
-def _end_spare() -> None:
-    time.sleep(SPARE_SECONDS)
-    with _lock:
-        _spare_ends.release()
-        while len(_idle) > 1:
-            _idle.pop(0).coprocess.close()
 
 
 def forget() -> None:
@@ -126,7 +112,7 @@ def forget() -> None:
 def _take(settings: Settings) -> _Shell | None:
     environment = settings.environment
     with _lock:
-        while _idle:
+        if _idle:
             shell = _idle.pop()
             if shell.serves(settings, environment) and shell.coprocess.running:
                 return shell

@@ -2,6 +2,8 @@
 
 import logging
 import threading
+import time
+from collections.abc import Callable
 from typing import NamedTuple
 
 from csi_driver.errors import HeadroomError, Unavailable, WrongState
@@ -17,6 +19,8 @@ from csi_driver.node.record import GroupRecord
 
 log = logging.getLogger(__name__)
 
+PASSING_SECONDS = 0.05
+
 
 class _Outcome(NamedTuple):
     number: int
@@ -28,9 +32,10 @@ class _UnderLock(NamedTuple):
     """What the lock's holder last read."""
 
     inventory: Inventory
-    turn: object
+    turn: int
     # The last change that any command had made by then.
     change: object
+    read_at: float
 
 
 class StaleGroup(NamedTuple):
@@ -58,6 +63,9 @@ class GroupCache:
         self.stale: StaleGroup | None = None
         # Only for the command with which an operator accepts old data.
         self.shows_stale_metadata = False
+        # Works out what readers will ask of an inventory. While calls queue for the lock, its holder does so
+        # before they get to see one. Each reader would otherwise do it too, and wait for the interpreter.
+        self.prepare: Callable[[Inventory], object] = lambda _: None
         self._view = View(name)
         namesakes.claim(name, record.served)
         # The UUID of a group of this name that is not ours.
@@ -80,7 +88,7 @@ class GroupCache:
         with self._waiters.hold(f"a report of group {self._name}", MAX_WAITERS), self._reading:
             if not fresh and (inventory := self._as_the_holder_read_it()):
                 return inventory
-            change = epochs.change
+            change, began = epochs.change, time.monotonic()
             if self._outcome.number <= asked or report > self._outcome.reported:
                 self._begun += 1
                 try:
@@ -90,7 +98,9 @@ class GroupCache:
             result = self._outcome.result
             if self._lock.is_mine:
                 found = isinstance(result, Inventory) and result
-                self._under_lock = _UnderLock(found, self._lock.turn, change) if found else None
+                if found and self._lock.is_wanted:
+                    self.prepare(found)
+                self._under_lock = _UnderLock(found, self._lock.turn, change, began) if found else None
         if isinstance(result, HeadroomError):
             raise result
         return result
@@ -108,10 +118,15 @@ class GroupCache:
         return volume
 
     def _as_the_holder_read_it(self) -> Inventory | None:
-        held = self._under_lock
-        if held and held.turn is self._lock.turn and (not self._lock.is_mine or held.change is epochs.change):
-            return held.inventory
-        return None
+        held, lock = self._under_lock, self._lock
+        if held is None:
+            return None
+        if not (turns := lock.turn - held.turn):
+            return held.inventory if not lock.is_mine or held.change is epochs.change else None
+        # The lock is passing from one call to the next, which will read the disks itself.
+        is_passing = not lock.is_mine and (turns == 2 or (turns == 1 and lock.is_wanted))
+        is_recent = held.change is epochs.change and time.monotonic() - held.read_at < PASSING_SECONDS
+        return held.inventory if is_passing and is_recent else None
 
     def _read_disks(self, report: bool) -> Inventory | None:
         vg, last = self._view.read(report), self.last

@@ -71,7 +71,9 @@ class Inventory:
         self.volumes: dict[str, Volume] = {}
         # Ours by their tags, but not to be understood. They count as foreign, and are never touched.
         self.unreadable: dict[str, str] = {}
-        known = earlier._by_lv if earlier else {}
+        # Those whose own tags list unwiped extents.
+        self.listing_unwiped: list[Volume] = []
+        known = earlier._by_lv if earlier and not earlier.listing_unwiped else {}
         for lv in vg.volumes.values():
             old = known.get(lv.name)
             try:
@@ -83,6 +85,8 @@ class Inventory:
                 if record:
                     volume = self.volumes[record.id] = self._by_lv[lv.name] = Volume(record, lv, vg)
                     self._by_state[record.state].append(volume)
+                    if not same and group_tags.read_unwiped(lv.tags):
+                        self.listing_unwiped.append(volume)
 
     def get(self, id_: str) -> Volume | None:
         if problem := self.unreadable.get(ids.lv_name_of(id_)):
@@ -117,10 +121,6 @@ class Inventory:
     def zeroes_for(self, growing: str) -> bool:
         """Whether extents are being zeroed for this volume's ID, or the name of a pool or its metadata."""
         return any(volume.record.zeroes_for == growing for volume in self.where(State.WIPING))
-
-    @cached_property
-    def listing_unwiped(self) -> list[Volume]:
-        return [volume for volume in self.volumes.values() if group_tags.read_unwiped(volume.lv.tags)]
 
     @cached_property
     def unreserved(self) -> dict[Run, str]:

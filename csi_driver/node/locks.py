@@ -67,12 +67,16 @@ class GroupLock:
         self._lock = threading.Lock()
         self._waiters = Holders()
         self._holder: int | None = None
-        # A new object each time that the lock is taken, and None while it is free.
-        self.turn: object = None
+        # It rises by one each time that the lock is taken or let go.
+        self.turn = 0
 
     @property
     def is_mine(self) -> bool:
         return self._holder == threading.get_ident()
+
+    @property
+    def is_wanted(self) -> bool:
+        return bool(self._waiters.now())
 
     @contextmanager
     def held(self) -> Iterator[None]:
@@ -82,9 +86,9 @@ class GroupLock:
         with self._waiters.hold(f"volume group {self._name}", MAX_WAITERS):
             if not wait_for(lambda seconds: self._lock.acquire(timeout=seconds)):
                 raise Busy(f"volume group {self._name} is busy with other calls")
-        self._holder, self.turn = threading.get_ident(), object()
+        self._holder, self.turn = threading.get_ident(), self.turn + 1
         try:
             yield
         finally:
-            self._holder = self.turn = None
+            self._holder, self.turn = None, self.turn + 1
             self._lock.release()

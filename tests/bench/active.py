@@ -9,24 +9,24 @@ from collections import defaultdict
 
 from tests.bench import node, polling
 from tests.bench.calls import timed
-from tests.bench.contenders import Headroom, Lvmd, Shell, TaggingShell
+from tests.bench.contenders import Headroom, Lvmd, MarkingShell, Shell, TaggingShell
 from tests.lab import disks
 from tests.lab.rig import Rig, lv_of, noise, write
 from tests.pools import EXTENT, LINEAR, MIB, MIRROR, THIN
 
 LAYOUTS = {"linear": LINEAR, "raid1": MIRROR, "thin": THIN}
 OURS, PEER, BARE, FLOOR = "Headroom", "lvmd", "bare", "bare, Headroom's settings"
-USED = "Headroom, on old data"
+USED, MARKED = "Headroom, on old data", "that, and a second commit"
 CALLS = ("create", "delete", "to mounted")
 MOUNTED_BYTES = 128 * MIB
 DISK_EXTENTS = 1000
 _names = (f"pvc-{number:032x}" for number in itertools.count())
 
 
-def make_group(rig, layout, name):
+def make_group(rig, layout, name, extents=DISK_EXTENTS):
     options = ["--metadatasize=4m"]
     group = node.alone(
-        rig.group(*[DISK_EXTENTS] * (1 + (layout == MIRROR)), options=options), rig.directory / name
+        rig.group(*[extents] * (1 + (layout == MIRROR)), options=options), rig.directory / name
     )
     if layout == THIN:
         group.run("lvm", "lvcreate", "--type=thin-pool", "-l90%FREE", "-n", THIN["pool"], group.name)
@@ -85,6 +85,8 @@ def measure(layout, counts, rounds):
             BARE: Shell(theirs, LAYOUTS[layout], flags=""),
             FLOOR: TaggingShell(theirs, LAYOUTS[layout], **tuned),
         }
+        if layout != "linear":
+            contenders[MARKED] = MarkingShell(theirs, LAYOUTS[layout], **tuned)
         for contender in contenders.values():
             stack.callback(contender.close)
         ids = []

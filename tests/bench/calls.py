@@ -7,6 +7,7 @@ import multiprocessing
 import random
 import re
 import statistics
+import subprocess
 import tempfile
 import time
 from collections import defaultdict
@@ -87,14 +88,17 @@ def poll(endpoint, stop, results):
 
     from csi_proto import csi_pb2, csi_pb2_grpc
 
-    ask = csi_pb2_grpc.ControllerStub(grpc.insecure_channel(endpoint)).GetCapacity
+    channel = grpc.insecure_channel(endpoint)
+    ask, probe = csi_pb2_grpc.ControllerStub(channel).GetCapacity, csi_pb2_grpc.IdentityStub(channel).Probe
     ask(csi_pb2.GetCapacityRequest())
     for event in stop:
-        samples = []
+        samples, empty = [], []
         results.put(None)
         while not event.wait(0.005):
             timed(samples, ask, csi_pb2.GetCapacityRequest())
-        results.put(samples)
+            time.sleep(0.005)
+            timed(empty, probe, csi_pb2.ProbeRequest())
+        results.put((samples, empty))
 
 
 def capacity_alone(ours):
@@ -106,7 +110,8 @@ def capacity_alone(ours):
     print(f"GetCapacity {asked:.3f} ms, an empty call {empty:.3f} ms: {asked / empty:.2f} times as long")
 
 
-def capacity_under_load(ours):
+def polled_during(ours, work):
+    """GetCapacity's idle median. Then, during the work, its samples and those of an empty call."""
     processes = multiprocessing.get_context("spawn")
     stop, results = (processes.Event(), processes.Event()), processes.Queue()
     poller = processes.Process(target=poll, args=(ours.driver.endpoint, stop, results))
@@ -114,36 +119,57 @@ def capacity_under_load(ours):
     results.get()
     time.sleep(5)
     stop[0].set()
-    idle, _ = statistics.median(results.get()), results.get()
-    with ThreadPoolExecutor(CREATORS) as pool:
-        made = list(pool.map(ours.create, list(itertools.islice(_names, 10 * CREATORS))))
+    idle, _ = statistics.median(results.get()[0]), results.get()
+    work()
     stop[1].set()
-    busy = results.get()
+    busy, empty = results.get()
     poller.join()
-    for id_ in made:
-        ours.delete(id_)
-    print(
-        f"GetCapacity every 5 ms: idle median {idle:.2f} ms; while {CREATORS} clients create, median "
-        f"{statistics.median(busy):.2f} and p99 {p99(busy):.2f} ms: {p99(busy) / idle:.1f} times the first"
-    )
+    return idle, busy, empty
+
+
+def capacity_under_load(ours, shell, each=10):
+    """`shell` is a bare one on another group. The driver is idle beside it, so the rest is the machine's."""
+    made = []
+
+    def create():
+        with ThreadPoolExecutor(CREATORS) as pool:
+            made.extend(pool.map(ours.create, list(itertools.islice(_names, each * CREATORS))))
+
+    def bare():
+        for name in itertools.islice(_names, each * CREATORS // 2):
+            shell.delete(shell.create(name))
+
+    for what, work in ((f"{CREATORS} clients create", create), ("a bare shell creates", bare)):
+        idle, busy, empty = polled_during(ours, work)
+        print(
+            f"GetCapacity every 10 ms: idle median {idle:.2f} ms; while {what}, median "
+            f"{statistics.median(busy):.2f} and p99 {p99(busy):.2f} ms: {p99(busy) / idle:.1f} times "
+            f"the first. An empty call's p99 is then {p99(empty) / idle:.1f} times",
+            flush=True,
+        )
+        while made:
+            ours.delete(made.pop())
+
+
+def family_of(pid):
+    children = subprocess.run(["pgrep", "--parent", str(pid)], capture_output=True, text=True).stdout
+    return [pid, *children.split()]
 
 
 def footprint(pid):
-    def family():
-        tasks = Path(f"/proc/{pid}/task").iterdir()
-        return [pid, *(child for task in tasks for child in (task / "children").read_text().split())]
+    statuses = (Path(f"/proc/{each}/status").read_text() for each in family_of(pid))
+    own, *shells = (int(re.search(r"VmRSS:\s*(\d+)", each)[1]) / 1024 for each in statuses)
+    print(f"resident: {own + sum(shells):.0f} MiB, of which {sum(shells):.0f} in {len(shells)} shells")
 
+
+def idle_cost(pid):
     def cpu_seconds():
-        tasks = (task for each in family() for task in Path(f"/proc/{each}/task").iterdir())
+        tasks = (task for each in family_of(pid) for task in Path(f"/proc/{each}/task").iterdir())
         return sum(int((task / "schedstat").read_text().split()[0]) for task in tasks) / 1e9
 
-    sizes = [int(re.search(r"VmRSS:\s*(\d+)", Path(f"/proc/{p}/status").read_text())[1]) for p in family()]
     before = cpu_seconds()
     time.sleep(IDLE_SECONDS)
-    print(
-        f"resident: {sum(sizes) / 1024:.0f} MiB, of which {sum(sizes[1:]) / 1024:.0f} in "
-        f"{len(sizes) - 1} shells; idle: {(cpu_seconds() - before) / IDLE_SECONDS:.3%} of one processor"
-    )
+    print(f"idle: {(cpu_seconds() - before) / IDLE_SECONDS:.3%} of one processor")
 
 
 def main():
@@ -166,8 +192,9 @@ def main():
             medians |= {(volumes, *key): statistics.median(each) for key, each in samples.items()}
         print(f"\nHeadroom alone, at {volumes} volumes")
         capacity_alone(contenders[OURS])
-        capacity_under_load(contenders[OURS])
+        capacity_under_load(contenders[OURS], contenders["warm shell, with Headroom's tags"])
         footprint(contenders[OURS].driver.pid)
+        idle_cost(contenders[OURS].driver.pid)
     options.chart.write_text(chart.draw(medians, (OURS, *SHIPPED), CALLS))
 
 

@@ -80,6 +80,15 @@ class TaggingShell(Shell):
         return " ".join(f"--addtag={tag}" for tag in record.tags())
 
 
+class MarkingShell(TaggingShell):
+    """With the second commit by which Headroom marks a RAID or thin volume whole."""
+
+    def create(self, name, flags=""):
+        super().create(name, flags)
+        self._run(f"lvchange --addtag=whole {self.group.name}/{name}")
+        return name
+
+
 class Headroom:
     def __init__(self, group, shares=(None,), layout=LINEAR, most=4000):
         """It has a class for each share, and uses the first."""

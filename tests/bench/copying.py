@@ -1,24 +1,20 @@
-"""What a thick copy writes, how fast it is beside `dd`, and what it costs a database. In the lab."""
+"""What a thick copy writes, and how fast it is beside `dd`. In the lab."""
 
 import argparse
 import re
-import signal
 import statistics
-import subprocess
 import time
 from pathlib import Path
 
 from tests.bench import node
 from tests.lab.disks import run
 from tests.lab.driver import eventually
-from tests.lab.postgres import Postgres
 from tests.lab.rig import Rig, device_of, lv_of, noise, write
-from tests.pools import EXTENT, GIB, MIB, MIRROR
+from tests.pools import EXTENT, GIB, MIB
 
 ROUNDS = 3
 FULL_BYTES = 4 * GIB
 SPARSE_BYTES = 4 * GIB
-CALM_SECONDS = 15
 
 
 def seconds(work, *arguments):
@@ -101,43 +97,8 @@ def bare_snapshot(group, source, target, dd):
     return dd / (commands + copy), dd / copy
 
 
-def dip():
-    """pgbench as fast as it can go, on a mirror of 1 GiB."""
-    with Rig() as rig:
-        _, driver = rig.serve(*[3 * GIB // EXTENT] * 2, layout=MIRROR, wipe="zero")
-        source = driver.create("db", GIB).volume_id
-        postgres = Postgres(rig, driver.stage(source, flags=["noinit_itable"]))
-        postgres.create()
-        postgres.start()
-        postgres.run("pgbench", "--initialize", "--scale=5")
-        eventually(lambda: driver.condition(source).message == "healthy")
-        bench = postgres.bench("--progress=1", "--progress-timestamp")
-        spans = []
-        for _ in range(ROUNDS):
-            time.sleep(CALM_SECONDS)
-            started = time.time()
-            snapshot = driver.snapshot("snapshot", source, wait=False).snapshot_id
-            spans.append((started, time.time() + job_seconds(driver, snapshot)))
-            driver.delete(snapshot)
-            eventually(lambda snapshot=snapshot: f"wipe of {snapshot} ended" in driver.log)
-        bench.send_signal(signal.SIGALRM)
-        try:
-            output = bench.communicate(timeout=60)[0]
-        except subprocess.TimeoutExpired:
-            bench.kill()
-            raise
-    rates = {float(at): float(tps) for at, tps in re.findall(r"progress: (\S+) s, (\S+) tps", output)}
-    for start, end in spans:
-        calm = statistics.mean(tps for at, tps in rates.items() if start - CALM_SECONDS + 3 < at <= start)
-        during = [tps for at, tps in rates.items() if start < at <= end + 1]
-        print(
-            f"pgbench {calm:.0f} tps; for the {end - start:.1f} s of a snapshot "
-            f"{statistics.mean(during) / calm:.0%} of that, and in its worst second {min(during) / calm:.0%}"
-        )
-
-
 def main():
-    parts = {each.__name__: each for each in (written, rate, dip)}
+    parts = {each.__name__: each for each in (written, rate)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
     node.use_shipped_settings()

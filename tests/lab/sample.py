@@ -96,6 +96,20 @@ TURNS = {
     "test_degraded_becomes_partial_with_one_leg_too_many": 1,
     "test_tags_from_the_moment_of_formatting_come_back": 1,
     "test_a_raw_volume_reads_zeros_when_new_grown_or_restored": 1,
+    # Zeros, and giving way.
+    (
+        "test_an_array_on_zeros_is_whole_when_made_grown_and_made_again",
+        "test_a_pool_on_zeros_is_whole_when_made_and_grown",
+    ): 1,
+    "test_only_zeros_go_without_a_sync": 1,
+    "test_an_array_in_many_pieces_is_whole_at_once": 1,
+    "test_a_mirror_on_extents_that_have_not_been_read_is_compared_and_not_copied": 1,
+    "test_extents_that_someone_else_has_had_are_never_zeroed": 1,
+    "test_a_copy_of_a_mirror_writes_little_more_than_is_used": 1,
+    (
+        "test_a_scrub_that_pauses_misses_no_difference",
+        "test_a_scrub_ends_after_a_kill_or_a_snapshot_in_a_pause",
+    ): 1,
     (
         "test_a_mirror_that_is_suspended_just_after_its_growth_ends_with_equal_legs",
         "test_a_parity_pool_that_another_has_grown_is_mended_before_it_is_called_healthy",

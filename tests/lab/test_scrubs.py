@@ -85,10 +85,10 @@ def test_a_scrub_that_is_cut_off_starts_again(rig):
 
 @pytest.mark.long
 def test_syncs_take_turns_within_the_rate_and_go_free_without_it(rig):
-    group = rig.group(40, 40)
+    group = rig.group(40, 40, noisy=True)
     classes = {"main": class_on(group, MIRROR)}
     driver = rig.driver(classes, groups={group.name: {"backgroundRate": "1Mi"}})
-    ids = [driver.create(name, 10 * EXTENT, "block").volume_id for name in "abc"]
+    ids = [driver.create(name, 10 * EXTENT).volume_id for name in "abc"]
 
     def granted():
         syncing = [rate for action, rate in rates(group).values() if action != "idle"]

@@ -276,7 +276,7 @@ def test_the_time_until_a_repair_outlasts_restarts(rig):
 
 @pytest.mark.long
 def test_a_first_sync_of_parity_goes_on_after_a_boot_and_a_snapshot_waits_for_it(rig):
-    group = rig.group(16, 16, 16)
+    group = rig.group(16, 16, 16, noisy=True)
     classes = {"main": class_on(group, striped("raid5", 2))}
     driver = rig.driver(classes)
     source = with_data(driver, "source", 4 * EXTENT)
@@ -294,6 +294,8 @@ def test_a_first_sync_of_parity_goes_on_after_a_boot_and_a_snapshot_waits_for_it
 
     rig.reboot(driver, group.disks[0].recover)
     await_healthy(driver, volume)
+    eventually(lambda: len(group.volumes()) == 2)
+    group.soil_the_free_space()
     for disk in group.disks:
         disk.crawl(20)
     snapshot = driver.snapshot("again", source).snapshot_id

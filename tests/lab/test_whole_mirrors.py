@@ -9,7 +9,7 @@ from tests.lab.contents import read
 from tests.lab.disks import lvs, run, used_disk_of
 from tests.lab.driver import eventually
 from tests.lab.legs import check_when_healthy, disagreement
-from tests.lab.mishaps import SECRET, await_healthy, has_data, raid_legs, with_data
+from tests.lab.mishaps import SECRET, await_healthy, disks_of, has_data, raid_legs, with_data
 from tests.lab.rig import STATE, class_on, device_of, lv_of, noise, write
 from tests.pools import EXTENT, MIRROR, THIN, striped
 
@@ -157,16 +157,22 @@ def test_an_array_in_many_pieces_is_whole_at_once(rig, layout, legs):
 
 @pytest.mark.long
 @pytest.mark.everywhere
-def test_a_leg_that_drops_out_after_a_growth_gets_all_that_it_missed(rig):
+@pytest.mark.parametrize("by_hand", [False, True], ids=["by the driver", "by hand"])
+def test_a_leg_that_drops_out_after_a_growth_gets_all_that_it_missed(rig, by_hand):
     group, driver = rig.serve(14, 14, layout=MIRROR)
     id_ = driver.create("v", 2 * EXTENT, "block").volume_id
     device = driver.stage(id_, "block") / "headroom-device"
-    driver.expand(id_, 8 * EXTENT)
-    group.disks[1].fail()
+    (first,) = disks_of(group, f"{id_.partition('.')[0]}_rimage_0")
+    if by_hand:
+        driver.stop()
+        run("lvm", "lvextend", "--extents=+6", lv_of(group, id_))
+    else:
+        driver.expand(id_, 8 * EXTENT)
+    first.fail()
     data = write(device, noise(8 * EXTENT))
-    group.disks[1].recover()
-    check_when_healthy(driver, id_)
-    rig.reboot(driver, group.disks[0].fail)
+    first.recover()
+    check_when_healthy(driver.restart(), id_)
+    rig.reboot(driver, next(disk for disk in group.disks if disk is not first).fail)
     assert read(driver.stage(id_, "block") / "headroom-device") == data
 
 

@@ -61,7 +61,7 @@ def test_a_slow_wipe_holds_its_space_and_resumes_after_a_restart(rig):
     group, driver = rig.serve(41)
     id_ = driver.create("v", size, "block").volume_id
     fill(driver, id_, size)
-    group.disks[0].crawl(600)
+    group.disks[0].crawl(1300)
     driver.delete(id_)
     assert not driver.volumes()
     assert driver.figures() == (41 * EXTENT, EXTENT)

@@ -12,6 +12,7 @@ from csi_driver.lvm.cache.ondisk import Commit, Unreadable
 from csi_driver.lvm.cache.text import Text
 
 _DISK = re.compile(rb'^(pv\d+) \{\nid = "([\w-]+)"', re.MULTILINE)
+_DISK_EXTENTS = re.compile(rb"\npe_count = (\d+)")
 _AREA = re.compile(rb'"(pv\d+)", (\d+)')
 _EXTENTS = re.compile(rb"\nextent_count = (\d+)")
 _STRIPES = re.compile(rb"\nstripe_count = (\d+)")
@@ -34,6 +35,9 @@ def allocated_since(earlier: Commit, now: Commit) -> list[Run]:
         # A disk that has left can be written to unseen, and return.
         left = {uuid for _, uuid in before} - {uuid for _, uuid in disks}
         runs += (Run(uuid.decode(), 0, _ALL_EXTENTS) for uuid in left)
+        if text.head != last.head:  # So can what a disk has given up by shrinking.
+            ends = zip(disks, map(int, _DISK_EXTENTS.findall(text.head)), strict=True)
+            runs += (Run(uuid.decode(), end, _ALL_EXTENTS) for (_, uuid), end in ends)
         changed = text.sections - last.sections if disks == before else text.sections
         runs += (run for section in changed for run in _runs_in(section, dict(disks)))
         last = text

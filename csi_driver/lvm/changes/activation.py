@@ -38,7 +38,10 @@ def open_device(vg: VolumeGroup, lv: LogicalVolume) -> mapper.Mapping:
         try:
             refresh(vg, lv)
         except ProgramFailed as error:
-            if not state.readable or not all(part.array for part in state.parts):
+            if not all(part.array for part in state.parts):
+                raise
+            # One that had no first sync gets a new table, which the kernel refuses if it lacks too many legs.
+            if not state.readable and not _ARRAY_REFUSED.search(error.stderr):
                 raise
             log.warning("%s stays degraded, as it cannot be refreshed: %s", lv.full_name, error)
         if not redundancy.examine(vg, lv).readable:
