@@ -22,6 +22,7 @@ import msgspec
 
 from csi_driver.capacity import Layout, Leg, Placement, Run, within
 from csi_driver.engine import Changes, Legs, MustStay, Site, Stale
+from csi_driver.errors import WrongState
 from csi_driver.host import blocks, mapper
 from csi_driver.lvm import LogicalVolume, Pvmove, VolumeGroup, redundancy, stale_metadata, usage
 from csi_driver.lvm.cache.ondisk import label_on
@@ -193,6 +194,8 @@ class LvmWriter:
                 commands.retag(lv, tags, {scrub_tags.agreed_tag(agreed)})
             for marked in (each for each in lv.parts if each.skips_sync):
                 syncs.unmark(vg, marked.name)
+            if lv.segment_type == "raid10" and redundancy.examine(vg, lv).needs_refresh:  # Linux would panic.
+                raise WrongState(f"{lv.full_name} can grow once its lost leg has been rebuilt")
             in_sync = zeros and not lv.is_thin_pool and _is_in_sync(vg, lv)
             commands.extend_thick(vg, part, layout, where.steps(), in_sync)
             if part == lv.name:
@@ -344,11 +347,11 @@ def _first_tags(record: Record, event: Event) -> frozenset[str]:
 
 
 def _build(vg: VolumeGroup, name: str, tags: Set[str], site: Site, active: bool, limit: RateLimit) -> None:
-    """Parity counts only as far as a tag vouches for it, and a first sync makes all of it right. An array
-    with no first sync has that tag too, so that it is scrubbed if someone else grows it."""
+    """Parity counts only as far as a tag vouches for it, and a first sync makes all of it right. A raid10
+    has that tag too: if an administrator grows it, the kernel syncs only a part of what is new."""
     layout, where, legs = site
     in_sync = legs is not Legs.UNKNOWN
-    if in_sync or layout.has_parity:
+    if legs is Legs.PROBABLY_AGREE or layout.has_parity or layout.kind == "raid10":
         size = where.leg_extents * layout.data_legs * vg.extent_bytes
         tags = {*tags, scrub_tags.agreed_tag(0 if legs is Legs.PROBABLY_AGREE else size)}
     rate = (limit.ceiling or 0) if in_sync else limit.trickle

@@ -68,7 +68,7 @@ def _next(group: Group, inventory: Inventory, disk: str) -> Run | None:
     if vg.missing_disks or inventory.tags.orders or not vg.writable or disk not in vg.disks:
         return None
     free = vg.disks[disk].free
-    unread = within((run for run in group.zeros.to_read(vg) if run.disk == disk), free)
+    unread = (run for run in group.zeros.to_read(vg) if run.disk == disk)
     run = min(
         unread, key=lambda run: (free[bisect(free, (disk, run.start + 1)) - 1].length, run), default=None
     )

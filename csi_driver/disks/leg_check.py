@@ -53,6 +53,8 @@ def _pass(context: Context, name: str, urgency: Urgency, part: str, action: str)
         if now and _shape(now, name, part) != shape:
             raise CutOff
 
+    # A pool's metadata is small, and could not be made to start from its beginning again.
+    urgency = urgency if sync_rates.has_rate(vg.volumes[name], before) else Urgency.NOW
     pauses = Pauses(context, vg, name, part, urgency, require_same_shape)
     percents: list[float] = []
     while (array := targets.raid(device_name(group.name, part))) and array.action == action:
@@ -108,18 +110,19 @@ def _start(writer: Writer, group: Group, name: str, part_name: str, action: str)
     group.rate_limit.scrubbing = part_name
     if array.is_busy and array.action != action:
         raise CutOff
-    whole = _leg_sectors(vg, part) * (len(part.legs) // 2 if part.segment_type == "raid10" else 1)
-    if not array.is_busy and array.sectors < whole and sync_rates.has_rate(lv, part):
-        # It grew with no sync, or while a leg was catching up, and the kernel would stop at its old size.
-        writer.reload_array(lv, part.name)
+    if array.is_busy:
+        return _counts_at_the_end(vg, part, array)
+    if sync_rates.has_rate(lv, part):
+        # The array is set up anew. Otherwise the kernel would begin where it was last stopped, and after
+        # some growths it would end at the old size.
+        rate = sync_rates.scrub_rate(group.rate_limit)
+        if (rate or group_tags.of(vg).paced) and rate != part.sync_rate:
+            writer.set_sync_rate(lv, part, rate)
+        else:
+            writer.reload_array(lv, part.name)
         array = targets.raid(device_name(vg.name, part.name)) or array
     counts = _counts_at_the_end(vg, part, array)
-    if not array.is_busy:
-        # If the ceiling has just been removed, the array may still have a rate of ours.
-        rate = sync_rates.scrub_rate(group.rate_limit)
-        if sync_rates.has_rate(lv, part) and (rate or group_tags.of(vg).paced) and rate != part.sync_rate:
-            writer.set_sync_rate(lv, part, rate)
-        writer.start_scrub(lv, part, action)
+    writer.start_scrub(lv, part, action)
     return counts
 
 

@@ -9,7 +9,6 @@ import math
 import time
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future, wait
-from itertools import islice
 from typing import Any
 
 import msgspec
@@ -19,7 +18,7 @@ from csi_driver.capacity import Run, merged, within, without
 from csi_driver.host import state
 from csi_driver.lvm import VolumeGroup
 from csi_driver.lvm.cache import history
-from csi_driver.lvm.cache.ondisk import Commit, Labels, Unreadable
+from csi_driver.lvm.cache.ondisk import Commit, Labels, Unreadable, start_of
 from csi_driver.lvm.shell import LATE_SECONDS
 from csi_driver.waiting import Worker
 
@@ -42,7 +41,7 @@ class Known(msgspec.Struct, frozen=True):
     doubted: tuple[Run, ...] = ()
     # The disks of a listed group whose free extents have been entered above.
     disks: tuple[str, ...] = ()
-    # The last commit that was seen, in the metadata areas of up to two disks. Either may fail or leave.
+    # The last commit that was seen, in the metadata area of each disk.
     commits: dict[str, Commit] = {}
 
     @property
@@ -98,7 +97,8 @@ class Zeros:
     def to_read(self, vg: VolumeGroup) -> tuple[Run, ...]:
         """As of the last look at the disks."""
         known = self._known.get(vg.uuid, Known())
-        return (*known.unread, *(known.doubted if time.monotonic() >= self._reread_from else ()))
+        runs = (*known.unread, *(known.doubted if time.monotonic() >= self._reread_from else ()))
+        return runs and within(runs, (run for disk in vg.disks.values() for run in disk.free))
 
     def begin_reading(self, vg: VolumeGroup, run: Run) -> None:
         """The caller then makes sure that the run is free, and only then reads it."""
@@ -161,41 +161,47 @@ class Zeros:
         return self._known[vg.uuid]
 
     def _caught_up(self, vg: VolumeGroup, old: Known) -> Known:
-        commits: dict[str, Commit] = {}
+        commits, unseen = self._commits(vg)
+        earlier = {
+            disk: it._replace(path=commits[disk].path) for disk, it in old.commits.items() if disk in commits
+        }
         try:
-            commits = self._commits(vg, old)
-            disk = next((each for each in commits if each in old.commits), None)
-            if not (old.everything and disk):
+            if not (old.everything and earlier):
                 raise Unreadable
-            taken = history.allocated_since(
-                old.commits[disk]._replace(path=commits[disk].path), commits[disk]
-            )
-            known, self._reading = old.less(taken), without(self._reading, taken)
+            first = next(iter(earlier))
+            taken = history.allocated_since(earlier[first], commits[first])
+            # Another disk can have been given the UUID of one, with `pvcreate --restorefile`.
+            start = start_of(earlier[first])
+            unseen |= {
+                disk for disk, commit in earlier.items() if disk != first and start_of(commit) != start
+            }
         except (Unreadable, OSError):
-            known, self._reading = Known(doubted=old.everything), ()
-            if old.commits and old.everything:
-                log.debug("lost track of which free extents of group %s are zeros", vg.name)
-                self._reread_from = max(self._reread_from, self._lost_at + REREAD_SECONDS)
-                self._lost_at = time.monotonic()
-        # A disk that is away can be written to unseen.
-        away = [run for run in known.runs if run.disk in vg.missing_disks]
+            taken, unseen = [], {run.disk for run in old.everything}
+        known = old.less(taken)
+        lost = [run for run in (*known.runs, *known.unread) if run.disk in unseen]
+        if lost or any(run.disk in unseen for run in self._reading):
+            log.debug("lost track of which free extents of group %s are zeros", vg.name)
+            self._reread_from = max(self._reread_from, self._lost_at + REREAD_SECONDS)
+            self._lost_at = time.monotonic()
+        self._reading = tuple(run for run in without(self._reading, taken) if run.disk not in unseen)
         met = [it for it in vg.disks.values() if self._is_listed and it.uuid not in old.disks]
         new = without((run for each in met for run in each.free), known.everything)
-        return Known(
-            without(known.runs, away),
-            known.unread,
-            (*known.doubted, *away, *new),
-            tuple(sorted(vg.disks)) if self._is_listed else (),
-            commits,
-        )
+        known = known.less(lost)
+        disks = tuple(sorted(vg.disks)) if self._is_listed else ()
+        return replace(known, doubted=(*known.doubted, *lost, *new), disks=disks, commits=commits)
 
-    def _commits(self, vg: VolumeGroup, old: Known) -> dict[str, Commit]:
-        """A second disk counts only if it shows the same commit as the first."""
-        present = (disk for disk in vg.disks.values() if not disk.missing)
-        disks = sorted(present, key=lambda disk: disk.uuid not in old.commits)
-        areas = ((disk.uuid, commit) for disk in disks for commit in self._labels.commits_on(disk)[:1])
-        found = list(islice(areas, 2))
-        return {uuid: commit for uuid, commit in found if commit.checksum == found[0][1].checksum}
+    def _commits(self, vg: VolumeGroup) -> tuple[dict[str, Commit], set[str]]:
+        """Those that are the same as the first disk's. And the disks that are away, and so can be written to
+        unseen."""
+        found, away = dict[str, Commit](), set(vg.missing_disks)
+        for disk in (each for each in vg.disks.values() if not each.missing):
+            try:
+                if commits := self._labels.commits_on(disk):
+                    found[disk.uuid] = commits[0]
+            except (Unreadable, OSError):
+                away.add(disk.uuid)
+        first = next(iter(found.values()), None)
+        return {disk: it for disk, it in found.items() if first and it.checksum == first.checksum}, away
 
 
 def _file_of(vg: VolumeGroup) -> str:

@@ -101,6 +101,8 @@ TURNS = {
         "test_an_array_on_zeros_is_whole_when_made_grown_and_made_again",
         "test_a_pool_on_zeros_is_whole_when_made_and_grown",
     ): 1,
+    "test_what_is_known_does_not_outlast_an_upheaval": 1,
+    "test_a_leg_that_drops_out_after_a_growth_gets_all_that_it_missed": 1,
     "test_only_zeros_go_without_a_sync": 1,
     "test_an_array_in_many_pieces_is_whole_at_once": 1,
     "test_a_mirror_on_extents_that_have_not_been_read_is_compared_and_not_copied": 1,

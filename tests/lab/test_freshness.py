@@ -11,7 +11,7 @@ import pytest
 from csi_driver.host import mapper
 from csi_driver.lvm.cache import view
 from csi_driver.lvm.cache.view import View
-from csi_driver.lvm.changes import commands
+from csi_driver.lvm.changes import commands, syncs
 from csi_driver.lvm.report import read_group
 from tests.lab.disks import dmsetup, run, settle
 from tests.lab.driver import eventually
@@ -96,6 +96,7 @@ def test_raid_and_thin_volumes_come_and_go_without_a_report(rig, reports):
         f"lvcreate -an -Zn -l2 --type=raid5 -i2 -n five {name}",
         f"lvcreate -an -Zn -l3 --type=raid6 -i3 -n six {name}",
         f"lvcreate -an -Zn -l2 --type=raid10 -i2 -n ten {name}",
+        f"lvcreate -Zn -l1 -m1 --nosync -n unsynced {name}",
         f"lvchange --addtag=b {name}/mirror",
         f"lvremove {name}/five {name}/six",
         f"lvcreate -V8m --thinpool=pool --addtag=a -n thin {name}",
@@ -104,6 +105,9 @@ def test_raid_and_thin_volumes_come_and_go_without_a_report(rig, reports):
         f"lvremove {name}/thin",
         f"lvrename {name}/ten renamed",
     )
+    syncs.unmark(view.read(), "unsynced")
+    assert on_disk(view.read()) == on_disk(read_group(name))
+    assert not view.read().volumes["unsynced"].skips_sync
     assert len(reports) == 1
     check(
         f"lvextend -l+1 {name}/mirror",

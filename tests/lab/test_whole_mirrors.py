@@ -11,7 +11,7 @@ from tests.lab.driver import eventually
 from tests.lab.legs import check_when_healthy, disagreement
 from tests.lab.mishaps import SECRET, await_healthy, disks_of, has_data, raid_legs, with_data
 from tests.lab.rig import STATE, class_on, device_of, lv_of, noise, write
-from tests.pools import EXTENT, MIRROR, THIN, striped
+from tests.pools import EXTENT, LINEAR, MIB, MIRROR, THIN, striped
 
 # With the disks that each needs.
 LAYOUTS = {"raid1": (MIRROR, 2), "raid10": (striped("raid10", 2), 4), "raid5": (striped("raid5", 2), 3)}
@@ -113,17 +113,16 @@ def test_a_pool_on_zeros_is_whole_when_made_and_grown(rig, layout, legs):
         return total
 
     assert serve("45%") < serve("90%")
-    assert "R" not in {row["lv_attr"][0] for row in lvs("--all", group.name, fields="lv_attr")}
 
 
 @pytest.mark.long
 @pytest.mark.everywhere
 @pytest.mark.parametrize(("layout", "legs"), LAYOUTS.values(), ids=LAYOUTS)
 def test_only_zeros_go_without_a_sync(rig, layout, legs):
-    """LVM would skip that of every growth of such an array, be it the driver's or an administrator's."""
+    """Left to itself, LVM would skip that of every growth, be it the driver's or an administrator's."""
     group, driver = rig.serve(*[24] * legs, layout=layout)
     ours, theirs = (with_data(driver, name, 2 * EXTENT) for name in "ab")
-    assert {row["lv_attr"][0] for row in lvs(group.name, fields="lv_attr")} == {"R"}
+    assert "R" not in {row["lv_attr"][0] for row in lvs(group.name, fields="lv_attr")}
     group.soil_the_free_space()
     later = driver.create("later", 2 * EXTENT).volume_id
     driver.stage(ours)
@@ -267,3 +266,62 @@ def test_a_copy_of_a_mirror_writes_little_more_than_is_used(rig, kind):
     assert disagreement(snapshot.partition(".")[0]) is None
     rig.reboot(driver, group.disks[0].fail)
     assert read(driver.stage(restored, kind) / name).rstrip(b"\0") == data.rstrip(b"\0")
+
+
+@pytest.mark.long
+def test_an_adopted_mirror_that_had_no_first_sync_has_one_when_it_grows(rig):
+    group, driver = rig.serve(16, 16, layout=MIRROR)
+    run("lvm", "lvcreate", "--yes", "--type=raid1", "--nosync", "--extents=2", "--name=old", group.name)
+    run("mkfs.ext4", "-q", device_of(group, "old"))
+    group.soil_the_free_space()
+    headroom(driver, "adopt", f"{group.name}/old", "--apply")
+    (id_,) = driver.volumes()
+    driver.stage(id_)
+    driver.expand(id_, 6 * EXTENT)
+    assert lvs(group.name, fields="lv_attr")[0]["lv_attr"][0] == "r"
+    check_when_healthy(driver, id_)
+
+
+@pytest.mark.long
+@pytest.mark.everywhere
+def test_the_first_scrub_after_a_growth_begins_at_the_beginning(rig):
+    """The kernel would begin where the sync of the growth was stopped."""
+    group, driver = rig.serve(30, 30, 30, layout=LAYOUTS["raid5"][0])
+    id_ = driver.create("v", 4 * EXTENT, "block").volume_id
+    driver.stage(id_, "block")
+    driver.expand(id_, 20 * EXTENT)
+    (disk,) = disks_of(group, f"{id_.partition('.')[0]}_rimage_1")
+    write(disk.path, b"rot!" * 128, first_extent_at(disk) + EXTENT + (64 << 10))
+    assert [each["state"] for each in as_json(driver, "scrub", status=1)] == ["differ"]
+
+
+def restore_another_disk(rig, group):
+    """The last disk's UUID goes to one that is full of data."""
+    disk, backup = group.disks[-1], rig.directory / "backup"
+    uuid = run("lvm", "pvs", "--noheadings", "-o", "pv_uuid", disk.path).strip()
+    run("lvm", "vgcfgbackup", "--file", backup, group.name)
+    write(disk.path, bytes(MIB) + SECRET * (20 * EXTENT // len(SECRET)))
+    run("lvm", "pvcreate", "-ff", "--yes", "--uuid", uuid, "--restorefile", backup, disk.path)
+    run("lvm", "vgcfgrestore", "--yes", "--file", backup, group.name)
+
+
+def change_the_extent_size(rig, group):
+    """The old numbers of free extents then name those of a volume that has come and gone."""
+    first, last = (disk.path for disk in group.disks)
+    group.add_foreign("gone", 2, f"{first}:0-1")
+    write(device_of(group, "gone"), SECRET * (2 * EXTENT // len(SECRET)))
+    run("lvm", "lvremove", "--yes", f"{group.name}/gone")
+    run("lvm", "vgchange", "--physicalextentsize=1m", group.name)
+    group.add_foreign("around", 62, f"{first}:0-1:20-79")
+    group.add_foreign("beside", 80, last)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("upheaval", [restore_another_disk, change_the_extent_size])
+def test_what_is_known_does_not_outlast_an_upheaval(rig, upheaval):
+    group, driver = blank_node(rig, LINEAR, 20, 20, noisy=False)
+    await_read(driver, group)
+    driver.stop()
+    upheaval(rig, group)
+    id_ = driver.start().create("v", driver.figures()[1], "block").volume_id
+    assert SECRET not in read(driver.stage(id_, "block") / "headroom-device")

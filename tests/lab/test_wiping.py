@@ -57,18 +57,18 @@ def test_a_copy_leaves_none_of_the_source_in_its_temporary_snapshot(rig):
 
 
 def test_a_slow_wipe_holds_its_space_and_resumes_after_a_restart(rig):
-    size = 40 * EXTENT
-    group, driver = rig.serve(41)
+    size = 80 * EXTENT
+    group, driver = rig.serve(81)
     id_ = driver.create("v", size, "block").volume_id
     fill(driver, id_, size)
-    group.disks[0].crawl(1300)
+    group.disks[0].crawl(600)
     driver.delete(id_)
     assert not driver.volumes()
-    assert driver.figures() == (41 * EXTENT, EXTENT)
+    assert driver.figures() == (81 * EXTENT, EXTENT)
     with refused(Code.ABORTED, "once a wipe or a copy ends"):
         driver.create("v", size, timeout=3)
     with refused(Code.RESOURCE_EXHAUSTED):
-        driver.create("v", 42 * EXTENT)
+        driver.create("v", 82 * EXTENT)
 
     def checkpoint():
         return re.search(r"headroom.wiped=(\d+)", lvs(group.name, fields="lv_tags")[0]["lv_tags"])

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from csi_driver.capacity import Run
+from csi_driver.capacity import Run, without
 from csi_driver.lvm.cache import history, ondisk
 from csi_driver.lvm.cache.ondisk import Commit, Labels, Unreadable
 from csi_driver.lvm.cache.text import Text, updated
@@ -173,6 +173,17 @@ def test_a_torn_text_a_disk_that_lags_and_another_disk_are_not_believed(disk, tm
 def test_the_history_shows_a_volume_that_came_and_went(disk):
     first, _, last = (disk.commit(text_with(*it, sequence=n)) for n, it in enumerate([(), (LINEAR,), ()], 1))
     assert history.allocated_since(first, last) == runs_in(LINEAR)
+
+
+def test_what_a_disk_gives_up_by_shrinking_or_leaving_counts_as_allocated(disk):
+    text, uuid = text_with(sequence=2), DISKS["pv0"]
+    shrunk = re.sub(r"pe_count = \d+", "pe_count = 5", text, count=1)
+    left = re.sub(r"(?s)\npv0 \{.*?\n\}\n", "", text, count=1)
+    for between, kept in ((shrunk, (Run(uuid, 0, 5),)), (left, ())):
+        first, _, last = map(disk.commit, (text_with(), between, text_with(sequence=3)))
+        others = [Run(DISKS["pv1"], 0, 8)]
+        taken = history.allocated_since(first, last)
+        assert without([Run(uuid, 0, 8), *others], taken) == (*kept, *others)
 
 
 def test_a_history_with_a_gap_or_one_that_has_come_round_says_nothing(disk):

@@ -13,6 +13,7 @@ from csi_driver.lvm.cache.text import Text
 
 _DISK = re.compile(rb'^(pv\d+) \{\nid = "([\w-]+)"', re.MULTILINE)
 _DISK_EXTENTS = re.compile(rb"\npe_count = (\d+)")
+_EXTENT_SIZE = re.compile(rb"\nextent_size = (\d+)")
 _AREA = re.compile(rb'"(pv\d+)", (\d+)')
 _EXTENTS = re.compile(rb"\nextent_count = (\d+)")
 _STRIPES = re.compile(rb"\nstripe_count = (\d+)")
@@ -21,7 +22,8 @@ _ALL_EXTENTS = 1 << 32
 
 
 def allocated_since(earlier: Commit, now: Commit) -> list[Run]:
-    """Both are of one area. It raises `Unreadable` unless every commit between them is still there."""
+    """Both are of one area. It raises `Unreadable` unless every commit between them is still there, and
+    extents have kept their size."""
     if earlier == now:
         return []
     between = ondisk.texts_between(earlier, now)
@@ -30,6 +32,8 @@ def allocated_since(earlier: Commit, now: Commit) -> list[Run]:
     runs: list[Run] = []
     for text in map(_split, _texts_in(between)):
         if (text.uuid, text.sequence) != (last.uuid, last.sequence + 1):
+            raise Unreadable
+        if _EXTENT_SIZE.findall(text.head) != _EXTENT_SIZE.findall(last.head):
             raise Unreadable
         disks, before = _DISK.findall(text.head), _DISK.findall(last.head)
         # A disk that has left can be written to unseen, and return.

@@ -132,6 +132,11 @@ def text_of(commit: Commit) -> bytes:
     return text
 
 
+def start_of(commit: Commit) -> bytes:
+    """As far as the number of the commit, if its text is still there."""
+    return _from_ring(commit._replace(length=min(commit.length, _SECTOR)))
+
+
 def _from_ring(commit: Commit) -> bytes:
     """An area is a ring, so the text may go on at its start."""
     first = min(commit.length, commit.area_bytes - commit.offset)

@@ -56,10 +56,14 @@ def autoactivates(section: str) -> bool:
     return not _NOT_AT_BOOT.search(section)
 
 
+def skips_sync(section: str) -> bool:
+    return _NOT_SYNCED in section and '\ntype = "raid' in section
+
+
 def layout_of(section: str) -> str:
     """All of it but its tags and flags, and the counter that a pool raises for each volume that comes
     or goes."""
-    return _TRANSACTION.sub(r"\1", _TAGS.sub("", _KNOWN_FLAGS.sub("", section)))
+    return _TRANSACTION.sub(r"\1", _TAGS.sub("", _KNOWN_FLAGS.sub("", section.replace(_NOT_SYNCED, ""))))
 
 
 class Parser:
@@ -98,7 +102,7 @@ class Parser:
             self._basic(name, section[0], int(extents), segment_type, legs),
             inner_runs=tuple(run for part in sorted(runs) for run in runs[part]),
             sync_rate=int(rate_kib or 0) << 10,
-            skips_sync=_NOT_SYNCED in section[0],
+            skips_sync=skips_sync(section[0]),
         )
 
     def _stripes(self, section: str) -> tuple[Leg, ...]:

@@ -53,8 +53,10 @@ def updated(vg: VolumeGroup, old: Text, new: Text, activation: bool) -> VolumeGr
         if bool(was) != bool(lv):
             return None
         if lv and was.keys() == now.keys() == {name} and layout_of(was[name]) == layout_of(now[name]):
-            own = now[name]
-            volumes[name] = replace(lv, tags=sections.tags_of(own), autoactivates=sections.autoactivates(own))
+            tags, skips_sync = sections.tags_of(own := now[name]), sections.skips_sync(own)
+            volumes[name] = replace(
+                lv, tags=tags, autoactivates=sections.autoactivates(own), skips_sync=skips_sync
+            )
             continue
         if lv and (lv.is_classic_snapshot or parser.volume(name, was) is None):
             return None

@@ -116,7 +116,11 @@ def refresh(vg: VolumeGroup, lv: LogicalVolume) -> None:
     log.info("refreshing %s", lv.full_name)
     if any(part.dropped for part in state.parts):
         guard_raid10(vg.holder_of(lv))
-    commands.refresh(lv, "partial" if state.missing_disks else "degraded")
+    # An array that has had no first sync gets a new table. The kernel sets that up while the leg still has
+    # its old device, and so takes the leg back only the second time.
+    is_new = any("nosync" in parameters.split() for *_, parameters in mapper.table(lv.device_name))
+    for _ in range(1 + (is_new and bool(state.unused_disks))):
+        commands.refresh(lv, "partial" if state.missing_disks else "degraded")
 
 
 def guard_raid10(lv: LogicalVolume) -> None:

@@ -72,8 +72,9 @@ def create_thick(
     _create(group.scope, name, tags, *flags, *paced, *["--nosync"] * in_sync, *where)
     if not in_sync:
         extend_thick(group, name, layout, rest)
-    elif not is_final:
-        syncs.unmark(group, name)
+        return
+    syncs.unmark(group, name)
+    if not is_final:
         with guard.resuming_after_a_failure(group.scope, group.name, name):
             extend_thick(group, name, layout, rest, in_sync=True)
         change(group.scope, "lvchange", "--activate=n", f"{group.name}/{name}")

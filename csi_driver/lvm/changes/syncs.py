@@ -2,7 +2,8 @@
 
 `lvcreate --nosync` does that for a new array, and marks it for good. When a marked array grows, LVM has the
 kernel skip the sync whatever the new extents hold, and give up any sync that was running. The kernel also
-keeps the old size for scrubs and for its bitmap. So the mark is taken off before any growth.
+keeps the old size for scrubs and for its bitmap. So the mark is taken off at once, and an adopted array
+loses it before it grows.
 """
 
 import re

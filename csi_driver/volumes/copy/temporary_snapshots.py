@@ -16,7 +16,7 @@ from csi_driver.volumes.wipe.wipe_job import WipeVolume
 log = logging.getLogger(__name__)
 
 GROW_AT_FILL = 1 / 3
-# A copy gives way to tenants only until they have used this part of the room that its snapshot can have.
+# A copy gives way to tenants at most until they have used this part of the room that its snapshot can have.
 HURRY_AT_FILL = 1 / 8
 
 
@@ -72,8 +72,9 @@ def grow(writer: Writer, group: Group, id_: str) -> bool:
         return bool(runs)
 
 
-def is_pressed(group: Group, id_: str, fill: float) -> bool:
-    """Whether a classic snapshot that is so full could overflow if its copy took its time."""
+def is_pressed(group: Group, id_: str, fill: float, left_bytes: int) -> bool:
+    """Whether a classic snapshot that is so full could overflow if its copy, which has so much left to do,
+    took its time. A copy that hurries goes about as fast as tenants can fill its snapshot."""
     inventory = group.cache.last
     snapshot = inventory and inventory.volumes.get(id_)
     if not (inventory and snapshot and snapshot.lv.origin and snapshot.record.class_name in group.classes):
@@ -81,8 +82,9 @@ def is_pressed(group: Group, id_: str, fill: float) -> bool:
     wanted = snapshot_bytes_for(inventory.vg.volumes[snapshot.lv.origin].size_bytes) - snapshot.size_bytes
     if wanted <= 0:
         return False
-    runs = (
-        () if inventory.unreserved else capacity_in(group, inventory, snapshot.record.class_name).lend(wanted)
-    )
-    more = per_disk(runs).total() * inventory.vg.extent_bytes
-    return more < wanted and fill * snapshot.size_bytes > HURRY_AT_FILL * (snapshot.size_bytes + more)
+    rivals = sum(each.lv.is_classic_snapshot for each in inventory.temporary())
+    capacity = capacity_in(group, inventory, snapshot.record.class_name)
+    runs = () if inventory.unreserved else capacity.lend(rivals * wanted)
+    more = per_disk(runs).total() * inventory.vg.extent_bytes // rivals
+    room, used = snapshot.size_bytes + more, fill * snapshot.size_bytes
+    return more < wanted and (used > HURRY_AT_FILL * room or room - used < left_bytes)

@@ -84,7 +84,8 @@ class Transfer:
         size = reader.size_bytes
         if volume.record.header_bytes:  # Its source's layout may round the header up further.
             size = min(size, writer.size_bytes)
-        parts = self._free.rest(start, size) if self._free else [range(start, size)]
+        rest = self._free.rest if self._free else lambda start, end: [range(start, end)]
+        parts, watch.left_bytes = rest(start, size), sum(map(len, rest(start, size)))
         sparse = self._is_on_zeros or self._backend.reads_zeros_where_unwritten(volume)
         try:
             self._follow(blocks.copy(reader.path, writer.path, parts, sparse), writer.path, watch)
@@ -122,6 +123,8 @@ class Transfer:
         try:
             with closing(progress):
                 for done in progress:
+                    if watch:
+                        watch.left_bytes -= len(done)
                     pace.after(len(done), lambda: self._urgency(watch), look)
                     if time.monotonic() - noted > wipe_job.CHECKPOINT_SECONDS:
                         blocks.flush(target)
@@ -178,8 +181,8 @@ class _Watch:
         self._due = 0.0 if source.lv.is_classic_snapshot else float("inf")
         origin = source.vg.volumes.get(source.lv.origin, source.lv)
         self.disks = source.vg.disks_under(source.lv) | source.vg.disks_under(origin)
-        # Whether the copy has to hurry. It then does to its end.
-        self.is_pressed = False
+        # What the copy has still to read, and whether it has to hurry.
+        self.left_bytes, self.is_pressed = source.size_bytes, False
 
     def look(self) -> None:
         if time.monotonic() < self._due:
@@ -187,7 +190,7 @@ class _Watch:
         pause = WATCH_SECONDS
         try:
             fill = mapper.snapshot_fill(self._device) or 0
-            self.is_pressed = self.is_pressed or temporary_snapshots.is_pressed(self.group, self._id, fill)
+            self.is_pressed = temporary_snapshots.is_pressed(self.group, self._id, fill, self.left_bytes)
             if fill > temporary_snapshots.GROW_AT_FILL and not self._grow():
                 pause *= 8
         except ProgramFailed as error:
