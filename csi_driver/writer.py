@@ -147,11 +147,18 @@ class LvmWriter:
 
     def create_thick(self, vg: VolumeGroup, record: Record, event: Event, site: Site, active: bool) -> Volume:
         with self._changing(vg.name) as group:
+            self._note_pacing(group, site)
             _build(vg, ids.lv_name_of(record.id), _first_tags(record, event), site, active, group.rate_limit)
             volume = group.cache.reread(record.id)
         if site.legs is Legs.PROBABLY_AGREE:
             group.passes.wake()
         return volume
+
+    def _note_pacing(self, group: Group, site: Site) -> None:
+        """Before an array is given a rate, so that it loses that if `backgroundRate` is removed."""
+        if group.rate_limit.ceiling and site.layout.metadata_extents:
+            inventory = group.cache.require()
+            self.update_group(inventory.vg, replace(inventory.tags, paced=True))
 
     def create_thin(self, vg: VolumeGroup, record: Record, layout: Layout, size_bytes: int) -> Volume:
         with self._changing(vg.name) as group:
@@ -233,6 +240,7 @@ class LvmWriter:
     def create_part(self, vg: VolumeGroup, pool: str, name: str, site: Site) -> None:
         """The data of a thin pool, which has the pool's name, or its metadata."""
         with self._changing(vg.name) as group:
+            self._note_pacing(group, site)
             # The rate of the metadata could never be raised.
             limit = group.rate_limit if name == pool else RateLimit(None)
             _build(vg, name, {volume_tags.pool_tag(pool)}, site, False, limit)
