@@ -203,7 +203,8 @@ class LvmWriter:
                 syncs.unmark(vg, marked.name)
             if lv.segment_type == "raid10" and redundancy.examine(vg, lv).needs_refresh:  # Linux would panic.
                 raise WrongState(f"{lv.full_name} can grow once its lost leg has been rebuilt")
-            in_sync = zeros and not lv.is_thin_pool and _is_in_sync(vg, lv)
+            array = f"{part}_tdata" if lv.is_thin_pool and part == lv.name else part
+            in_sync = array if zeros and _is_in_sync(vg, lv, array) else ""
             commands.extend_thick(vg, part, layout, where.steps(), in_sync)
             if part == lv.name:
                 activation.guard_raid10(lv)
@@ -366,10 +367,9 @@ def _build(vg: VolumeGroup, name: str, tags: Set[str], site: Site, active: bool,
     commands.create_thick(vg, name, tags, layout, where, active, rate, in_sync)
 
 
-def _is_in_sync(vg: VolumeGroup, lv: LogicalVolume) -> bool:
-    """Whether it is an active array that has all its legs, and whose legs are known to agree."""
-    if not lv.segment_type.startswith("raid") or scrub_tags.is_unconfirmed(lv):
-        return False
+def _is_in_sync(vg: VolumeGroup, lv: LogicalVolume, part: str) -> bool:
+    """Whether that is an active array that has all its legs, and whose legs are known to agree."""
     state = redundancy.examine(vg, lv)
-    parts = (each.array and not each.array.syncing and not each.lost for each in state.parts)
-    return not state.needs_refresh and all(parts)
+    arrays = (each.array for each in state.parts if each.part.name == part and not each.lost)
+    is_whole = any(array and not array.syncing for array in arrays) and not state.needs_refresh
+    return is_whole and not scrub_tags.is_unconfirmed(lv)

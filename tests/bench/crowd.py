@@ -2,6 +2,7 @@
 
 import contextlib
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 from tests.bench import calls, node
 from tests.bench.active import make_group
@@ -14,6 +15,7 @@ VOLUMES = 1000
 
 def main():
     node.use_shipped_settings()
+    Path("/dev/shm").mkdir(exist_ok=True)  # For the poller's semaphores.
     with Rig() as rig, contextlib.ExitStack() as stack:
         group, other = (make_group(rig, LINEAR, name, VOLUMES + 100) for name in ("ours", "theirs"))
         ours = stack.enter_context(contextlib.closing(Headroom(group, most=VOLUMES + 90)))

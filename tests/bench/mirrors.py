@@ -47,12 +47,12 @@ def layouts():
 
 
 def _volume_and_pool(rig, name, layout, legs):
-    """Each has 2 GiB, and grows by as much."""
-    size = SIZE // 2
-    group, driver = learned_node(rig, layout, legs, (4 * size + GIB) // layout.get("stripes", 1))
+    """Each has 4 GiB, and grows by 16. The kernel's bitmap then needs new pages, which start out dirty."""
+    size = SIZE
+    group, driver = learned_node(rig, layout, legs, (10 * size + GIB) // layout.get("stripes", 1))
     id_ = report(f"a {name} volume", group, driver, lambda: driver.create("v", size, "block").volume_id, size)
     driver.stage(id_, "block")
-    report("  its growth", group, driver, lambda: driver.expand(id_, 2 * size) and id_, size)
+    report("  its growth", group, driver, lambda: driver.expand(id_, 5 * size) and id_, 4 * size)
 
     def pool(share):
         pooled = class_on(group, THIN | {"backing": layout}, share=share)
@@ -60,8 +60,10 @@ def _volume_and_pool(rig, name, layout, legs):
         eventually(lambda: driver.figures("pooled")[1])
         return driver.create("thin", EXTENT, of="pooled").volume_id
 
-    report(f"a {name} pool, with the driver's start", group, driver, lambda: pool("23%"), size)
-    report("  its growth", group, driver, lambda: pool("46%"), size)
+    report(f"a {name} pool, with the driver's start", group, driver, lambda: pool("10%"), size)
+    report("  its growth", group, driver, lambda: pool("50%"), 4 * size)
+    rig.reboot(driver).stage(id_, "block")
+    print(f"  after a reboot: {', '.join(driver.condition(each).message for each in driver.volumes())}")
 
 
 def until_redundant(create, *arguments):

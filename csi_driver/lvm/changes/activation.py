@@ -8,7 +8,7 @@ from csi_driver.capacity import within
 from csi_driver.errors import Busy, ProgramFailed, Unavailable, WrongState
 from csi_driver.host import mapper
 from csi_driver.lvm import advice, redundancy, stale_legs
-from csi_driver.lvm.changes import commands
+from csi_driver.lvm.changes import commands, syncs
 from csi_driver.lvm.model import LogicalVolume, VolumeGroup
 from csi_driver.lvm.redundancy import Redundancy
 from csi_driver.lvm.usage import Incomplete, in_use
@@ -40,7 +40,7 @@ def open_device(vg: VolumeGroup, lv: LogicalVolume) -> mapper.Mapping:
         except ProgramFailed as error:
             if not all(part.array for part in state.parts):
                 raise
-            # One that had no first sync gets a new table, which the kernel refuses if it lacks too many legs.
+            # One that has skipped a sync gets a new table, which the kernel refuses with too few legs.
             if not state.readable and not _ARRAY_REFUSED.search(error.stderr):
                 raise
             log.warning("%s stays degraded, as it cannot be refreshed: %s", lv.full_name, error)
@@ -116,9 +116,9 @@ def refresh(vg: VolumeGroup, lv: LogicalVolume) -> None:
     log.info("refreshing %s", lv.full_name)
     if any(part.dropped for part in state.parts):
         guard_raid10(vg.holder_of(lv))
-    # An array that has had no first sync gets a new table. The kernel sets that up while the leg still has
+    # An array that has skipped a sync gets a new table. The kernel sets that up while the leg still has
     # its old device, and so takes the leg back only the second time.
-    is_new = any("nosync" in parameters.split() for *_, parameters in mapper.table(lv.device_name))
+    is_new = any(syncs.has_skipped(vg, each.part.name) for each in state.parts)
     for _ in range(1 + (is_new and bool(state.unused_disks))):
         commands.refresh(lv, "partial" if state.missing_disks else "degraded")
 

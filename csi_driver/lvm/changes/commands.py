@@ -76,18 +76,18 @@ def create_thick(
     syncs.unmark(group, name)
     if not is_final:
         with guard.resuming_after_a_failure(group.scope, group.name, name):
-            extend_thick(group, name, layout, rest, in_sync=True)
+            extend_thick(group, name, layout, rest, in_sync=name)
         change(group.scope, "lvchange", "--activate=n", f"{group.name}/{name}")
 
 
 def extend_thick(
-    group: VolumeGroup, name: str, layout: Layout, steps: Iterable[Sequence[Run]], in_sync: bool = False
+    group: VolumeGroup, name: str, layout: Layout, steps: Iterable[Sequence[Run]], in_sync: str = ""
 ) -> None:
-    """With `in_sync`, the array's legs agree both where it is and where it grows."""
+    """`in_sync` names the array, if its legs agree both where it is and where it grows."""
     for step in steps:
         _extend(group, name, step[0].length * layout.data_legs, step)
         if in_sync:
-            syncs.skip_growth(group, name)
+            syncs.skip_growth(group, in_sync)
 
 
 def create_on(group: VolumeGroup, name: str, tags: Set[str], runs: Sequence[Run]) -> None:

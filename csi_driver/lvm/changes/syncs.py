@@ -8,13 +8,10 @@ loses it before it grows.
 
 import re
 
-from csi_driver.host import targets
+from csi_driver.host import mapper, targets
 from csi_driver.lvm import lock_files
 from csi_driver.lvm.changes import exchange
 from csi_driver.lvm.model import VolumeGroup, device_name
-from csi_driver.waiting import poll
-
-SKIP_SECONDS = 2.0
 
 
 def unmark(vg: VolumeGroup, part: str) -> None:
@@ -25,18 +22,23 @@ def unmark(vg: VolumeGroup, part: str) -> None:
 
 
 def skip_growth(vg: VolumeGroup, part: str) -> None:
-    """For an array that was in sync, and has just grown onto zeros. The kernel calls that sync a repair, and
-    does not take it up again once it is stopped. If it cannot be stopped, it simply runs."""
+    """For an array that was in sync, and has just grown onto zeros. The kernel gives its sync up if the same
+    table is loaded again with `nosync`. It refuses that for raid6, whose sync writes nothing there."""
     name = device_name(vg.name, part)
+    array, table = targets.raid(name), mapper.table(name)
+    if not array or array.dropped or array.rebuilding or [kind for _, kind, _ in table] != ["raid"]:
+        return
+    sectors, kind, parameters = table[0]
+    level, count, chunk, *rest = parameters.split()
+    if not level.startswith("raid6") and {"nosync", "sync", "rebuild"}.isdisjoint(rest):
+        mapper.swap_table(
+            name, [(sectors, kind, " ".join((level, str(int(count) + 1), chunk, "nosync", *rest)))]
+        )
 
-    def has_ended() -> bool:
-        array = targets.raid(name)
-        if array and array.syncing and set(array.legs) == {"A"}:
-            targets.tell_raid(name, "idle")
-            array = targets.raid(name)
-        return not (array and array.syncing)
 
-    poll(has_ended, SKIP_SECONDS, pause=0.02)
+def has_skipped(vg: VolumeGroup, part: str) -> bool:
+    """Whether the kernel's table still says so. LVM's next one will not."""
+    return any("nosync" in parameters.split() for *_, parameters in mapper.table(device_name(vg.name, part)))
 
 
 def pause_scrub(vg: VolumeGroup, part: str) -> None:
