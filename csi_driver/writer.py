@@ -246,8 +246,14 @@ class LvmWriter:
             limit = group.rate_limit if name == pool else RateLimit(None)
             _build(vg, name, {volume_tags.pool_tag(pool)}, site, False, limit)
 
+    def join_pool(self, vg: VolumeGroup, data: str, metadata: str, chunk: int, spare: Leg, /) -> None:
+        with self._changing(vg.name) as group:
+            commands.join_thin_pool(vg, data, metadata, chunk, spare)
+            # LVM 2.03.16 leaves the data's tags on the hidden part.
+            pool = group.cache.require().vg.volumes[data]
+            commands.retag(pool, pool.tags, pool.tags | vg.volumes[data].tags)
+
     create_pool = _committing(commands.create_thin_pool)
-    join_pool = _committing(commands.join_thin_pool)
     remove_loose_part = _committing(activation.remove)
 
     def open_device(self, volume: Volume, for_sole_use: bool = False) -> mapper.Mapping:

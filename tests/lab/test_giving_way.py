@@ -46,8 +46,9 @@ def await_a_pause(group, id_):
 
 
 @pytest.mark.long
-@pytest.mark.everywhere
-@pytest.mark.parametrize("where", [None, 0.01, 0.6], ids=["nowhere", "early", "late"])
+@pytest.mark.parametrize(
+    "where", [None, 0.01, pytest.param(0.6, marks=pytest.mark.everywhere)], ids=["nowhere", "early", "late"]
+)
 def test_a_scrub_that_pauses_misses_no_difference(rig, where):
     group, driver, device = node(rig)
     id_ = with_secret(driver, "v", SIZE)

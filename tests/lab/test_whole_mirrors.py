@@ -19,6 +19,12 @@ LAYOUTS = {"raid1": (MIRROR, 2), "raid10": (striped("raid10", 2), 4), "raid5": (
 LARGE = 40 * EXTENT
 
 
+def cases(everywhere):
+    """One of them also runs on the older LVM and kernel."""
+    marks = {everywhere: pytest.mark.everywhere}
+    return [pytest.param(*case, id=name, marks=marks.get(name, ())) for name, case in LAYOUTS.items()]
+
+
 def await_read(driver, group, times=1):
     def ends(disk):
         return driver.log.count(f"reading of the free space on {disk.path} ended")
@@ -57,8 +63,7 @@ def assert_whole(driver, id_, name=None):
 
 
 @pytest.mark.long
-@pytest.mark.everywhere
-@pytest.mark.parametrize(("layout", "legs"), LAYOUTS.values(), ids=LAYOUTS)
+@pytest.mark.parametrize(("layout", "legs"), cases(everywhere="raid1"))
 def test_an_array_on_zeros_is_whole_when_made_grown_and_made_again(rig, layout, legs):
     group, driver = blank_node(rig, layout, *[90] * legs)
     await_read(driver, group)
@@ -97,7 +102,7 @@ def test_an_array_on_zeros_is_whole_when_made_grown_and_made_again(rig, layout, 
 
 
 @pytest.mark.long
-@pytest.mark.parametrize(("layout", "legs"), LAYOUTS.values(), ids=LAYOUTS)
+@pytest.mark.parametrize(("layout", "legs"), cases(everywhere="raid5"))
 def test_a_pool_on_zeros_is_whole_when_made_and_grown(rig, layout, legs):
     group, driver = blank_node(rig, layout, *[110] * legs)
     await_read(driver, group)
@@ -116,8 +121,7 @@ def test_a_pool_on_zeros_is_whole_when_made_and_grown(rig, layout, legs):
 
 
 @pytest.mark.long
-@pytest.mark.everywhere
-@pytest.mark.parametrize(("layout", "legs"), LAYOUTS.values(), ids=LAYOUTS)
+@pytest.mark.parametrize(("layout", "legs"), cases(everywhere="raid10"))
 def test_only_zeros_go_without_a_sync(rig, layout, legs):
     """Left to itself, LVM would skip that of every growth, be it the driver's or an administrator's."""
     group, driver = rig.serve(*[24] * legs, layout=layout)
@@ -137,8 +141,7 @@ def test_only_zeros_go_without_a_sync(rig, layout, legs):
 
 
 @pytest.mark.long
-@pytest.mark.everywhere
-@pytest.mark.parametrize(("layout", "legs"), LAYOUTS.values(), ids=LAYOUTS)
+@pytest.mark.parametrize(("layout", "legs"), cases(everywhere="raid5"))
 def test_an_array_in_many_pieces_is_whole_at_once(rig, layout, legs):
     group = rig.group(*[9] * legs)
     for number, disk in enumerate(group.disks):
