@@ -6,8 +6,10 @@ import subprocess
 
 import pytest
 
+from csi_driver.host import targets
+from csi_driver.waiting import poll
 from tests.lab.commands import as_json, headroom
-from tests.lab.disks import dmsetup, lvs, run
+from tests.lab.disks import lvs, run
 from tests.lab.driver import eventually
 from tests.lab.mishaps import SECRET, device_name, with_secret
 from tests.lab.rig import checksum, class_on, lv_of, noise, write
@@ -37,11 +39,10 @@ def node(rig, extents=80):
 
 
 def await_a_pause(group, id_):
-    def action():
-        return dmsetup("status", device_name(group, id_)).split()[7]
-
-    eventually(lambda: action() == "check")
-    eventually(lambda: action() == "idle")
+    """Between its pauses the check runs for some hundredths of a second, which `eventually` can miss."""
+    name = device_name(group, id_)
+    assert poll(lambda: targets.raid(name).action == "check", 120, pause=0.005)
+    assert poll(lambda: targets.raid(name).action == "idle", 120, pause=0.005)
     assert not scrubbed(group, id_)
 
 
