@@ -88,6 +88,18 @@ class Disk:
         run("dmsetup", "reload", self.name, input=table)
         self._dmsetup("resume", "--nolockfs")
 
+    def fail_slowly(self, offset, length, milliseconds):
+        """Writes to these sectors fail after so long, as on a disk that retries. Reads work."""
+        self.dead_names.append(f"{self.name}_dead{len(self.dead_names)}")
+        dmsetup("create", self.dead_names[-1], "--table", f"0 {length // 512} error")
+        device, start = self._window.split()
+        first, end, size = offset // 512, (offset + length) // 512, self.size_bytes // 512
+        good, bad = f"{device} {int(start) + first} 0", f"/dev/mapper/{self.dead_names[-1]} 0 {milliseconds}"
+        table = f"0 {first} linear {self._window}\n{first} {end - first} delay {good} {bad} {good}\n"
+        table += f"{end} {size - end} linear {device} {int(start) + end}\n"
+        run("dmsetup", "reload", self.name, input=table)
+        self._dmsetup("resume", "--nolockfs")
+
     def wear(self, offset):
         """A sector that cannot be read until it is written."""
         run("modprobe", "-d", "/run/kernel", "dm-dust")

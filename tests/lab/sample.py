@@ -101,6 +101,7 @@ TURNS = {
         "test_an_array_on_zeros_is_whole_when_made_grown_and_made_again",
         "test_a_pool_on_zeros_is_whole_when_made_and_grown",
     ): 1,
+    "test_a_write_that_fails_on_one_leg_during_a_reload_is_kept": 1,
     "test_what_is_known_does_not_outlast_an_upheaval": 1,
     "test_a_leg_that_drops_out_after_a_growth_gets_all_that_it_missed": 1,
     "test_only_zeros_go_without_a_sync": 1,

@@ -7,12 +7,13 @@ exclusively and looks for signatures before it writes, has no one to ask, and gi
 import mmap
 import re
 from collections.abc import Iterable, Sequence, Set
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from pathlib import Path
 from typing import Literal
 
 from csi_driver.capacity import Layout, Placement, Run, merged, per_disk
-from csi_driver.errors import ProgramFailed
+from csi_driver.errors import ProgramFailed, WrongState
+from csi_driver.host import targets
 from csi_driver.host.programs import run_hot
 from csi_driver.lvm import settings
 from csi_driver.lvm.changes import guard, syncs
@@ -224,6 +225,8 @@ def refresh(volume: LogicalVolume, mode: Mode = "degraded") -> None:
 def reload_array(volume: LogicalVolume, part: str) -> None:
     """Make the kernel set an active volume's RAID array up anew. LVM does that only for a changed table, so
     a harmless setting is changed, and changed back."""
+    if syncs.reload(volume.scope, volume.group, part):
+        return
     name = f"{volume.group}/{part}"
     rate = int(_field(volume.scope, name, "raid_min_recovery_rate") or 0)
     for each in (rate - 1 if rate else 1, rate):
@@ -243,7 +246,8 @@ def _rate_flags(rate: int) -> tuple[str, ...]:
 
 def set_sync_rate(lv: LogicalVolume, part: Part, rate: int) -> None:
     """This reloads an active array, which ends a scrub, and takes dropped legs back."""
-    change_volume(lv, "lvchange", *_rate_flags(rate), f"{lv.group}/{part.name}")
+    with guard.suspendable(lv), guard.at_rest(lv.device_name):
+        change(lv.scope, "lvchange", *_rate_flags(rate), f"{lv.group}/{part.name}")
 
 
 def start_scrub(lv: LogicalVolume, part: Part, action: str) -> None:
@@ -258,7 +262,13 @@ def _extend(group: VolumeGroup, name: str, extents: int, runs: Iterable[Run]) ->
     """The name is that of a volume, of a pool's part, or of a volume that is too new to be in `group`."""
     lv = group.volumes.get(name) or group.volumes.get(name.removesuffix("_tmeta").removesuffix("_tdata"))
     flags = ("--yes", "--alloc=normal", f"--extents=+{extents}")
-    with guard.suspendable(lv) if lv else nullcontext():
+    with ExitStack() as guards:
+        if lv:
+            guards.enter_context(guard.suspendable(lv))
+            guards.enter_context(guard.at_rest(lv.device_name))
+            array = targets.raid(lv.device_name) if lv.segment_type != "raid1" else None
+            if array and array.dropped:  # Linux would refuse parity, and panic for a raid10.
+                raise WrongState(f"{lv.full_name} can grow once its lost leg has been rebuilt")
         change(group.scope, "lvextend", *flags, f"{group.name}/{name}", *group.ranges(runs))
 
 

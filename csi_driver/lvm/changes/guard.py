@@ -74,6 +74,20 @@ def _guarded(lv: LogicalVolume, name: str, freezes: bool) -> Iterator[None]:
             mapper.resume(device)
 
 
+@contextmanager
+def at_rest(device: str) -> Iterator[None]:
+    """For giving a RAID array a new table, inside a guard that resumes it after a failure.
+
+    The kernel reads the legs' states when the table is loaded, and LVM waits for the writes that are under
+    way only after that. If one of them then fails, the new array has the leg as in sync without it."""
+    is_running = mapper.target_status(device, "raid") is not None and not mapper.is_suspended(device)
+    if is_running:
+        mapper.suspend(device, freeze=False)
+    yield
+    if is_running:
+        mapper.resume(device)
+
+
 def _is_frozen(device: str) -> bool:
     """The kernel tells only by refusing. Should the driver die here, its next start resumes the volume."""
     if not mapper.open_count(device) or mapper.is_suspended(device):

@@ -1,6 +1,6 @@
-"""Sparing an array the sync of extents whose legs agree already, and pausing a scrub.
+"""Sparing an array the sync of extents whose legs agree already, setting it up anew, and pausing a scrub.
 
-`lvcreate --nosync` does that for a new array, and marks it for good. When a marked array grows, LVM has the
+`lvcreate --nosync` spares a new array its sync, and marks it for good. When a marked array grows, LVM has the
 kernel skip the sync whatever the new extents hold, and give up any sync that was running. The kernel also
 keeps the old size for scrubs and for its bitmap. So the mark is taken off at once, and an adopted array
 loses it before it grows.
@@ -10,8 +10,8 @@ import re
 
 from csi_driver.host import mapper, targets
 from csi_driver.lvm import lock_files
-from csi_driver.lvm.changes import exchange
-from csi_driver.lvm.model import VolumeGroup, device_name
+from csi_driver.lvm.changes import exchange, guard
+from csi_driver.lvm.model import Scope, VolumeGroup, device_name
 
 
 def unmark(vg: VolumeGroup, part: str) -> None:
@@ -24,16 +24,30 @@ def unmark(vg: VolumeGroup, part: str) -> None:
 def skip_growth(vg: VolumeGroup, part: str) -> None:
     """For an array that was in sync, and has just grown onto zeros. The kernel gives its sync up if the same
     table is loaded again with `nosync`. It refuses that for raid6, whose sync writes nothing there."""
-    name = device_name(vg.name, part)
+    array = targets.raid(device_name(vg.name, part))
+    if array and not array.rebuilding:
+        reload(vg.scope, vg.name, part, nosync=True)
+
+
+def reload(scope: Scope, group: str, part: str, nosync: bool = False) -> bool:
+    """Have the kernel set an array up anew from the table that it has. False if that is left to LVM: for one
+    that has dropped a leg, has a snapshot, or was told to sync."""
+    name = device_name(group, part)
     array, table = targets.raid(name), mapper.table(name)
-    if not array or array.dropped or array.rebuilding or [kind for _, kind, _ in table] != ["raid"]:
-        return
+    if not array or array.dropped or [kind for _, kind, _ in table] != ["raid"]:
+        return False
     sectors, kind, parameters = table[0]
     level, count, chunk, *rest = parameters.split()
-    if not level.startswith("raid6") and {"nosync", "sync", "rebuild"}.isdisjoint(rest):
-        mapper.swap_table(
-            name, [(sectors, kind, " ".join((level, str(int(count) + 1), chunk, "nosync", *rest)))]
-        )
+    if "sync" in rest or "rebuild" in rest or (nosync and level.startswith("raid6")):
+        return False
+    others = [word for word in rest if word != "nosync"]
+    volume = part.removesuffix("_tdata").removesuffix("_tmeta")
+    with guard.resuming_after_a_failure(scope, group, volume), guard.at_rest(name):
+        if nosync and not (targets.raid(name) or array).dropped:
+            others.insert(0, "nosync")
+        words = (level, str(int(count) + len(others) - len(rest)), chunk, *others)
+        mapper.swap_table(name, [(sectors, kind, " ".join(words))])
+    return True
 
 
 def has_skipped(vg: VolumeGroup, part: str) -> bool:
