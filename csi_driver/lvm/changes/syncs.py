@@ -7,6 +7,7 @@ loses it before it grows.
 """
 
 import re
+from contextlib import ExitStack
 
 from csi_driver.host import mapper, targets
 from csi_driver.lvm import lock_files
@@ -41,8 +42,11 @@ def reload(scope: Scope, group: str, part: str, nosync: bool = False) -> bool:
     if "sync" in rest or "rebuild" in rest or (nosync and level.startswith("raid6")):
         return False
     others = [word for word in rest if word != "nosync"]
-    volume = part.removesuffix("_tdata").removesuffix("_tmeta")
-    with guard.resuming_after_a_failure(scope, group, volume), guard.at_rest(name):
+    with ExitStack() as guards:
+        # If a kill left a part suspended under a running pool, LVM would hang on that pool.
+        if not part.endswith(("_tdata", "_tmeta")):
+            guards.enter_context(guard.resuming_after_a_failure(scope, group, part))
+            guards.enter_context(guard.at_rest(name))
         if nosync and not (targets.raid(name) or array).dropped:
             others.insert(0, "nosync")
         words = (level, str(int(count) + len(others) - len(rest)), chunk, *others)
