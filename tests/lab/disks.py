@@ -79,11 +79,11 @@ class Disk:
     def fail(self):
         self._become("error")
 
-    def spoil(self, offset, length):
+    def spoil(self, offset, length, target="error"):
         """Bad sectors. The rest of the disk works."""
         device, start = self._window.split()
         first, end, size = offset // 512, (offset + length) // 512, self.size_bytes // 512
-        table = f"0 {first} linear {self._window}\n{first} {end - first} error\n"
+        table = f"0 {first} linear {self._window}\n{first} {end - first} {target}\n"
         table += f"{end} {size - end} linear {device} {int(start) + end}\n"
         run("dmsetup", "reload", self.name, input=table)
         self._dmsetup("resume", "--nolockfs")
@@ -93,12 +93,8 @@ class Disk:
         self.dead_names.append(f"{self.name}_dead{len(self.dead_names)}")
         dmsetup("create", self.dead_names[-1], "--table", f"0 {length // 512} error")
         device, start = self._window.split()
-        first, end, size = offset // 512, (offset + length) // 512, self.size_bytes // 512
-        good, bad = f"{device} {int(start) + first} 0", f"/dev/mapper/{self.dead_names[-1]} 0 {milliseconds}"
-        table = f"0 {first} linear {self._window}\n{first} {end - first} delay {good} {bad} {good}\n"
-        table += f"{end} {size - end} linear {device} {int(start) + end}\n"
-        run("dmsetup", "reload", self.name, input=table)
-        self._dmsetup("resume", "--nolockfs")
+        good = f"{device} {int(start) + offset // 512} 0"
+        self.spoil(offset, length, f"delay {good} /dev/mapper/{self.dead_names[-1]} 0 {milliseconds} {good}")
 
     def wear(self, offset):
         """A sector that cannot be read until it is written."""

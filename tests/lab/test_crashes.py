@@ -204,7 +204,7 @@ def play(world, scenario, record_count, kinds=(None,)):
         # A reboot leaves inactive what nobody uses.
         assert (now, devices_now - devices) == ([volumes, mounts], set())
         # The scrub that follows a growth suspends the array too, and may begin long after the call.
-        is_a_scrub_s = world.fault.command == "dmsetup suspend" and world.fault.nth > 1
+        is_a_scrub_s = scenario is expand and world.fault.command == "dmsetup suspend" and world.fault.nth > 1
         assert world.injector.fired or world.fault.command in READS or is_a_scrub_s
         counts[world.fault.kind if world.injector.fired else "not reached"] += 1
     world.lose_a_disk()
