@@ -7,6 +7,7 @@ import json
 import os
 import re
 from collections.abc import AsyncIterator
+from http import HTTPStatus
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +27,7 @@ PAGE = 500
 _MAX_DEPTH = 100
 _STRING_OR_BRACKET = re.compile(rb'"(?:[^"\\]++|\\.)*+"|[][{}]')
 _EXEC_V1 = "client.authentication.k8s.io/v1"
+_JSON = {"Content-Type": "application/json"}
 
 
 class Refused(Unavailable):
@@ -65,6 +67,24 @@ class Api:
                     if event["type"] == "ERROR":
                         raise Refused(event["object"]["code"], event["object"]["message"])
                     yield event["type"], event["object"]
+
+    async def find(self, path: str) -> Object | None:
+        """The object as it is now, not as a cache has it. None if there is none."""
+        try:
+            return await self._request("GET", path)
+        except Refused as error:
+            if error.status != HTTPStatus.NOT_FOUND:
+                raise
+            return None
+
+    async def create(self, collection: str, document: Object) -> Object:
+        return await self._request("POST", collection, content=msgspec.json.encode(document), headers=_JSON)
+
+    async def delete(self, path: str, as_read: Object) -> None:
+        """It is refused if the object has changed since it was read."""
+        conditions = {key: as_read["metadata"][key] for key in ("uid", "resourceVersion")}
+        options = msgspec.json.encode({"preconditions": conditions})
+        await self._request("DELETE", path, content=options, headers=_JSON)
 
     async def patch(self, path: str, changes: Object) -> Object:
         headers = {"Content-Type": "application/merge-patch+json"}
