@@ -6,7 +6,12 @@ volumeGroup: ""
 volumeGroups: {}
   # data:
   #   # Make and extend the group from the blank disks that match.
-  #   disks: [/dev/disk/by-id/nvme-SAMSUNG_MZQL2*]
+  #   disks:
+  #     - /dev/disk/by-id/ata-ST8000*
+  #     # These get an LVM tag, which a class's `diskTag` can name.
+  #     - {match: /dev/disk/by-id/nvme-SAMSUNG_MZQL2*, tag: fast}
+  #   # For disks that come back blank after a stop: the group is then made anew.
+  #   ephemeral: false
   #   # Blank disks that are kept for a repair, and how long a disk is missing before one replaces it.
   #   standby: [/dev/disk/by-id/nvme-INTEL_SSDPF2*]
   #   repairAfter: 10m
@@ -51,7 +56,9 @@ host:
   modulesDir: /lib/modules
   # For the driver's record of each group, and of the disks that have left it. It must outlive a reboot.
   stateDir: /var/lib/headroom
-  # If set, each driver's pod installs Headroom's udev rule there, as in /etc/udev/rules.d. See docs/hosts.md.
+  # Each driver's pod installs the udev rule that keeps the node from reading tenants' data. See docs/hosts.md.
+  udevRule: true
+  # If empty: /run/udev/rules.d, and also /etc/udev/rules.d where that can be written.
   udevRulesDir: ""
 
 # The driver's pods. The resizer and the controller run on their nodes too.

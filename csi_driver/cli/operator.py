@@ -182,10 +182,25 @@ def schema(of: str) -> None:
     type=click.Path(exists=True, file_okay=False, path_type=Path),
     help="Write it into this directory, such as /etc/udev/rules.d, and apply it to the volumes that exist.",
 )
-def udev_rule(directory: Path | None) -> None:
+@click.option(
+    "--also",
+    type=click.Path(path_type=Path),
+    metavar="DIRECTORY",
+    help="With --install: write it here too, unless this directory is read-only or cannot be made.",
+)
+def udev_rule(directory: Path | None, also: Path | None) -> None:
     """Print the udev rule that keeps the host from reading tenants' data."""
     from csi_driver.host import udev
 
+    if also and not directory:
+        raise click.UsageError("--also needs --install")
+    # First, since a rule in /etc hides the one of its name in /run.
+    if also:
+        try:
+            also.mkdir(exist_ok=True)
+            udev.install_rule(also)
+        except OSError as error:
+            click.echo(f"The rule is not kept in {also}: {error.strerror}.", err=True)
     if directory:
         udev.install_rule(directory)
     else:

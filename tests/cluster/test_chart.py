@@ -10,7 +10,7 @@ from ruamel.yaml import YAML
 
 from csi_driver import VERSION, config
 from csi_driver.errors import ConfigError
-from csi_driver.host import locks, state
+from csi_driver.host import locks, state, udev
 from tests import manual
 from tests.cluster.plane import CHART, run
 from tests.pools import MIRROR, THIN
@@ -133,8 +133,8 @@ def test_the_chart_has_the_driver_s_limits_for_a_group(key, accepted, refused, t
 def test_a_disk_command_in_the_driver_s_pod_needs_no_option():
     pod = node_pod(render({"volumeGroup": "data", "host": {"stateDir": "/srv/state"}}))["spec"]
     driver = pod["containers"][0]
-    paths = {each["name"]: each.get("hostPath", {}).get("path") for each in pod["volumes"]}
-    mounts = {each["mountPath"]: paths[each["name"]] for each in driver["volumeMounts"]}
+    mounts = host_paths(pod, driver)
+    assert mounts["/host/init"] == "/proc/1"
     assert mounts[state.DEFAULT_DIRECTORY] == "/srv/state"
     assert mounts[str(locks.DIRECTORY)] == str(locks.DIRECTORY)
     assert mounts["/lib/modules"] == "/lib/modules"
@@ -199,14 +199,38 @@ def test_numbers_and_sizes_as_people_type_them(tmp_path):
     assert (found.max_volumes, found.spare, found.layout.copies) == (64, 10 << 30, 2)
 
 
-def test_the_udev_rule_is_installed_only_if_asked_for():
-    assert "udev-rule" not in str(render({"volumeGroup": "data"}))
-    pod = node_pod(render({"volumeGroup": "data", "host": {"udevRulesDir": "/etc/udev/rules.d"}}))["spec"]
-    (installer,) = pod["initContainers"]
+def host_paths(pod, container):
     paths = {each["name"]: each.get("hostPath", {}).get("path") for each in pod["volumes"]}
-    mounts = {each["mountPath"]: paths[each["name"]] for each in installer["volumeMounts"]}
-    assert installer["args"] == ["udev-rule", "--install=/rules"]
-    assert mounts == {"/rules": "/etc/udev/rules.d", "/run/udev": "/run/udev"}
+    return {each["mountPath"]: paths[each["name"]] for each in container["volumeMounts"]}
+
+
+def test_the_udev_rule_is_installed_unless_that_is_turned_off():
+    def installer(**host):
+        pod = node_pod(render({"volumeGroup": "data", "host": host}))["spec"]
+        (container,) = pod["initContainers"]
+        return container["args"], host_paths(pod, container)
+
+    assert installer() == (
+        ["udev-rule", "--install=/rules", "--also=/host/etc/udev/rules.d"],
+        {"/rules": "/run/udev/rules.d", "/host/etc": "/etc", "/run/udev": "/run/udev"},
+    )
+    assert installer(udevRulesDir="/etc/udev/rules.d") == (
+        ["udev-rule", "--install=/rules"],
+        {"/rules": "/etc/udev/rules.d", "/run/udev": "/run/udev"},
+    )
+    assert "udev-rule" not in str(render({"volumeGroup": "data", "host": {"udevRule": False}}))
+
+
+@pytest.mark.parametrize(("bind", "kept"), [("--bind", True), ("--ro-bind", False)])
+def test_the_udev_rule_is_installed_whether_or_not_etc_can_be_written(bind, kept, tmp_path):
+    etc, rules = tmp_path / "etc", tmp_path / "rules"
+    (etc / "udev").mkdir(parents=True)
+    rules.mkdir()
+    # This machine's own devices get no event.
+    sandbox = ("bwrap", "--dev-bind", "/", "/", "--tmpfs", "/sys", bind, etc, etc)
+    run(*sandbox, "headroom", "udev-rule", f"--install={rules}", f"--also={etc}/udev/rules.d")
+    assert (rules / udev.RULE_NAME).read_bytes() == udev.rule()
+    assert (etc / "udev/rules.d" / udev.RULE_NAME).exists() == kept
 
 
 def test_every_container_has_requests_and_only_the_driver_has_privileges():
@@ -248,6 +272,9 @@ def test_every_container_has_requests_and_only_the_driver_has_privileges():
         ),
         ({"classes": {"a": LINEAR | {"trimEvery": "weekly"}}}, "trimEvery"),
         (on_group(disks=["sdb"]), "disks"),
+        (on_group(disks=[{"match": "/dev/sdb"}]), "tag"),
+        (on_group(ephemeral=True), "volumeGroups.data.ephemeral needs disks"),
+        (on_group(standby=[{"match": "/dev/sdb", "tag": "a"}]), "standby"),
         (on_group(standby=["sdb"]), "standby"),
         (on_group(standby="/dev/sdb"), "standby"),
         (on_group(scrubEvery="0d"), "volumeGroups.data.scrubEvery is less than a second"),

@@ -108,6 +108,9 @@ true
 {{- define "headroom.checkGroup" -}}
 {{- $name := first . -}}
 {{- $group := last . -}}
+{{- if and $group.ephemeral (not $group.disks) -}}
+  {{- fail (printf "volumeGroups.%s.ephemeral needs disks, of which the group is made anew" $name) -}}
+{{- end -}}
 {{- range $key, $given := pick $group "repairAfter" "scrubEvery" -}}
   {{- $unit := get (dict "s" 1 "m" 60 "h" 3600 "d" 86400) (regexFind "[smhd]" $given) -}}
   {{- if lt (mulf (regexFind "[0-9.]+" $given) $unit) 1.0 -}}

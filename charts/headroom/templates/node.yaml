@@ -1,4 +1,5 @@
 {{- $kubelet := include "headroom.kubeletDir" . -}}
+{{- $udevRule := ne (toString .Values.host.udevRule) "false" -}}
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -26,16 +27,24 @@ spec:
       # The driver gives running calls two minutes, and its jobs ten seconds.
       terminationGracePeriodSeconds: 140
       {{- include "headroom.placement" (list . .Values.node) | nindent 6 }}
-      {{- if .Values.host.udevRulesDir }}
+      {{- if $udevRule }}
       initContainers:
         - name: udev-rule
           {{- include "headroom.image" . | nindent 10 }}
-          args: [udev-rule, --install=/rules]
+          args:
+            - udev-rule
+            - --install=/rules
+            {{- if not .Values.host.udevRulesDir }}
+            - --also=/host/etc/udev/rules.d
+            {{- end }}
           resources: {{ toJson .Values.node.resources }}
           # It writes to /sys, so that udev applies the rule to the volumes that exist.
           securityContext: {privileged: true, runAsUser: 0}
           volumeMounts:
             - {name: udev-rules, mountPath: /rules}
+            {{- if not .Values.host.udevRulesDir }}
+            - {name: etc, mountPath: /host/etc}
+            {{- end }}
             - {name: udev, mountPath: /run/udev, readOnly: true}
       {{- end }}
       containers:
@@ -105,6 +114,8 @@ spec:
             # The record by which a group whose disks are all away is not made anew, and a replaced disk is not used.
             - {name: state, mountPath: /var/lib/headroom}
             - {name: udev, mountPath: /run/udev, readOnly: true}
+            # The host's name and machine ID, of which LVM makes its system ID.
+            - {name: init, mountPath: /host/init, readOnly: true}
             # For the ceilings on I/O, which are set on the parent of all pods.
             - {name: cgroups, mountPath: /sys/fs/cgroup}
             # LVM loads dm-raid, dm-mirror and the like when it first needs them.
@@ -169,8 +180,13 @@ spec:
         - {name: dev, hostPath: {path: /dev, type: Directory}}
         - {name: cgroups, hostPath: {path: /sys/fs/cgroup, type: Directory}}
         - {name: modules, hostPath: {path: {{ .Values.host.modulesDir | quote }}}}
-        {{- with .Values.host.udevRulesDir }}
-        - {name: udev-rules, hostPath: {path: {{ . | quote }}, type: DirectoryOrCreate}}
+        - {name: init, hostPath: {path: /proc/1, type: Directory}}
+        {{- if $udevRule }}
+        - {name: udev-rules, hostPath: {path: {{ .Values.host.udevRulesDir | default "/run/udev/rules.d" | quote }}, type: DirectoryOrCreate}}
+        {{- if not .Values.host.udevRulesDir }}
+        # Not the rules' own directory: where that is missing and cannot be made, the pod would not start.
+        - {name: etc, hostPath: {path: /etc, type: Directory}}
+        {{- end }}
         {{- end }}
         # These two must exist, so that a wrong kubeletDir stops the pod and says why.
         - {name: pods, hostPath: {path: {{ print $kubelet "/pods" | quote }}, type: Directory}}

@@ -40,12 +40,16 @@
 
 {{- define "headroom.controller.clusterRules" }}
 {{- include "headroom.ledger.clusterRules" . }}
-- {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [patch]}
+- {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get, patch]}
+# It replaces the PersistentVolumes of imported volumes, whose node cannot be changed.
+- {apiGroups: [""], resources: [persistentvolumes], verbs: [get, create, patch, delete]}
+- {apiGroups: [""], resources: [nodes], verbs: [get]}
 - {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshotcontents], verbs: [patch]}
 {{- end }}
 
 {{- define "headroom.controller.rules" }}
 - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [list, watch]}
+- {apiGroups: [""], resources: [configmaps], verbs: [get, list, create, patch, delete]}
 {{- end }}
 
 {{- define "headroom.scheduler.clusterRules" }}
