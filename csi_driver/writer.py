@@ -104,9 +104,8 @@ class LvmWriter:
         new = msgspec.structs.replace(old, state=state, **changes)
         if new != old:
             with self._changing_volume(volume, event):
-                # `lvcreate` cannot turn autoactivation off for a RAID or thin volume.
-                not_at_boot = old.state is State.BUILDING and volume.vg.is_on_raid(volume.lv)
-                commands.retag(volume.lv, old.tags(), new.tags(), not_at_boot)
+                # `lvcreate` cannot turn autoactivation off for a RAID or thin volume, or a snapshot.
+                commands.retag(volume.lv, old.tags(), new.tags(), not_at_boot=volume.lv.autoactivates)
         return Volume(new, volume.lv, volume.vg)
 
     def update_group(self, vg: VolumeGroup, tags: GroupTags) -> None:
@@ -141,14 +140,15 @@ class LvmWriter:
             self.move_unwiped_to_group(lv)
             if lv.name != former:
                 commands.rename(lv, former)
-            if not lv.autoactivates and (lv.is_thin or any(part.is_raid for part in lv.parts)):
+            if not lv.autoactivates:
                 commands.set_autoactivation(replace(lv, name=former), True)
             commands.retag(replace(lv, name=former), volume_tags.own_tags(lv.tags), set())
 
     def create_thick(self, vg: VolumeGroup, record: Record, event: Event, site: Site, active: bool) -> Volume:
         with self._changing(vg.name) as group:
             self._note_pacing(group, site)
-            _build(vg, ids.lv_name_of(record.id), _first_tags(record, event), site, active, group.rate_limit)
+            name, tags = ids.lv_name_of(record.id), _first_tags(record, event)
+            _build(vg, name, tags, site, active, group.rate_limit, not_at_boot=True)
             volume = group.cache.reread(record.id)
         if site.legs is Legs.PROBABLY_AGREE:
             group.passes.wake()
@@ -244,7 +244,7 @@ class LvmWriter:
             self._note_pacing(group, site)
             # The rate of the metadata could never be raised.
             limit = group.rate_limit if name == pool else RateLimit(None)
-            _build(vg, name, {volume_tags.pool_tag(pool)}, site, False, limit)
+            _build(vg, name, {volume_tags.pool_tag(pool)}, site, False, limit, not_at_boot=False)
 
     def join_pool(self, vg: VolumeGroup, data: str, metadata: str, chunk: int, spare: Leg, /) -> None:
         with self._changing(vg.name) as group:
@@ -361,7 +361,9 @@ def _first_tags(record: Record, event: Event) -> frozenset[str]:
     return msgspec.structs.replace(record, state=states.after(event, record.kind, None)).tags()
 
 
-def _build(vg: VolumeGroup, name: str, tags: Set[str], site: Site, active: bool, limit: RateLimit) -> None:
+def _build(
+    vg: VolumeGroup, name: str, tags: Set[str], site: Site, active: bool, limit: RateLimit, not_at_boot: bool
+) -> None:
     """Parity counts only as far as a tag vouches for it, and a first sync makes all of it right. A raid10
     has that tag too: if an administrator grows it, the kernel syncs only a part of what is new."""
     layout, where, legs = site
@@ -370,7 +372,7 @@ def _build(vg: VolumeGroup, name: str, tags: Set[str], site: Site, active: bool,
         size = where.leg_extents * layout.data_legs * vg.extent_bytes
         tags = {*tags, scrub_tags.agreed_tag(0 if legs is Legs.PROBABLY_AGREE else size)}
     rate = (limit.ceiling or 0) if in_sync else limit.trickle
-    commands.create_thick(vg, name, tags, layout, where, active, rate, in_sync)
+    commands.create_thick(vg, name, tags, layout, where, active, rate, in_sync, not_at_boot)
 
 
 def _is_in_sync(vg: VolumeGroup, lv: LogicalVolume, part: str) -> bool:

@@ -1,8 +1,12 @@
-"""Keeping the host from starting arrays at boot. It knows nothing of stale legs, and after it has run one
-alone, the kernel copies that leg over the newer one.
+"""Keeping the host from starting our volumes and arrays at boot.
 
-New volumes have autoactivation off. This job turns it off for pools, and for volumes that were adopted or
-made by version 0.2. It cannot wait until a leg drops out, since that leg's disk would not learn of it.
+It would read what tenants have written before a udev rule in /run is back, and assemble the arrays and groups
+that it finds. And it knows nothing of stale legs: after it has run one alone, the kernel copies that leg over
+the newer one.
+
+New volumes have autoactivation off. This job turns it off for pools on RAID, and for volumes that were
+adopted or made by an earlier version. It cannot wait until a leg drops out, since that leg's disk would not
+learn of it.
 """
 
 from collections.abc import Iterator
@@ -22,8 +26,9 @@ def _next(inventory: Inventory) -> LogicalVolume | None:
     if not vg.writable or vg.missing_disks or vg.pvmoves:
         return None
     pools = (lv for lv in inventory.foreign() if lv.is_thin_pool and own_pools.is_ours(lv))
-    ours = (*pools, *(volume.lv for volume in inventory.where(State.READY)))
-    return next((lv for lv in ours if lv.autoactivates and vg.is_on_raid(lv)), None)
+    ours = (*filter(vg.is_on_raid, pools), *(volume.lv for volume in inventory.where(State.READY)))
+    # A classic snapshot comes up only with its origin.
+    return next((lv for lv in ours if lv.autoactivates and not lv.is_classic_snapshot), None)
 
 
 class TurnOffAutoactivation(Job):

@@ -34,7 +34,7 @@ from csi_driver.lvm.runner import rows
 Mode = Literal["degraded", "partial"]
 # LVM would start a process that finishes any pvmove under the volume, unchecked. See `extent_move`.
 _NO_POLL = "--poll=n"
-# See `disks/autoactivation.py`.
+# See `disks/autoactivation.py`. `lvcreate` refuses it for a RAID or thin volume, and for a snapshot.
 _NOT_AT_BOOT = "--setautoactivation=n"
 # Below this, the kernel's own floor on the rate of a sync would win over a ceiling.
 _KERNEL_FLOOR_KIB = 1000
@@ -55,6 +55,7 @@ def create_thick(
     active: bool = False,
     sync_rate: int = 0,
     in_sync: bool = False,
+    not_at_boot: bool = False,
 ) -> None:
     """Build a volume on exactly these extents. Given them all at once, LVM would deal them out its own
     way, and can put one disk into two legs; given one run for each leg, it has no choice. With `active`
@@ -69,8 +70,9 @@ def create_thick(
     activation = f"--activate={'y' if is_final or in_sync else 'n'}"
     flags = (*layout.flags, f"--extents={extents}", activation, "--zero=n", "--wipesignatures=n")
     paced = _rate_flags(sync_rate) if sync_rate and layout.metadata_extents else ()
+    at_boot = (_NOT_AT_BOOT,) if not_at_boot and not layout.metadata_extents else ()
     where = ("--alloc=normal", group.name, *group.ranges(runs))
-    _create(group.scope, name, tags, *flags, *paced, *["--nosync"] * in_sync, *where)
+    _create(group.scope, name, tags, *flags, *paced, *at_boot, *["--nosync"] * in_sync, *where)
     if not in_sync:
         extend_thick(group, name, layout, rest)
         return
@@ -95,7 +97,7 @@ def create_on(group: VolumeGroup, name: str, tags: Set[str], runs: Sequence[Run]
     """An inactive linear volume on exactly these extents, whose contents stay as they are."""
     flags = ("--type=linear", f"--extents={per_disk(runs).total()}", "--activate=n", "--zero=n")
     where = ("--alloc=normal", group.name, *group.ranges(runs))
-    _create(group.scope, name, tags, *flags, "--wipesignatures=n", *where)
+    _create(group.scope, name, tags, *flags, "--wipesignatures=n", _NOT_AT_BOOT, *where)
 
 
 def create_thin(group: VolumeGroup, name: str, tags: Set[str], layout: Layout, size_bytes: int) -> None:
