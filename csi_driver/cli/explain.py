@@ -10,7 +10,7 @@ from rich.text import Text
 
 from csi_driver.capacity.account import Part
 from csi_driver.classes.disks import how_to_open
-from csi_driver.cli import show
+from csi_driver.cli import explain_volume, show
 from csi_driver.diagnostics import explanations
 from csi_driver.diagnostics.disks import learn_why_absent
 from csi_driver.diagnostics.explanations import Explanation
@@ -62,7 +62,10 @@ def run(config: Path | None, what: str | None, more_disks: Sequence[int], as_jso
     volume = _volume(node, name)
     if more_disks:
         raise InvalidRequest("--add-disk is for a class, and this is a volume")
-    show.print_json(msgspec.Raw(info.document(volume)))
+    if as_json:
+        show.print_json(msgspec.Raw(info.document(volume)))
+    else:
+        show.console().print(*explain_volume.drawing(node, volume), sep="\n")
 
 
 def _volume(node: Node, name: str) -> Volume:
@@ -84,7 +87,7 @@ def drawing(now: Explanation) -> Iterator[RenderableType]:
     yield from map(show.text, _remarks(now))
     if then := now.with_added_disks:
         if not now.legs and any(each.classes == [now.class_name] for each in now.shares):
-            yield Text("\nWith the new disks, the pool grows into a larger share:\n", "bold")
+            yield Text("\nWith the new disks, the pool can grow into a larger share:\n", "bold")
             yield _shares(then)
             return
         if not now.legs:
@@ -163,6 +166,8 @@ def _remarks(of: Explanation) -> Iterator[str]:
         yield f"All legs fill alike, so the smallest sets the total: leg {number}, of {show.size(leg.size)}."
     if of.pool_disks:
         yield f"The pool lies on {', '.join(of.pool_disks)}."
+    for each in of.pool_use:
+        yield f"Its {each.part} is {each.percent:g}% full. If it needs room: {each.advice}"
     if untagged := [disk for disk in of.unused_disks if disk not in of.closed_disks and disk.startswith("/")]:
         yield f"The class may not use {', '.join(untagged)}: see its diskTag, and `pvs -o +pv_tags`."
     if of.closed_disks and (advice := how_to_open(of.closed_disks)) not in (of.note or ""):

@@ -17,6 +17,8 @@ from csi_driver.classes.shares import division_of
 from csi_driver.config import Percent, StorageClass, Thin
 from csi_driver.diagnostics.overview import Row, class_row
 from csi_driver.errors import InvalidRequest
+from csi_driver.health import pool_advice
+from csi_driver.health.pool_advice import PoolPart
 from csi_driver.lvm import Disk, VolumeGroup
 from csi_driver.node import Group, Inventory
 
@@ -57,6 +59,14 @@ class Portion(Row):
     free: int
 
 
+class PoolUse(Row):
+    """How full one part of a thin pool is, and how it gets more room."""
+
+    part: PoolPart
+    percent: float
+    advice: str
+
+
 class Explanation(Row):
     class_name: str = msgspec.field(name="class")
     layout: str | None
@@ -76,6 +86,8 @@ class Explanation(Row):
     shares_with: list[str] = msgspec.field(default_factory=list)
     # How the group is divided. Empty if none of its classes has a share.
     shares: list[Portion] = msgspec.field(default_factory=list)
+    # Empty unless the class has a thin pool that is active.
+    pool_use: list[PoolUse] = msgspec.field(default_factory=list)
     with_added_disks: "Explanation | None" = None
 
 
@@ -116,9 +128,21 @@ def explain(
         result.pool_disks = sorted(
             vg.disks[uuid].name for uuid in backend_of(settings).pool_disks(vg, settings)
         )
+        result.pool_use = _pool_use(vg, settings)
     if more_disks:
         result.with_added_disks = explain(group, Inventory(_with_disks(vg, settings, more_disks)), name)
     return result
+
+
+def _pool_use(vg: VolumeGroup, settings: StorageClass) -> list[PoolUse]:
+    if (pool := backend_of(settings).pool_of(vg, settings)) is None:
+        return []
+    percents: dict[PoolPart, float | None] = {"data": pool.data_percent, "metadata": pool.metadata_percent}
+    return [
+        PoolUse(part=part, percent=percent, advice=pool_advice.for_room(pool, part, bool(settings.share)))
+        for part, percent in percents.items()
+        if percent is not None
+    ]
 
 
 def _portions(group: Group, inventory: Inventory) -> list[Portion]:

@@ -35,6 +35,7 @@ _GAUGES = {
     "class_max_volumes": ("The class's maxVolumes.", ["class"]),
     "thin_pool_data_ratio": ("How full the pool's data is, from 0 to 1.", ["class"]),
     "thin_pool_metadata_ratio": ("How full the pool's metadata is, from 0 to 1.", ["class"]),
+    "thin_volume_used_bytes": ("What it has in its pool, with the blocks that it shares.", _VOLUME),
     "volume_abnormal": ("1 for a volume in trouble, else 0.", _VOLUME),
     "volume_lost_legs": ("The legs of a RAID volume that are missing, dropped or being rebuilt.", _VOLUME),
     "volume_scrub_end_time_seconds": ("When its last scrub ended, since 1970. 0 if none has.", _VOLUME),
@@ -116,6 +117,8 @@ class _Disks(Collector):
                 if record.kind is Kind.VOLUME and volume.visible:
                     abnormal = not (answers and inventory) or examiner.condition_of(volume).abnormal
                     gauges["volume_abnormal"].add_metric(_labels_of(volume), abnormal)
+                    if answers and inventory and (used := overview.used_bytes(volume)) is not None:
+                        gauges["thin_volume_used_bytes"].add_metric(_labels_of(volume), used)
                 if (progress := overview.progress_of(last, volume)) and progress.of in remaining:
                     remaining[progress.of].append(round(volume.size_bytes * (1 - progress.percent / 100)))
         for kind, sizes in remaining.items():

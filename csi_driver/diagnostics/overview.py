@@ -1,5 +1,7 @@
 """The classes and the volumes of a node, as an operator lists them. Nothing here changes anything."""
 
+from datetime import UTC, datetime
+
 import msgspec
 
 from csi_driver.capacity import NO_HINTS, Figures, Hints, layout_of
@@ -9,10 +11,11 @@ from csi_driver.classes.thin import pool_sites, sized_pools
 from csi_driver.classes.thin.pool_sites import PoolChange
 from csi_driver.diagnostics import health
 from csi_driver.errors import HeadroomError
-from csi_driver.host import serials
-from csi_driver.lvm import Disk
+from csi_driver.host import serials, targets
+from csi_driver.lvm import Disk, VolumeGroup
 from csi_driver.metadata import Kind, State
 from csi_driver.node import Group, Inventory, Node, Volume
+from csi_driver.volumes import volume_names
 from csi_driver.volumes.copy.copy_job import Copy
 from csi_driver.volumes.wipe.wipe_job import WipeVolume
 from csi_driver.work.due import read_settled
@@ -65,6 +68,13 @@ class VolumeRow(Row):
     abnormal: bool
     progress: Progress | None
     encrypted: bool
+    # What an active thin volume has in its pool, with the blocks that it shares with its snapshots.
+    used: int | None
+    # The ID that it was copied from, and the claim of that while it is in the same group.
+    source: str | None
+    source_claim: str | None
+    # For a snapshot, the moment that it holds.
+    taken: datetime | None
     # None where it is not known, and for what is not a whole volume.
     orphan: bool | None = None
 
@@ -114,14 +124,17 @@ def volume_rows(node: Node) -> list[VolumeRow]:
     """Volumes and snapshots in every state. Temporary snapshots are left out."""
     rows, examiner = [], health.Examiner(node)
     for inventory in filter(None, (group.cache.read(report=True) for group in node.groups.values())):
-        disks = {uuid: _disk_row(disk) for uuid, disk in inventory.vg.disks.items()}
+        disks = disk_rows(inventory.vg)
         for volume in inventory.volumes.values():
-            if (kind := volume.record.kind) and kind is not Kind.TEMPORARY:
-                under = [disks[uuid] for uuid in volume.vg.disks_under(volume.lv)]
-                rows.append(_volume_row(examiner, inventory, volume, kind, under))
+            if volume.record.kind is not Kind.TEMPORARY:
+                rows.append(volume_row(examiner, inventory, volume, disks))
     return sorted(
         rows, key=lambda row: (row.class_name, row.namespace or "", row.claim or "", row.name, row.id)
     )
+
+
+def disk_rows(vg: VolumeGroup) -> dict[str, DiskRow]:
+    return {uuid: _disk_row(disk) for uuid, disk in vg.disks.items()}
 
 
 def _disk_row(disk: Disk) -> DiskRow:
@@ -129,27 +142,36 @@ def _disk_row(disk: Disk) -> DiskRow:
     return DiskRow(path=disk.name, uuid=disk.uuid, serials=found, last_path=disk.last_path or None)
 
 
-def _volume_row(
-    examiner: health.Examiner, inventory: Inventory, volume: Volume, kind: Kind, disks: list[DiskRow]
+def volume_row(
+    examiner: health.Examiner, inventory: Inventory, volume: Volume, disks: dict[str, DiskRow]
 ) -> VolumeRow:
     record, condition = volume.record, examiner.condition_of(volume)
+    assert record.kind
     failed = record.state is State.FAILED
     return VolumeRow(
         id=volume.id,
-        kind=kind.noun,
+        kind=record.kind.noun,
         name=record.name,
         namespace=record.namespace or None,
         claim=record.claim or None,
         class_name=record.class_name,
         size=volume.size_bytes,
         volume_group=volume.vg.name,
-        disks=sorted(disks, key=lambda disk: disk.path),
+        disks=sorted((disks[uuid] for uuid in volume.vg.disks_under(volume.lv)), key=lambda disk: disk.path),
         state=record.state.value,
         health=f"the copy failed: {record.failure}" if failed else condition.message,
         abnormal=failed or condition.abnormal,
         progress=progress_of(inventory, volume),
         encrypted=record.is_encrypted,
+        used=used_bytes(volume),
+        source=record.source or None,
+        source_claim=volume_names.claim_of_source(volume),
+        taken=datetime.fromtimestamp(record.taken_ns // 10**9, UTC) if record.taken_ns else None,
     )
+
+
+def used_bytes(volume: Volume) -> int | None:
+    return targets.thin_bytes(volume.lv.device_name) if volume.lv.is_thin else None
 
 
 def progress_of(inventory: Inventory, volume: Volume) -> Progress | None:

@@ -4,7 +4,9 @@ import shlex
 from collections.abc import Iterator
 
 from csi_driver.config import StorageClass
+from csi_driver.health import pool_advice
 from csi_driver.health.conditions import Condition
+from csi_driver.health.pool_advice import PoolPart
 from csi_driver.host import targets
 from csi_driver.host.targets import PoolMode
 from csi_driver.lvm import LogicalVolume, VolumeGroup, advice, redundancy
@@ -101,16 +103,10 @@ def of_layout(lv: LogicalVolume, layout: str) -> Iterator[Condition]:
 
 def of_pool(pool: LogicalVolume, threshold: float, has_share: bool = False) -> Iterator[Condition]:
     status, name = targets.thin_pool(pool.device_name), f"thin pool {pool.name}"
-    grow = {
-        "data": f"Run `lvextend --size +SIZE {pool.full_name}`.",
-        "metadata": f"Run `lvextend --poolmetadatasize +SIZE {pool.full_name}`.",
-    }
-    if has_share:  # Grown by hand, it would hold more than its share.
-        grow = dict.fromkeys(grow, "Raise the class's `share`, add a disk, or delete volumes or snapshots.")
-    check = 'Stop the users of its volumes, and follow "A thin pool that has failed" in docs/recovery.md.'
+    check = pool_advice.for_check(pool)
     raid = {part.name.removeprefix(pool.name) for part in pool.parts if part.is_raid}
     if raid == {"_tdata"}:  # A repair of the metadata leaves it so.
-        mirror = f"Run `lvconvert --yes --type raid1 --mirrors 1 {pool.full_name}_tmeta`."
+        mirror = f"On the node itself, run `lvconvert --yes --type raid1 --mirrors 1 {pool.full_name}_tmeta`."
         message = f"degraded: the metadata of {name} has no redundancy"
         yield Condition("warning", message, mirror, "RedundancyReduced")
     if status is None:
@@ -124,15 +120,18 @@ def of_pool(pool: LogicalVolume, threshold: float, has_share: bool = False) -> I
     elif status.mode is PoolMode.READ_ONLY:
         full = status.metadata_percent >= _METADATA_RESERVE_PERCENT
         cause = ": its metadata is full" if full else ""
-        way_out = grow["metadata"] if full else check
+        way_out = pool_advice.for_room(pool, "metadata", has_share) if full else check
         yield Condition("error", f"{name} is read-only{cause}", way_out, "ThinPoolReadOnly")
     elif status.mode is PoolMode.OUT_OF_SPACE:
-        yield Condition("error", f"{name} is out of space", grow["data"], "ThinPoolFull")
+        way_out = pool_advice.for_room(pool, "data", has_share)
+        yield Condition("error", f"{name} is out of space", way_out, "ThinPoolFull")
     else:
-        for part, percent in (("data", status.data_percent), ("metadata", status.metadata_percent)):
+        percents: dict[PoolPart, float] = {"data": status.data_percent, "metadata": status.metadata_percent}
+        for part, percent in percents.items():
             if percent >= threshold:
                 message = f"{name} is nearly full: its {part} is at {percent:g}%"
-                yield Condition("warning", message, grow[part], "ThinPoolNearlyFull")
+                way_out = pool_advice.for_room(pool, part, has_share)
+                yield Condition("warning", message, way_out, "ThinPoolNearlyFull")
 
 
 def of_class_disks(vg: VolumeGroup, lv: LogicalVolume, settings: StorageClass | None) -> Iterator[Condition]:

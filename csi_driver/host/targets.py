@@ -1,4 +1,4 @@
-"""The status that device-mapper gives for RAID arrays, mirrors and thin pools. No program is run."""
+"""The status that device-mapper gives for RAID arrays, mirrors, and thin pools and volumes."""
 
 from contextlib import suppress
 from dataclasses import dataclass
@@ -103,6 +103,12 @@ def thin_pool(name: str) -> ThinPool | None:
     if words[0] in ("Fail", "Error"):
         return ThinPool(PoolMode.FAILED)
     return ThinPool(PoolMode(words[4]), "needs_check" in words, _percent(words[2]), _percent(words[1]))
+
+
+def thin_bytes(name: str) -> int | None:
+    """What a thin volume has in its pool, with the blocks that it shares. None unless it is active."""
+    sectors = (mapper.target_status(name, "thin") or "").partition(" ")[0]
+    return 512 * int(sectors) if sectors.isdigit() else None
 
 
 def _percent(fraction: str) -> float:

@@ -5,9 +5,11 @@ import re
 from collections.abc import Collection, Iterable
 from pathlib import Path
 
-from csi_driver.errors import InvalidRequest, NotFound
+from csi_driver.errors import InvalidRequest, NotFound, WrongState
 from csi_driver.host import mapper
 from csi_driver.lvm import LogicalVolume, device_name
+from csi_driver.metadata import Kind, ids
+from csi_driver.metadata.volume_tags import Record, read_record
 from csi_driver.node import Inventory, Volume
 from csi_driver.spelling import suggestion
 
@@ -69,9 +71,32 @@ def matches(given: str, inventories: list[Inventory]) -> list[Volume]:
     )
 
 
+def _claim_in(record: Record | None) -> str | None:
+    return f"{record.namespace}/{record.claim}" if record and record.claim else None
+
+
+def claim_of_source(volume: Volume) -> str | None:
+    """None unless what it was copied from is still in its group."""
+    lv = volume.vg.volumes.get(ids.lv_name_of(volume.record.source))
+    try:
+        return _claim_in(read_record(lv.name, lv.tags)) if lv else None
+    except WrongState:
+        return None
+
+
+def claim_of(volume: Volume) -> str | None:
+    """As NAMESPACE/NAME. For a snapshot it is its source's."""
+    return claim_of_source(volume) if volume.record.kind is Kind.SNAPSHOT else _claim_in(volume.record)
+
+
+def titled(id_: str, claim: str | None) -> str:
+    if claim is None:
+        return id_
+    return f"{id_} (of {claim})" if ids.kind_of(id_) is Kind.SNAPSHOT else f"{id_} ({claim})"
+
+
 def title_of(volume: Volume) -> str:
-    record = volume.record
-    return f"{volume.id} ({record.namespace}/{record.claim})" if record.claim else volume.id
+    return titled(volume.id, claim_of(volume))
 
 
 def only(given: str, found: list[Volume]) -> Volume:

@@ -40,6 +40,7 @@ HEALTHY = [
     # A class whose group is on other nodes.
     *each_minute('{node="b", class="safe"}', class_total_bytes=0, class_available_bytes=0),
     *each_minute(VOLUME, volume_abnormal=0, volume_lost_legs=0, volume_scrub_progress_ratio=0.5),
+    *each_minute(VOLUME, thin_volume_used_bytes=80),
     *each_minute(VOLUME, volume_scrub_end_time_seconds=60, volume_scrub_mismatches=0),
     *each_minute(GROUP, group_missing_disks=0, disk_work_stuck=0, disk_work_remaining_bytes=0),
     *each_minute(REPLACE, disk_work=0),

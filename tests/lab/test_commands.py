@@ -2,6 +2,7 @@
 
 import json
 import re
+from datetime import datetime
 
 import pytest
 
@@ -11,7 +12,7 @@ from tests.lab.driver import eventually
 from tests.lab.rig import class_on
 from tests.lab.shims import Gate, shim
 from tests.lab.test_self_description import CLAIM
-from tests.pools import EXTENT, GIB, MIB, MIRROR, THIN
+from tests.pools import EXTENT, GIB, MIB, MIRROR, THIN, striped
 
 
 def test_capacity_is_the_same_with_or_without_the_driver(rig):
@@ -109,6 +110,44 @@ def test_volumes_shows_orphans_progress_and_health(rig):
     driver.delete(orphan)
     rows = {row["id"]: row for row in as_json(driver, "volumes")}
     assert (rows[bound]["abnormal"], rows[orphan]["progress"]) == (True, {"of": "wipe", "percent": 0})
+
+
+def test_volumes_and_snapshots_are_shown_with_their_claims(rig):
+    def facts(name):
+        title, _, *lines = headroom(driver, "explain", name).stdout.splitlines()
+        return title, dict(re.split("  +", line.strip(), maxsplit=1) for line in lines)
+
+    group = rig.group(12, 12)
+    driver = rig.driver({"main": class_on(group, MIRROR), "wide": class_on(group, striped("striped", 2))})
+    ceilings = {"writeIOPS": "200", "readBPS": "10Mi"}
+    mirror = driver.create("m", EXTENT, "block", parameters=CLAIM | ceilings).volume_id
+    other = dict.fromkeys(CLAIM, "logs") | {"class": "wide"}
+    lost = driver.create("s", 2 * EXTENT, "block", parameters=other).volume_id
+    taken = driver.snapshot("monday", lost)
+    snapshot = taken.snapshot_id
+
+    table = headroom(driver, "volumes").stdout
+    assert re.search(rf"^{snapshot} +monday +{lost} \(logs/logs\) +\d+[sm] +wide ", table, re.MULTILINE)
+    assert "USED" not in table
+    (row,) = (each for each in as_json(driver, "volumes") if each["id"] == snapshot)
+    assert (row["source"], row["sourceClaim"], row["used"]) == (lost, "logs/logs", None)
+    assert datetime.fromisoformat(row["taken"]).timestamp() == taken.creation_time.seconds
+    title, said = facts(snapshot)
+    assert (title, said["source"]) == (f"Snapshot {snapshot} (of logs/logs)", f"{lost} (logs/logs)")
+    title, said = facts("data-0")
+    assert title == f"Volume {mirror} (shop/data-0)"
+    assert said["ceilings"] == "writeIOPS 200, readBPS 10.00 MiB"
+    assert {said["leg 1"], said["leg 2"]} == {disk.path for disk in group.disks}
+
+    group.disks[0].fail()
+    _, said = facts(mirror)
+    assert said["health"].startswith("degraded")
+    assert "headroom replace missing" in said["what to do"]
+    plan = headroom(driver, "forget", "missing", status=1).stdout
+    assert f"{lost} (logs/logs): it has no copy left. To remove it, add --lose {lost}" in plan
+    assert f"{snapshot} (of logs/logs): " in plan
+    left = as_json(driver, "forget", "missing", status=1)["left"]
+    assert {each["name"]: each["claim"] for each in left} == dict.fromkeys((lost, snapshot), "logs/logs")
 
 
 @pytest.mark.everywhere

@@ -12,15 +12,16 @@ from tests.lab.commands import as_json
 from tests.lab.disks import run
 from tests.lab.driver import Code, refused
 from tests.lab.mishaps import await_healthy, disks_of, ext4_error, has_data, with_data
-from tests.lab.rig import class_on, device_of, lv_of, noise, write
-from tests.pools import EXTENT, LINEAR, MIB, MIRROR, THIN, striped
+from tests.lab.rig import class_on, device_of, lv_of, write
+from tests.pools import EXTENT, LINEAR, MIRROR, striped
 
 INTERFACE = (manual.ROOT / "docs/interface.md").read_text()
 
 
-def driver_on(rig, group, layout):
+def driver_on(rig, group, layout, **settings):
     run("ip", "link", "set", "lo", "up")
-    return rig.driver({"main": class_on(group, layout)}, options=["--metrics-address", "127.0.0.1:9808"])
+    classes = {"main": class_on(group, layout, **settings)}
+    return rig.driver(classes, options=["--metrics-address", "127.0.0.1:9808"])
 
 
 def serve(rig, *extents, layout=LINEAR):
@@ -40,7 +41,7 @@ def agreed(driver, id_, level, status=None):
         listed.status.volume_condition,
     ):
         assert (condition.abnormal, condition.message) == (True, "{message}. {advice}".format(**finding))
-    (entry,) = driver.call("ControllerListVolumeHealth").entries
+    (entry,) = (each for each in driver.call("ControllerListVolumeHealth").entries if each.volume_id == id_)
     for call in ("ControllerGetVolumeHealth", "NodeGetVolumeHealth"):
         assert driver.call(call, volume_id=id_).volume_health == entry
     worst = entry.health_statuses[0]
@@ -98,37 +99,6 @@ def test_a_filesystem_stops_when_its_disk_fails_for_a_moment(rig, kind):
         driver.unstage(id_)
     assert has_data(driver, id_, kind)
     write(driver.publish(id_, kind) / "later", b"writable again")
-    assert driver.condition(id_).message == "healthy"
-
-
-def test_a_pool_runs_out_of_space(rig):
-    group, driver = serve(rig, 12, layout=THIN | {"size": "8Mi", "overprovision": 4})
-    id_ = driver.create("v", 4 * EXTENT, "block").volume_id
-    device = driver.attach(id_, "block")
-    run("lvm", "lvchange", "--errorwhenfull=y", f"{group.name}/pool")
-    with pytest.raises(OSError, match=r"No space|Input/output"):
-        write(device, noise(3 * EXTENT))
-    finding = agreed(driver, id_, "error")
-    assert finding["message"] == "thin pool pool is out of space"
-    follow(finding, SIZE="16m")
-    write(device, noise(3 * EXTENT))
-    assert driver.condition(id_).message == "healthy"
-
-
-def test_a_pool_runs_out_of_metadata(rig):
-    group = rig.group(30, options=["--physicalextentsize=1m"])
-    run("lvm", "lvcreate", "--type=thin-pool", "-n", "pool", "-L8m", "--poolmetadatasize=2m", group.name)
-    driver = driver_on(rig, group, THIN)
-    id_ = driver.create("v", EXTENT, "block").volume_id
-    device = driver.attach(id_, "block")
-    # Each thin device takes a block of the metadata, and this is far quicker than filling it with writes.
-    pool = f"{group.name.replace('-', '--')}-pool-tpool"
-    script = f"n=100; while dmsetup message {pool} 0 create_thin $n; do n=$((n + 1)); done"
-    run("sh", "-c", script)
-    finding = agreed(driver, id_, "error")
-    assert finding["message"] == "thin pool pool is read-only: its metadata is full"
-    follow(finding, SIZE="8m")
-    write(device, noise(MIB))
     assert driver.condition(id_).message == "healthy"
 
 

@@ -13,6 +13,7 @@ from tests.lab.driver import eventually
 from tests.lab.mishaps import SECRET, disks_of, has_data, with_data, with_secret
 from tests.lab.rig import checksum, class_on, device_of, lv_of, noise, write
 from tests.lab.slow_moves import await_copy, slow_down
+from tests.lab.test_self_description import CLAIM
 from tests.lab.upkeep import RAID_LAYOUTS, Busy, assert_tidy, await_no_order, group_tags, members, state_of
 from tests.pools import EXTENT, LINEAR, MIB, MIRROR, THIN, striped
 
@@ -128,9 +129,11 @@ def test_calls_go_on_during_a_drain_and_a_cancel_leaves_no_old_bytes(rig):
 
 def test_a_drain_that_cannot_be_done_is_refused_whole(rig):
     group, driver = rig.serve(8, 8, layout=MIRROR)
-    driver.create("v", 3 * EXTENT)
+    id_ = driver.create("v", 3 * EXTENT, parameters=CLAIM).volume_id
     sequence, command = group.sequence(), ("drain", group.disks[0].path, "--apply")
-    assert "two of its legs would be on one disk" in headroom(driver, *command, status=1).output
+    refusal = headroom(driver, *command, status=1).output
+    assert f"{id_} (shop/data-0): " in refusal
+    assert "two of its legs would be on one disk" in refusal
     assert group.sequence() == sequence
     group.add_disk(3)
     assert f"it needs {4 * EXTENT} bytes" in headroom(driver, *command, status=1).output

@@ -59,20 +59,20 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The thin pool of class {{ $labels.class }} on {{ $labels.node }} is {{ $value | humanizePercentage }} full."
-          description: "Grow it with lvextend. Writes to its volumes fail once it is full."
+          description: "Writes to its volumes fail once it is full. Run `headroom explain {{ $labels.class }}` in the driver's pod on that node to see how to give this pool room. `headroom volumes` and the metric headroom_thin_volume_used_bytes show which volumes fill it."
       - alert: HeadroomThinPoolMetadataFilling
         expr: headroom_thin_pool_metadata_ratio > 0.8
         for: 5m
         labels: {severity: warning}
         annotations:
           summary: "The metadata of the thin pool of class {{ $labels.class }} on {{ $labels.node }} is {{ $value | humanizePercentage }} full."
-          description: "Grow it with lvextend --poolmetadatasize. A pool whose metadata is full needs repair."
+          description: "A pool whose metadata is full takes no more writes. Run `headroom explain {{ $labels.class }}` in the driver's pod on that node to see how to give this pool room."
       - alert: HeadroomThinPoolAlmostFull
         expr: headroom_thin_pool_data_ratio > 0.95 or headroom_thin_pool_metadata_ratio > 0.95
         labels: {severity: critical}
         annotations:
           summary: "Writes to class {{ $labels.class }} on {{ $labels.node }} are about to fail: its thin pool is {{ $value | humanizePercentage }} full."
-          description: "Grow the pool's data or metadata with lvextend now."
+          description: "Run `headroom explain {{ $labels.class }}` in the driver's pod on that node to see how to give this pool room, and do that now. `headroom volumes` and the metric headroom_thin_volume_used_bytes show which volumes fill it."
       - alert: HeadroomJobsStalled
         expr: min_over_time(headroom_jobs[30m]) > 0 and changes(headroom_job_remaining_bytes[30m]) == 0
         for: 30m

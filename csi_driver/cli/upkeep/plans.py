@@ -14,6 +14,7 @@ from csi_driver.disks.replace.step import name_of
 from csi_driver.disks.replace.validate import Proposal
 from csi_driver.metadata import Action, Order
 from csi_driver.node import Group, Inventory
+from csi_driver.volumes import volume_names
 
 
 class StepRow(Row):
@@ -40,6 +41,8 @@ class ClassChange(Row):
 class LeftRow(Row):
     name: str
     reason: str
+    # As NAMESPACE/NAME. For a snapshot it is its source's.
+    claim: str | None = None
 
 
 class Report(Row):
@@ -62,7 +65,7 @@ def empty_report(group: Group, order: Order) -> Report:
 
 
 def left_rows(plan: Plan) -> list[LeftRow]:
-    return [LeftRow(name=each.name, reason=each.reason) for each in plan.left]
+    return [LeftRow(name=each.name, reason=each.reason, claim=each.claim) for each in plan.left]
 
 
 def report_of(group: Group, proposal: Proposal) -> Report:
@@ -102,4 +105,5 @@ def drawing(report: Report) -> Iterator[RenderableType]:
 def leftovers(report: Report) -> Iterator[RenderableType]:
     if report.left:
         yield "\nThese keep the work from ending:"
-    yield from (show.text(f"  {each.name}: {each.reason}", "yellow") for each in report.left)
+    for each in report.left:
+        yield show.text(f"  {volume_names.titled(each.name, each.claim)}: {each.reason}", "yellow")

@@ -10,6 +10,7 @@ from csi_driver.disks.discovery.matcher import Matcher
 from csi_driver.disks.discovery.plan import NewDisk
 from csi_driver.disks.replace import disk_names, validate
 from csi_driver.disks.replace.disk_names import Named
+from csi_driver.disks.replace.step import title_of
 from csi_driver.disks.replace.validate import Proposal
 from csi_driver.errors import InvalidRequest, NotFound, WrongState
 from csi_driver.host import devices
@@ -83,7 +84,7 @@ def propose(node: Node, inventory: Inventory, disk: Named, request: Request) -> 
     bare = validate.draft(group, inventory, order, newcomer)
     lose = _named(inventory, bare, "lose", request.lose, repeated=earlier is not None)
     move = _named(inventory, bare, "move", request.move, repeated=earlier is not None)
-    if busy := [lv.name for lv in lose if not lv.is_thin_pool and usage.in_use([lv])]:
+    if busy := [title_of(inventory, lv) for lv in lose if not lv.is_thin_pool and usage.in_use([lv])]:
         raise WrongState(f"{', '.join(busy)} is in use. Stop its users first")
     order = replace(order, lose=order.lose.union(map(key_of, lose)), move=order.move.union(map(key_of, move)))
     return validate.check(group, validate.draft(group, inventory, order, newcomer) if lose or move else bare)

@@ -85,7 +85,8 @@ class Discard(_Removal):
         if not context.node.being_read().isdisjoint(volume.id for volume in holder.volumes):
             raise Pending("a copy reads it")
         if usage.in_use([lv for lv in going if not lv.is_thin_pool]):
-            raise (WrongState if self.lost else Pending)(f"{holder.name} is in use. Stop its users")
+            title = title_of(context.inventory, self.lv)
+            raise (WrongState if self.lost else Pending)(f"{title} is in use. Stop its users")
         list_what_is_freed(context, holder, (run for lv in going for run in runs_of(lv)))
         why = "which has no copy left" if self.lost else "which cannot be wiped as a whole"
         log.warning("removing %s, %s", ", ".join([holder.name, *(lv.name for lv in self.dependents)]), why)
@@ -121,7 +122,8 @@ class DropMissingLegs(_ForAllMissing):
         at_stake = [(each, part) for each in all_holders(context) for part in _arrays_on(each.lv, missing)]
         for holder, part in at_stake:
             if not arrays.started(writer, vg, holder.lv, part.name, refreshing=True).readable:
-                raise WrongState(f"{holder.name} has too few legs in sync to give one up")
+                title = title_of(context.inventory, holder.lv)
+                raise WrongState(f"{title} has too few legs in sync to give one up")
             freed = (run for leg in part.legs if redundancy.is_missing(leg, missing) for run in leg)
             list_what_is_freed(replace(context, planned_from=cache.require()), holder, freed)
         if any(order.action is not Action.FORGET for order in tags.leaving.values()):

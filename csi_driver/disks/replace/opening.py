@@ -7,6 +7,7 @@ from csi_driver.disks.replace.disk_steps import AddDisk, Finish, Rejoin
 from csi_driver.disks.replace.step import DiskStep
 from csi_driver.lvm import VolumeGroup, redundancy
 from csi_driver.metadata import Action, group_tags
+from csi_driver.volumes import volume_names
 
 
 @dataclass(frozen=True)
@@ -22,9 +23,11 @@ class Blocker:
     refuses: bool = False
     # `lose` or `move`, if that option would settle it.
     option: str = ""
+    # For a volume of ours.
+    claim: str | None = None
 
     def __str__(self) -> str:
-        return f"{self.name}: {self.reason}"
+        return f"{volume_names.titled(self.name, self.claim)}: {self.reason}"
 
 
 def first_steps(vg: VolumeGroup, left: list[Blocker]) -> Iterator[DiskStep]:

@@ -5,7 +5,7 @@ can still help. LVM moves nothing before that. Then the disks that are here are 
 """
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from csi_driver.capacity import Leg, merged, per_disk, within, without
 from csi_driver.classes.thin import own_pools
@@ -23,6 +23,7 @@ from csi_driver.engine import ready_among
 from csi_driver.lvm import LogicalVolume, Part, VolumeGroup, redundancy
 from csi_driver.metadata import Action, Order, orders
 from csi_driver.node import Classes, Inventory, Projection, derived
+from csi_driver.volumes import volume_names
 
 _NOTHING_OBSERVED = Observed()
 SPARE = "LVM's spare for pool metadata"
@@ -120,7 +121,8 @@ class _Planner:
         removed += [holder.lv for holder in self.holders if holder.is_going and self.count_pending_space]
         wiped = [run for step in self._wipes_where_disks_stay() for run in step.runs]
         after = outcome.after(self.tagged, self.orders.keys(), self.room, removed, moves, self.spare, wiped)
-        return Plan(tuple(steps), ready, tuple(self.left), after, *self._obstacle(steps))
+        left = tuple(map(self._with_claim, self.left))
+        return Plan(tuple(steps), ready, left, after, *self._obstacle(steps))
 
     # What becomes of each volume.
 
@@ -155,6 +157,10 @@ class _Planner:
 
     def _block(self, holder: Holder, reason: str, refuses: bool = False, option: str = "") -> None:
         self.left.append(Blocker(holder.name, reason, holder.lv.name, refuses, option))
+
+    def _with_claim(self, blocker: Blocker) -> Blocker:
+        volume = self.inventory.volumes.get(blocker.name)
+        return replace(blocker, claim=volume_names.claim_of(volume)) if volume else blocker
 
     def _is_readable(self, lv: LogicalVolume, missing: set[str]) -> bool:
         return lv.name not in self.observed.unreadable and all(
@@ -353,7 +359,7 @@ class _Planner:
     def _obstacle(self, steps: list[DiskStep]) -> tuple[str | None, bool]:
         """And whether it is brief."""
         if refusal := next((each for each in self.left if each.refuses), None):
-            return f"the work on its disks cannot go on: {refusal}", False
+            return f"the work on its disks cannot go on: {self._with_claim(refusal)}", False
         if self.count_pending_space:
             return "the work on its disks waits for the space that a wipe or a copy will give back", True
         if self.room.is_tight:  # With one more volume, the next plan might not find this way.

@@ -21,6 +21,7 @@ from csi_driver.lvm import VolumeGroup
 from csi_driver.metadata import group_tags
 from csi_driver.node import Group, Inventory, Node, Pending
 from csi_driver.node.timetable import Attempt
+from csi_driver.volumes import volume_names
 
 log = logging.getLogger(__name__)
 
@@ -119,7 +120,7 @@ class DiskWork(Job):
         awaited = {step.lv.name for step in steps if isinstance(step, AwaitRemoval)}
         for volume in (each for each in inventory.volumes.values() if each.lv.name in awaited):
             if reason := node.jobs.failure_of(volume.record.serves or volume.id):
-                yield f"{volume.id} cannot be wiped: {reason}. {FOR_A_DYING_DISK}"
+                yield f"{volume_names.title_of(volume)} cannot be wiped: {reason}. {FOR_A_DYING_DISK}"
 
 
 def due(inventory: Inventory) -> Iterator[Job]:
