@@ -7,8 +7,10 @@ from contextlib import nullcontext, suppress
 from functools import partial
 
 from csi_driver.classes import capacity_in, space
-from csi_driver.disks import monitor
+from csi_driver.classes.thin import pool_sites
+from csi_driver.disks import monitor, owner
 from csi_driver.disks.discovery.discovery_job import Discovery
+from csi_driver.disks.imports import import_job
 from csi_driver.disks.replace import recovery
 from csi_driver.engine import Periodic, Runner, Situation
 from csi_driver.errors import Busy, HeadroomError
@@ -24,6 +26,8 @@ START_SECONDS = 15.0
 DISKS_SECONDS = 60.0
 # A look at an idle group finds one that has appeared, and warns of a thin pool that fills.
 IDLE_SECONDS = 30.0
+# Between looks at a pool that is to spread to new disks before it is full.
+POOL_SECONDS = 3.0
 
 
 def start(node: Node, standing_in: bool = False) -> Runner:
@@ -40,6 +44,7 @@ def start(node: Node, standing_in: bool = False) -> Runner:
     for group, first_read in first_reads.items():
         group.cache.prepare = partial(_work_out_figures, group)
         ownership.on_wake(group.name, partial(_look_again, node, group), lambda: node.jobs.stopping)
+        owner.answer_roll_calls(node, runner.writer, group)
         if not standing_in:
             monitor.start(node, runner.writer, group)
         if discovery := discoveries.get(group):
@@ -95,6 +100,8 @@ class _Loop:
 
     def _look(self) -> float:
         group = self._group
+        for job in import_job.due(group):  # The group need not be here.
+            self._runner.start(group, job)
         try:
             inventory = self._settle()
         except HeadroomError:
@@ -109,6 +116,10 @@ class _Loop:
         for name in group.classes:
             space.figures_in(group, inventory, name)  # For the log.
         waits = self._start_jobs(inventory) if inventory else []
+        if inventory and any(
+            pool_sites.unbuilt_bytes(inventory, group.classes, name) for name in group.classes
+        ):
+            waits.append(POOL_SECONDS)
         return min(IDLE_SECONDS, group.settings.scrub_every or IDLE_SECONDS, *waits)
 
     def _settle(self) -> Inventory | None:

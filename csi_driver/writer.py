@@ -20,13 +20,23 @@ from typing import Concatenate, ParamSpec, TypeVar, Unpack
 
 import msgspec
 
-from csi_driver.capacity import Layout, Leg, Placement, Run, within
+from csi_driver.capacity import Layout, Leg, Placement, Run, layout_of, within
+from csi_driver.config import Thin
 from csi_driver.engine import Changes, Legs, MustStay, Site, Stale
 from csi_driver.errors import WrongState
 from csi_driver.host import blocks, mapper
 from csi_driver.lvm import LogicalVolume, Pvmove, VolumeGroup, redundancy, stale_metadata, usage
 from csi_driver.lvm.cache.ondisk import label_on
-from csi_driver.lvm.changes import activation, commands, extent_move, free_space, repair, syncs
+from csi_driver.lvm.changes import (
+    activation,
+    arrival,
+    commands,
+    disks,
+    extent_move,
+    free_space,
+    repair,
+    syncs,
+)
 from csi_driver.lvm.changes import pvmove as pvmoves
 from csi_driver.metadata import (
     Event,
@@ -316,13 +326,16 @@ class LvmWriter:
     remove_pvmove_remnants = _committing(pvmoves.remove_remnants)
 
     def label_disk(self, device: Path, uuid: str, head_bytes: int) -> None:
-        commands.label_disk(device, uuid, head_bytes)
+        disks.label(device, uuid, head_bytes)
         blocks.flush(device)
 
     def add_disks(self, group: str, devices: Sequence[Path], is_new: bool = False) -> None:
         """Extend the group with disks that have their labels, or make it of them."""
         with self._changing(group, catch_up=False) as changed:
-            (commands.create_group if is_new else commands.extend_group)(group, devices)
+            if is_new:
+                disks.create_group(group, devices, {group_tags.owner_tag(self._node.node_label)})
+            else:
+                disks.extend_group(group, devices)
             # The record that the read writes must not outlive a power cut that the group does not.
             for device in devices:
                 blocks.flush(device)
@@ -330,6 +343,15 @@ class LvmWriter:
                 labels = set(map(label_on, devices))
                 added = (disk for disk in inventory.vg.disks.values() if disk.uuid.replace("-", "") in labels)
                 changed.zeros.add(inventory.vg, unread=[run for disk in added for run in disk.free])
+
+    def enlarge_disk(self, vg: VolumeGroup, disk: str) -> None:
+        with self._changing(vg.name, catch_up=False) as changed:
+            disks.enlarge(vg, disk)
+            if inventory := changed.cache.read(report=True):
+                before, now = vg.disks[disk].extents, inventory.vg.disks[disk]
+                changed.zeros.add(
+                    inventory.vg, unread=within(now.free, [Run(disk, before, now.extents - before)])
+                )
 
     def zero_free(self, group: str, runs: Sequence[Run]) -> tuple[Run, ...]:
         """Returns those of these extents that it has zeroed."""
@@ -342,6 +364,7 @@ class LvmWriter:
             free_space.zero(vg, ours)
             return ours
 
+    tag_disk = _committing(disks.tag)
     change_disk = _committing(repair.change_disk)
     restore_disks = _committing(repair.restore_disks)
     remove_disk = _committing(repair.remove_disk)
@@ -354,6 +377,20 @@ class LvmWriter:
             with self._changing(vg.name):
                 for _ in range(vg.sequence, later.sequence + 1):
                     commands.commit_unchanged(vg)
+
+    remove_devices = staticmethod(arrival.remove_devices)
+    write_roll_call = staticmethod(arrival.write_roll_call)
+    answer_roll_call = staticmethod(arrival.answer_roll_call)
+    retag_incoming = staticmethod(arrival.retag)
+    take_group = staticmethod(arrival.take)
+    merge_groups = _committing(arrival.merge)
+    rename = _committing(commands.rename)
+
+    def create_thin_like(self, vg: VolumeGroup, original: LogicalVolume, name: str) -> None:
+        """In the pool of the same name. Under another name, its tags do not make it ours."""
+        layout = layout_of(Thin(original.pool))
+        with self._changing(vg.name):
+            commands.create_thin(vg, name, original.tags, layout, original.size_bytes)
 
 
 def _first_tags(record: Record, event: Event) -> frozenset[str]:

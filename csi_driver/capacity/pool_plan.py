@@ -239,6 +239,13 @@ class Site:
         mappable = _MOST_METADATA_BYTES // _BYTES_PER_CHUNK * built.chunk_bytes - built.data.size_bytes
         return max(0, min(self._beside_the_spare(rooms, most_metadata), mappable // self.step))
 
+    @cached_property
+    def spreads(self) -> bool:
+        """Whether the data would grow onto a disk that has none of it."""
+        used = {run.disk for run in self._built.data.runs}
+        legs = self.grow_data().placement.legs if self.more_data else ()
+        return any(run.disk not in used for leg in legs for run in leg)
+
     def more_metadata(self, filling: bool) -> int:
         """It doubles when it is filling, and keeps up with the budget in any case."""
         wanted = max(self._least_metadata, min(2 * self._metadata, self._most_metadata) * filling)

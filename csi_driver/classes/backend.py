@@ -34,6 +34,8 @@ class ClassCapacity:
     lendable_bytes: int = 0
     # While work on the disks holds the class up briefly: its capacity without that obstacle.
     soon: "ClassCapacity | None" = None
+    # If the figures count room that a thin pool has yet to take: the capacity of the pool as it is.
+    built: "ClassCapacity | None" = None
 
     def lend(self, size_bytes: int) -> list[Run]:
         """Free extents for up to so much of a temporary snapshot."""
@@ -61,6 +63,8 @@ class Members(NamedTuple):
     released: list[Volume]
     # None in a group with no shares.
     budget: Budget | None
+    # What the class's thin pool will grow by once its volumes need that.
+    unbuilt_bytes: int = 0
 
     @property
     def headers(self) -> tuple[int, ...]:

@@ -9,6 +9,7 @@ from csi_driver.classes import shares
 from csi_driver.classes.backend import ClassCapacity, Members
 from csi_driver.classes.backends import backend_of
 from csi_driver.classes.disks import closed_disks, how_to_open
+from csi_driver.classes.thin import pool_sites
 from csi_driver.engine import Context, Step
 from csi_driver.lvm import VolumeGroup
 from csi_driver.metadata import volume_tags
@@ -35,8 +36,9 @@ def capacity_of(
     disk is leaving, it must be given the `projection`."""
     assert bool(projection) == bool(inventory.tags.leaving)
     if projection is None:
-        return _worked_out(inventory, classes, name, frozenset(without))
-    capacity = _worked_out(projection.inventory, classes, name, frozenset(without))
+        return _with_unbuilt_room(inventory, classes, name, frozenset(without))
+    # No pool grows meanwhile.
+    capacity = _worked_out(projection.inventory, classes, name, frozenset(without), 0)
     obstacle = _obstacle(inventory, layout_of(classes[name].layout))
     if reason := obstacle or (projection.obstacle and f"group {inventory.vg.name}: {projection.obstacle}"):
         soon = capacity if not obstacle and projection.is_brief else None
@@ -58,7 +60,17 @@ def rivals_of(vg: VolumeGroup, classes: Classes, name: str) -> tuple[str, ...]:
 
 
 @derived
-def _worked_out(inventory: Inventory, classes: Classes, name: str, without: Set[str]) -> ClassCapacity:
+def _with_unbuilt_room(inventory: Inventory, classes: Classes, name: str, without: Set[str]) -> ClassCapacity:
+    built = _worked_out(inventory, classes, name, without, 0)
+    if more := pool_sites.unbuilt_bytes(inventory, classes, name):
+        return replace(_worked_out(inventory, classes, name, without, more), built=built)
+    return built
+
+
+@derived
+def _worked_out(
+    inventory: Inventory, classes: Classes, name: str, without: Set[str], unbuilt_bytes: int
+) -> ClassCapacity:
     settings = classes[name]
     vg, layout = inventory.vg, layout_of(settings.layout)
     own = {}
@@ -87,6 +99,7 @@ def _worked_out(inventory: Inventory, classes: Classes, name: str, without: Set[
         ],
         released=released,
         budget=shares.budget_of(inventory, classes, name, without),
+        unbuilt_bytes=unbuilt_bytes,
     )
     capacity = backend_of(settings).capacity(inventory, name, settings, members)
     if members.budget and (why := shares.why_nothing(vg, classes, name, members.budget)):

@@ -64,6 +64,11 @@ class Space(NamedTuple):
             raise refusal(f"class {name} has no room for {what}: {unrecorded}")
         plain = capacity_in(group, inventory, name)
         if fits(capacity := self.hinted(plain)):
+            if plain.built and not fits(self.hinted(plain.built)):
+                group.pools_to_spread.add(name)
+                group.room_wanted_at = time.monotonic()
+                group.passes.wake()
+                raise Pending(f"the thin pool of class {name} is growing onto new disks, to hold {what}")
             return capacity
         message = f"class {name} has no room for {what}: {group.figure_log.note(name, plain.figures)}"
         if capacity.figures != plain.figures:

@@ -17,7 +17,14 @@ def run(config: Path | None, strict: bool, as_json: bool, io_cgroup: str) -> boo
     try:
         node = show.open_node(config)
     except ConfigError as error:
-        findings = [Finding("error", "configuration", str(error), "Correct it by docs/configuration.md.")]
+        findings = [
+            Finding(
+                "error",
+                "configuration",
+                str(error),
+                "Correct the file. `headroom schema config` lists every key.",
+            )
+        ]
     else:
         findings = [Finding("ok", "configuration", f"its classes are {', '.join(node.config.classes)}")]
         with options.using(HostOptions(io_cgroup=io_cgroup)):
@@ -27,7 +34,8 @@ def run(config: Path | None, strict: bool, as_json: bool, io_cgroup: str) -> boo
     else:
         table = show.table("", "", "")
         for each in findings:
+            subject = f"{each.subject} ({each.claim})" if each.claim else each.subject
             words = show.text(each.message) + show.text(f". {each.advice}" if each.advice else "", "bold")
-            table.add_row(show.text(each.level, _STYLES[each.level]), each.subject, words)
+            table.add_row(show.text(each.level, _STYLES[each.level]), show.text(subject), words)
         show.console().print(table)
     return not any(each.level == "error" or (strict and each.level == "warning") for each in findings)

@@ -23,7 +23,10 @@ def run(config: Path | None, as_json: bool) -> None:
             show.text(
                 row.state + (f": {row.reason}" if row.reason else ""), _STYLES.get(row.state, "yellow")
             ),
-            show.text(", ".join(row.volumes) or "-"),
+            show.text(
+                ", ".join(f"{id_} ({row.claims[id_]})" if id_ in row.claims else id_ for id_ in row.volumes)
+                or "-"
+            ),
         )
     console = show.console()
     console.print(table)

@@ -14,7 +14,7 @@ from csi_driver.capacity import hints
 from csi_driver.errors import ConfigError
 from csi_driver.host import options, programs
 from csi_driver.host.options import HostOptions
-from csi_driver.node import Node
+from csi_driver.node import Node, ownership
 from csi_driver.rpc.calls import Options
 from csi_driver.rpc.server import Server, free_socket
 from csi_driver.volumes.attach import ceilings
@@ -48,7 +48,7 @@ def run(
             f"--location must be a dotted name of at most {MAX_LOCATION_BYTES} bytes, such as rack7.dc1"
         )
     with options.using(HostOptions(command_timeout, io_cgroup)):
-        node = open_node(config.load(config_path), node_id, location)
+        node = open_node(config.load(config_path), node_id, location, is_driver=True)
         answers = Options(advertise_health, snapshot_size == "requested")
         _serve(node, endpoint, answers, report_namespace, metrics_address)
 
@@ -81,6 +81,7 @@ def _serve(
     gc.freeze()
     gc.set_threshold(20_000)
     runner = service.start(node)
+    ownership.note_node_id(node.node_id)
     ceilings.keep(node)
     server = Server(runner, path, answers, observe)
     log.info("Headroom %s serves node %r on %s", VERSION, node.node_id, endpoint)

@@ -11,7 +11,16 @@ from ruamel.yaml import YAML, events
 from ruamel.yaml.error import YAMLError
 
 from csi_driver import units
-from csi_driver.config.settings import LAYOUT_TYPES, Config, GroupSettings, Settings, StorageClass, Thin, Wipe
+from csi_driver.config.settings import (
+    LAYOUT_TYPES,
+    Config,
+    GroupSettings,
+    Settings,
+    StorageClass,
+    TaggedDisks,
+    Thin,
+    Wipe,
+)
 from csi_driver.errors import ConfigError
 from csi_driver.spelling import nearest
 from csi_driver.units import Amount, Bytes, Percent, Seconds, parse_size
@@ -136,12 +145,16 @@ def _groups(value: object, config: Config) -> dict[str, GroupSettings]:
     for name, fields in _mapping(value, "volumeGroups").items():
         _check_choice(name, used, "volumeGroups", "group, which no class has as its volumeGroup")
         where = f"volumeGroups.{name}"
-        groups[name] = _convert(_mapping(fields, where, GroupSettings), GroupSettings, f"{where}.")
-        for key, patterns in (("disks", groups[name].disks), ("standby", groups[name].standby)):
+        disks = _mapping(fields, where, GroupSettings).get("disks")
+        for index, entry in enumerate(disks if isinstance(disks, list) else ()):
+            if isinstance(entry, dict):
+                _mapping(entry, f"{where}.disks[{index}]", TaggedDisks)
+        groups[name] = _convert(fields, GroupSettings, f"{where}.")
+        for key, patterns in (("disks", groups[name].patterns), ("standby", groups[name].standby)):
             for index, pattern in enumerate(patterns):
                 if problem := pattern_problem(pattern):
                     raise ConfigError(f"{where}.{key}[{index}]: {pattern[:80]!r} {problem}")
-        for index, pattern in enumerate(groups[name].disks):
+        for index, pattern in enumerate(groups[name].patterns):
             if named_in.setdefault(pattern, name) != name:
                 raise ConfigError(
                     f"{where}.disks[{index}]: {pattern[:80]!r} is also a disk of group {named_in[pattern]}"

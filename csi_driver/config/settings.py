@@ -98,22 +98,36 @@ class StorageClass(Settings, frozen=True):
     encrypted: bool = False
 
 
-Patterns = Annotated[tuple[Annotated[str, Meta(max_length=4096)], ...], Meta(max_length=MAX_DISK_PATTERNS)]
+Pattern = Annotated[str, Meta(max_length=4096)]
+
+
+class TaggedDisks(Settings, frozen=True):
+    match: Pattern
+    # The LVM tag that a class's diskTag names.
+    tag: LvmTag
 
 
 class GroupSettings(Settings, frozen=True):
     # Paths and globs of the disks that the group is made of, as long as they are blank.
-    disks: Patterns = ()
+    disks: Annotated[tuple[Pattern | TaggedDisks, ...], Meta(max_length=MAX_DISK_PATTERNS)] = ()
     # The same of blank disks that are kept for a repair.
-    standby: Patterns = ()
+    standby: Annotated[tuple[Pattern, ...], Meta(max_length=MAX_DISK_PATTERNS)] = ()
     repair_after: Seconds | None = None
     scrub_every: Seconds | None = None
     # In bytes a second.
     background_rate: Bytes | None = None
+    # Its disks come back blank after a stop, and it is then made anew.
+    ephemeral: bool = False
 
     def __post_init__(self) -> None:
         if self.background_rate is not None and self.background_rate < MIN_BACKGROUND_RATE:
             raise ValueError("backgroundRate is in bytes a second, and at least 1Mi. Is a unit missing?")
+        if self.ephemeral and not self.disks:
+            raise ValueError("ephemeral needs `disks`, from which the group is made anew")
+
+    @property
+    def patterns(self) -> tuple[str, ...]:
+        return tuple(each if isinstance(each, str) else each.match for each in self.disks)
 
 
 class Config(Settings, frozen=True):

@@ -18,8 +18,10 @@ from csi_driver.health.conditions import Condition, Level
 from csi_driver.host import throttle
 from csi_driver.host.filesystems import DEFAULT_FILESYSTEM, FILESYSTEMS
 from csi_driver.lvm import settings
-from csi_driver.lvm.advice import FOR_STALE_METADATA
-from csi_driver.node import Group, Inventory, Node
+from csi_driver.lvm.advice import FOR_SHARED_DISKS, FOR_STALE_METADATA, for_lost_group
+from csi_driver.node import Group, Inventory, Node, import_orders
+from csi_driver.node.ownership import NotOurs
+from csi_driver.volumes.volume_names import claim_of
 
 _START_THE_DRIVER = "Start `headroom serve`. If it runs, its log says why."
 
@@ -38,6 +40,9 @@ def check(node: Node) -> Iterator[Finding]:
         subject = f"group {group.name}"
         try:
             inventory = group.cache.read(report=True)
+        except NotOurs as error:
+            yield Finding("error", subject, str(error), FOR_SHARED_DISKS)
+            continue
         except HeadroomError as error:
             advice = f"See what `vgs {group.name}` says, and the kernel's log."
             yield from _hidden(group, "error") or [Finding("error", subject, str(error), advice)]
@@ -52,7 +57,10 @@ def check(node: Node) -> Iterator[Finding]:
                 plan = disks.plan_of(node, group)
                 present = present or bool(plan.due)
                 message = f"it is not on this node: {plan.absence.message}"
-                yield Finding("warning", subject, message, plan.absence.advice)
+                is_lost = plan.survey.known.has_group and not plan.due
+                yield Finding("error" if is_lost else "warning", subject, message, plan.absence.advice)
+            elif group.record.served():
+                yield Finding("error", subject, "every disk of it is missing", for_lost_group(group.name))
             else:
                 message = "it is not on this node, so its classes have no capacity"
                 advice = f"If it should be, run `vgcreate {group.name} DISK...`."
@@ -70,6 +78,14 @@ def check(node: Node) -> Iterator[Finding]:
             continue
         yield from _group(node, group, inventory)
         yield from host_checks.of_backup(inventory.vg)
+        for uuid, disk in inventory.vg.disks.items():
+            if unused := disks.unused_room(group, inventory.vg, uuid):
+                yield Finding("warning", subject, f"{disk.path}: {unused.message}", unused.advice)
+        if order := import_orders.read(group.name):
+            message = f"an import is under way{order.trouble and f', and cannot go on: {order.trouble}'}"
+            yield Finding(
+                "warning", subject, message, "Repeat `headroom import` to follow it, or add --cancel."
+            )
         if group.patterns:
             yield from _listed(node, group)
         if group.settings.standby:
@@ -157,7 +173,9 @@ def _group(node: Node, group: Group, inventory: Inventory) -> Iterator[Finding]:
         )
     yield _metadata(group, inventory)
     for problem in inventory.unreadable.values():
-        advice = "Run the version that made it, or mend the tags by docs/format.md."
+        advice = (
+            "Run the version that made it. If someone has changed its tags, put them back with `lvchange`."
+        )
         yield Finding("error", subject, problem, advice)
     used = {volume.record.class_name for volume in inventory.volumes.values() if not volume.record.serves}
     for name in sorted(used - set(group.classes)):
@@ -167,7 +185,9 @@ def _group(node: Node, group: Group, inventory: Inventory) -> Iterator[Finding]:
     examiner = health.Examiner(node)
     for volume in inventory.volumes.values():
         if volume.visible and (condition := examiner.condition_of(volume)).abnormal:
-            yield _of(f"volume {volume.id}", condition)
+            finding = _of(f"volume {volume.id}", condition)
+            finding.claim = claim_of(volume)
+            yield finding
 
 
 def _of(subject: str, condition: Condition) -> Finding:

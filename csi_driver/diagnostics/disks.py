@@ -6,15 +6,19 @@ import msgspec
 
 from csi_driver.classes.disks import disks_of
 from csi_driver.diagnostics.overview import Row
+from csi_driver.disks.discovery import members
+from csi_driver.disks.discovery.blank import Match
 from csi_driver.disks.discovery.matcher import Matcher, unmatched
 from csi_driver.disks.discovery.plan import Obstacle, Selection
 from csi_driver.disks.discovery.scan import plan_for
 from csi_driver.disks.replace import disk_names, progress
 from csi_driver.errors import HeadroomError
 from csi_driver.host import devices, serials
-from csi_driver.lvm import VolumeGroup, unwritable
+from csi_driver.lvm import VolumeGroup, advice, unwritable
 from csi_driver.metadata import Order, group_tags, orders
 from csi_driver.node import Group, Inventory, Node
+from csi_driver.node.ownership import NotOurs
+from csi_driver.volumes.volume_names import claim_of
 
 
 class DiskEntry(Row):
@@ -32,6 +36,8 @@ class DiskEntry(Row):
     used: int | None = None
     # Headroom's by their IDs, and others by their names.
     volumes: list[str] = msgspec.field(default_factory=list)
+    # As NAMESPACE/NAME, by the IDs of those that were made for a claim.
+    claims: dict[str, str] = msgspec.field(default_factory=dict)
 
 
 class GroupEntry(Row):
@@ -56,16 +62,19 @@ def listing(node: Node) -> Listing:
     for group, read in reads.items():
         inventory = read if isinstance(read, Inventory) else None
         plan = plan_of(node, group) if group.patterns and not isinstance(read, Obstacle) else None
-        note = read if isinstance(read, Obstacle) else _work(group, inventory) or _note(plan, inventory)
+        note = (
+            read if isinstance(read, Obstacle) else _work(group, inventory) or _note(group, plan, inventory)
+        )
         if inventory:
-            members = (_member(inventory, named) for named in disk_names.members(group, inventory))
-            result.disks += sorted(members, key=lambda entry: entry.path)
+            inside = (_member(inventory, named) for named in disk_names.members(group, inventory))
+            result.disks += sorted(inside, key=lambda entry: entry.path)
         left = list(_former(inventory)) if inventory else []
         result.disks += left
         if plan:
-            result.disks += [*(() if inventory else _away(plan)), *_outside(plan, left)]
+            result.disks += () if inventory else _away(plan)
+            result.disks += list(_outside(plan, left, result.disks))
         if group.settings.standby and inventory:
-            result.disks += _outside(standby_plan(node, group), left)
+            result.disks += list(_outside(standby_plan(node, group), left, result.disks))
         entry = GroupEntry(volume_group=group.name, present=inventory is not None, unmatched=unmatched(group))
         entry.note, entry.advice = note or (None, None)
         result.groups.append(entry)
@@ -92,6 +101,8 @@ def learn_why_absent(node: Node) -> None:
 def _read(group: Group) -> Inventory | Obstacle | None:
     try:
         return group.cache.read()
+    except NotOurs as error:
+        return Obstacle(str(error), advice.FOR_SHARED_DISKS)
     except HeadroomError as error:
         return Obstacle(f"it cannot be read: {error}", "See `headroom check`.")
 
@@ -121,11 +132,15 @@ def _former(inventory: Inventory) -> Iterator[DiskEntry]:
         )
 
 
-def _note(plan: Selection | None, inventory: Inventory | None) -> Obstacle | None:
+def _note(group: Group, plan: Selection | None, inventory: Inventory | None) -> Obstacle | None:
     if inventory:
         return plan.obstacle if plan and plan.fit else None
     if plan:
         return Obstacle(f"it is not on this node: {plan.absence.message}", plan.absence.advice)
+    if group.record.served():
+        return Obstacle(
+            "it is not on this node: every disk of it is missing", advice.for_lost_group(group.name)
+        )
     return Obstacle("it is not on this node", "See `headroom check`.")
 
 
@@ -150,6 +165,8 @@ def _member(inventory: Inventory, named: disk_names.Named) -> DiskEntry:
     elif not any(disk.uuid in disks_of(vg, settings) for settings in group.classes.values()):
         tags = sorted({settings.disk_tag or "" for settings in group.classes.values()})
         state, reason = "unused", f"no class uses it, as it lacks the tag {' or '.join(tags)}"
+    if unused := unused_room(group, vg, disk.uuid):
+        reason = "; ".join(filter(None, (reason, f"{unused.message}. {unused.advice}")))
     if any(mark.uuid == disk.uuid for mark in unwritable.marks(vg.name)):
         reason = "; ".join(filter(None, ("it can be read, but refuses writes", reason)))
     return DiskEntry(
@@ -163,7 +180,21 @@ def _member(inventory: Inventory, named: disk_names.Named) -> DiskEntry:
         size=disk.size_bytes or None,
         used=(disk.extents - sum(run.length for run in disk.free)) * vg.extent_bytes,
         volumes=sorted(names.values()),
+        claims={
+            id_: claim
+            for id_, each in inventory.volumes.items()
+            if each.lv.name in names and (claim := claim_of(each))
+        },
     )
+
+
+def unused_room(group: Group, vg: VolumeGroup, uuid: str) -> Obstacle | None:
+    if not (unused := members.unused_bytes(vg, uuid)):
+        return None
+    message = f"its device has {unused} bytes that the group does not use"
+    if group.patterns and uuid in members.enlarged(group, vg):
+        return Obstacle(message, "The driver will use them once it runs, and the group has all of its disks.")
+    return Obstacle(message, f"If they hold nothing, run `pvresize {vg.disks[uuid].path}`.")
 
 
 def _away(plan: Selection) -> Iterator[DiskEntry]:
@@ -174,11 +205,29 @@ def _away(plan: Selection) -> Iterator[DiskEntry]:
         )
 
 
-def _outside(plan: Selection, listed: list[DiskEntry]) -> Iterator[DiskEntry]:
+def _is_listed_as_missing(match: Match, listed: list[DiskEntry]) -> bool:
+    """A disk that cannot be read has no label to know it by. A blank one in its place is another disk."""
+    device = match.device
+    has_volumes = any(holder.kind == "volume" for holder in device.holders)
+    if device.size_bytes and not has_volumes and not (match.contents and match.contents.error):
+        return False
+    own = set(serials.of_device(str(device.node)))
+    return any(
+        own == set(each.serials)
+        if own and each.serials
+        else devices.number_of(each.last_path or "") == device.number
+        for each in listed
+        if each.state == "missing"
+    )
+
+
+def _outside(plan: Selection, listed: list[DiskEntry], everything: list[DiskEntry]) -> Iterator[DiskEntry]:
     vg = plan.survey.vg
     worn = {mark.uuid for mark in unwritable.marks(vg.name) if mark.uuid in vg.disks} if vg else set()
     for match in (each for each in plan.survey.matches if each.label not in worn):
         if any(devices.number_of(each.path) == match.device.number for each in listed):
+            continue
+        if _is_listed_as_missing(match, everything):
             continue
         if match in plan.refused:
             state, reason = "refused", plan.refused[match]

@@ -10,7 +10,11 @@ from csi_driver.errors import HeadroomError
 from csi_driver.health.conditions import Level
 from csi_driver.host import udev
 from csi_driver.lvm import VolumeGroup, hidden, namesakes, settings, unwritable
+from csi_driver.lvm.advice import FOR_SYSTEM_ID
 from csi_driver.lvm.hidden import SeenDisk
+
+# The sources of a system ID that differ in a container.
+_OF_THE_HOST = ("uname", "machineid", "appmachineid", "file")
 
 
 class Finding(msgspec.Struct):
@@ -21,16 +25,14 @@ class Finding(msgspec.Struct):
     message: str
     # None only for what is ok.
     advice: str | None = None
+    # As NAMESPACE/NAME, if the subject is a volume that was made for a claim.
+    claim: str | None = None
 
 
 def of_node() -> Iterator[Finding]:
     now = settings.current()
     if now.under_udev:
         yield _udev_rule()
-    if now.devices_file.is_file() and not now.uses_devices_file:
-        message = f"{now.devices_file} exists, but the driver's LVM does not use it, and so reads every disk"
-        advice = "If the host's LVM uses it by default, write devices/use_devicesfile=1 into lvm.conf."
-        yield Finding("warning", "LVM", message, advice)
     if now.raid_fault_policy == "allocate":
         message = (
             'lvm.conf has activation/raid_fault_policy="allocate", so the host\'s dmeventd rebuilds a failed '
@@ -58,7 +60,7 @@ def of_unwritable(vg: VolumeGroup) -> Iterator[Finding]:
 def of_namesakes(name: str) -> Iterator[Finding]:
     for other in namesakes.others(name):
         message = f"the driver ignores another group of this name, {other}, but the host's LVM cannot"
-        advice = "Take its disks out, or run `vgrename UUID NAME` on it."
+        advice = "To serve its volumes too, run `headroom import` on its disks. Otherwise take them out."
         yield Finding("warning", f"group {name}", message, advice)
 
 
@@ -66,7 +68,9 @@ def _udev_rule() -> Finding:
     if not udev.devices_without_rule():
         return Finding("ok", "udev", "Headroom's rule keeps it from reading tenants' data")
     message = "Headroom's rule is not in effect, so the host reads what tenants write into their volumes"
-    advice = "Run `headroom udev-rule --install /etc/udev/rules.d`, or set the chart's host.udevRulesDir."
+    advice = (
+        "Restart the driver's pod. Without the chart, run `headroom udev-rule --install /etc/udev/rules.d`."
+    )
     return Finding("warning", "udev", message, advice)
 
 
@@ -105,14 +109,13 @@ def of_hidden(name: str) -> list[tuple[str, str]]:
 
 def _ownership(name: str, disk: SeenDisk) -> Iterator[tuple[str, str]]:
     if disk.exported:
-        yield "it is exported", f"If no other host uses it, run `vgimport {name}`."
+        yield "it is exported", "To serve it on this node, run `headroom import` on its disks."
     elif not hidden.is_own(disk.system_id):
         own = hidden.own_system_id() or "none"
         yield (
             f"it has the system ID {disk.system_id}, and the driver's LVM has {own}",
-            "A pod has neither the host's name nor its machine ID. If the group is this host's, set "
-            f'global/system_id_source="lvmlocal" in lvm.conf and local/system_id="{disk.system_id}" in '
-            "lvmlocal.conf.",
+            "If it was another host's, run `headroom import` on its disks."
+            + (f" Otherwise: {FOR_SYSTEM_ID}" if settings.current().system_id_source in _OF_THE_HOST else ""),
         )
 
 

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from csi_driver.host import mapper, udev
-from csi_driver.host.files import sysfs_entry, text_of
+from csi_driver.host.files import number_in, sysfs_entry, text_of
 
 _BLOCK = Path("/sys/block")
 # From linux/loop.h.
@@ -46,6 +46,8 @@ class Device:
     suspended: bool = False
     is_partition: bool = False
     has_partitions: bool = False
+    # For a partition, the kernel's name for the disk that it is on.
+    drive: str = ""
     holders: tuple[Holder, ...] = ()
     # In any mount namespace, for the filesystems that show in sysfs.
     mounted: bool = False
@@ -134,6 +136,18 @@ def _is_stale(path: Path, number: int) -> bool:
     return mapping is None or mapping.name != path.name
 
 
+def drive_of(path: str) -> str:
+    """The kernel's name for the disk that this partition is on. Empty for any other path."""
+    number = number_of(path)
+    return "" if number is None else _drive_under(sysfs_entry(number).resolve())
+
+
+def size_of(path: str) -> int:
+    """In bytes. Zero unless the path leads to a block device."""
+    number = number_of(path)
+    return 0 if number is None else int(text_of(sysfs_entry(number) / "size") or 0) * 512
+
+
 def our_volume_under(path: str) -> str | None:
     """The name of the volume of Headroom's that this device is, or rests on."""
     with contextlib.suppress(OSError):  # It has gone.
@@ -170,25 +184,28 @@ class Scan:
             return Device(*basics, volume=printable(text_of(volume / "dm/name")) or volume.name)
         disk = _whole(entry)
         properties = udev.properties_of(entry) if udev.is_running() else {}
-        loops = (Holder("other", name) for name, backing in self._loops.items() if backing.device == number)
+        of_disk = udev.properties_of(disk) if udev.is_running() else {}
+        numbers = number, number_in(text_of(disk / "dev"))
+        loops = (Holder("other", name) for name, backing in self._loops.items() if backing.device in numbers)
+        holders = {holder for each in (entry, disk) for holder in map(_holder, (each / "holders").iterdir())}
         return Device(
             *basics,
             sector_bytes=int((disk / "queue/logical_block_size").read_text()),
             read_only=(entry / "ro").read_text().strip() != "0",
             suspended=text_of(entry / "dm/suspended") == "1",
-            # The second is how kpartx marks the partitions of a mapped device.
-            is_partition=disk != entry or bool(re.match(r"part\d+-", text_of(entry / "dm/uuid"))),
+            is_partition=bool(drive := _drive_under(entry)),
+            drive=drive,
             has_partitions=any(entry.glob(f"{glob.escape(entry.name)}*/partition")),
-            holders=(*sorted(map(_holder, (entry / "holders").iterdir())), *loops),
-            mounted=entry.name in self._mounted,
+            holders=(*sorted(holders), *loops),
+            mounted=not self._mounted.isdisjoint((entry.name, disk.name)),
             other_paths=tuple(
                 str(_node(other))
                 for paths in self._paths_by_identity.values()
-                if entry.name in (each.name for each in paths)
+                if disk.name in (each.name for each in paths)
                 for other in paths
-                if other.name != entry.name
+                if other.name != disk.name
             ),
-            claimed_by_multipath=(properties or {}).get("DM_MULTIPATH_DEVICE_PATH", "0") != "0",
+            claimed_by_multipath=(of_disk or {}).get("DM_MULTIPATH_DEVICE_PATH", "0") != "0",
             awaits_udev=properties is None,
             writes=_writes(entry),
         )
@@ -224,6 +241,14 @@ def _node(entry: Path) -> Path:
 
 def _whole(entry: Path) -> Path:
     return entry.parent if (entry / "partition").exists() else entry
+
+
+def _drive_under(entry: Path) -> str:
+    """Empty unless it is a partition. The second kind is what kpartx makes on a mapped device."""
+    if (entry / "partition").exists():
+        return entry.parent.name
+    is_mapped_partition = re.match(r"part\d+-", text_of(entry / "dm/uuid"))
+    return next((each.name for each in entry.glob("slaves/*")), entry.name) if is_mapped_partition else ""
 
 
 def _writes(entry: Path) -> int:

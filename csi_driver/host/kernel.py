@@ -52,3 +52,7 @@ def memory_limit() -> int | None:
         with contextlib.suppress(OSError, ValueError):  # It has none, or says `max`.
             limits.append(int((CGROUP_ROOT / cgroup / "memory.max").read_text()))
     return min(limits, default=None)
+
+
+def boot_id() -> str:
+    return Path("/proc/sys/kernel/random/boot_id").read_text().strip()

@@ -8,6 +8,11 @@ from csi_driver.lvm.model import VolumeGroup
 
 FOR_MISSING_DISK = "Bring the disk back, or run `headroom replace missing NEW`."
 FOR_STALE_METADATA = "Until then, do not change the group with LVM's commands."
+FOR_SHARED_DISKS = "If another node is to keep those disks, take them out of this one."
+FOR_SYSTEM_ID = "Mount the host's /proc/1 at /host/init, as the chart does."
+FOR_USED_DISK = (
+    "To blank a disk and lose all that it holds, run `blkdiscard --force --zeroout DISK` on the node."
+)
 FOR_VACANT_LEG = "Run `headroom replace missing NEW`."
 FOR_DEAD_POOL = "Stop all users of the thin pool's volumes. Staging one of them then starts the pool anew."
 FOR_DEAD_ARRAY = "The kernel's log has the details. LVM cannot mend that: restore from a backup."
@@ -65,3 +70,13 @@ def before_overruling(vg: VolumeGroup, newer: Iterable[str]) -> str:
 def _newer(vg: VolumeGroup, disks: Iterable[str]) -> str:
     """A disk that joined later is not in this metadata."""
     return vg.describe(vg.disks.keys() & set(disks) or vg.missing_disks)
+
+
+def import_command(vg: VolumeGroup) -> str:
+    return shlex.join(
+        ["headroom", "import", *sorted(disk.path for disk in vg.disks.values() if disk.is_here)]
+    )
+
+
+def for_lost_group(name: str) -> str:
+    return f"Bring its disks back. If they are gone for good, run `headroom forget-group {name}`."

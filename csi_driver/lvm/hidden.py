@@ -14,6 +14,7 @@ class SeenDisk(NamedTuple):
     # The group's.
     system_id: str
     exported: bool
+    group_uuid: str = ""
 
 
 class Accepted(NamedTuple):
@@ -56,7 +57,7 @@ def accepted() -> list[Accepted]:
 def disks_seen(group: str, unfiltered: bool = False) -> list[SeenDisk]:
     """The group's disks that LVM finds, whichever host owns it. `unfiltered` sets the devices file and the
     host's filters aside, but not the driver's own screen."""
-    fields = "pv_uuid,pv_name,vg_name,vg_systemid,pv_attr"
+    fields = "pv_uuid,pv_name,vg_name,vg_systemid,pv_attr,vg_uuid"
     options = ("--foreign", "--readonly", "-o", fields)
     if unfiltered:
         ours = Screen.now(settings.current().scans_volumes).patterns()
@@ -65,7 +66,7 @@ def disks_seen(group: str, unfiltered: bool = False) -> list[SeenDisk]:
     else:
         found = rows((), "pvs", *options)
     return [
-        SeenDisk(row["pv_uuid"], row["pv_name"], row["vg_systemid"], "x" in row["pv_attr"])
+        SeenDisk(row["pv_uuid"], row["pv_name"], row["vg_systemid"], "x" in row["pv_attr"], row["vg_uuid"])
         for row in found
         if row["vg_name"] == group and row["pv_name"].startswith("/")
     ]

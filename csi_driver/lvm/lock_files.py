@@ -15,7 +15,11 @@ from csi_driver.lvm.model import VolumeGroup
 
 def exclusive(vg: VolumeGroup) -> AbstractContextManager[int]:
     """Keep every LVM command of this host off the group. It gives the descriptor that has the lock."""
-    return _held(f"V_{vg.name}", fcntl.LOCK_EX | fcntl.LOCK_NB)
+    return exclusive_named(f"V_{vg.name}")
+
+
+def exclusive_named(name: str) -> AbstractContextManager[int]:
+    return _held(name, fcntl.LOCK_EX | fcntl.LOCK_NB)
 
 
 def shared(name: str) -> AbstractContextManager[int]:

@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
-from csi_driver.capacity.extents import Held, Leg, Run
+from csi_driver.capacity.extents import Held, Leg, Run, merged
 
 # The paths of the only disks that LVM is to read. Empty, as it is unless some disk hangs, for all.
 Scope = tuple[str, ...]
@@ -216,6 +216,22 @@ class VolumeGroup:
         """Where it lies on its disk."""
         first = self.disks[run.disk].first_extent_at
         return range(first + run.start * self.extent_bytes, first + run.end * self.extent_bytes)
+
+    def unused_bytes(self, uuid: str, device_bytes: int) -> int:
+        """The whole extents that a device of this size has beyond the disk's last one."""
+        disk = self.disks[uuid]
+        extents = (device_bytes - disk.first_extent_at) // self.extent_bytes
+        return max(0, extents - disk.extents) * self.extent_bytes
+
+    def without(self, gone: Iterable[LogicalVolume]) -> "VolumeGroup":
+        """As it would be with these volumes removed."""
+        names = {lv.name: lv for lv in gone}
+        runs = [run for lv in names.values() for run in (*lv.runs, *lv.inner_runs)]
+        disks = {
+            uuid: replace(disk, free=merged({*disk.free, *(run for run in runs if run.disk == uuid)}))
+            for uuid, disk in self.disks.items()
+        }
+        return replace(self, disks=disks, volumes={n: lv for n, lv in self.volumes.items() if n not in names})
 
     def holder_of(self, lv: LogicalVolume) -> LogicalVolume:
         """A thin volume may be anywhere in its pool. Any other holds its own data."""

@@ -93,7 +93,8 @@ def sort_out(listing: str, needed: str = "") -> None:
         each = " and ".join(_described(*group) for group in sorted(by_name[needed].items()))
         raise WrongState(
             f"several volume groups are named {needed}, and the driver has no record of having served any: "
-            f"{each}. Take the other's disks out, or rename it with `vgrename UUID NAME`"
+            f"{each}. Take the other's disks out, or rename it with `vgrename UUID NAME`. To serve both, "
+            "run `headroom import` on the disks of each"
         )
 
 

@@ -30,10 +30,10 @@ _IMAGE = re.compile(r"_rimage_(\d+):")
 _PVMOVE = re.compile(r"pvmove\d+")
 
 
-def read_group(name: str, scope: Scope = ()) -> VolumeGroup | None:
-    """None if LVM finds no such group."""
+def read_group(name: str, scope: Scope = (), foreign: bool = False) -> VolumeGroup | None:
+    """None if LVM finds no such group. A `foreign` one may have another host's system ID."""
     fields = [word for section, names in _FIELDS.items() for word in ("--configreport", section, "-o", names)]
-    shape = ("--all", "--reportformat=json", "--units=b", "--nosuffix", "--binary")
+    shape = ("--all", "--reportformat=json", "--units=b", "--nosuffix", "--binary", *["--foreign"] * foreign)
     try:
         output = lvm(scope, "fullreport", name, *shape, *fields, overrides='report{time_format="%s"}')
     except ProgramFailed as error:

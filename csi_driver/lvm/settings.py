@@ -21,7 +21,7 @@ from pathlib import Path
 
 from csi_driver.host import locks, udev
 from csi_driver.host.programs import Environment, run_hot
-from csi_driver.lvm import nodes, unwritable
+from csi_driver.lvm import nodes, system_id, unwritable
 from csi_driver.lvm.screen import Screen
 
 # The host's lvm.conf applies, filters and locking above all. These are the settings with which it could
@@ -67,6 +67,9 @@ _ASKED = (
     "backup/backup",
     "backup/backup_dir",
 )
+# The host's LVM may be built to use a devices file, as that of RHEL 9 is. Its lvm.conf has the default in a
+# comment. With no such comment, the file's being there has to do.
+_NO_DEVICES_FILE = re.compile(rb"^[ \t]*# use_devicesfile = 0", re.MULTILINE)
 # They are nearly all of lvm.conf, and /run/lock is small.
 _COMMENT = re.compile(rb"^[ \t]*(#.*)?\n", re.MULTILINE)
 
@@ -87,6 +90,7 @@ class Settings:
     # The host's, which need not exist.
     devices_file: Path
     uses_devices_file: bool
+    # Empty if the driver has found the host's ID out.
     system_id_source: str
     # Those of other hosts whose groups LVM may use.
     extra_system_ids: frozenset[str]
@@ -103,13 +107,18 @@ class Settings:
     scans_all_of_dev: bool
 
     @property
+    def lists_devices(self) -> bool:
+        """Whether LVM uses only the disks that are in the devices file."""
+        return self.uses_devices_file and f"devices/{self.devices_file.name}" in self.files
+
+    @property
     def environment(self) -> Environment:
         """For a command that starts now. It takes a look at the host's devices."""
         return self.environment_behind(Screen.now(self.scans_volumes))
 
     def environment_behind(self, screen: Screen) -> Environment:
         files, listed = dict(self.files), f"devices/{self.devices_file.name}"
-        if self.uses_devices_file and listed in files:
+        if self.lists_devices:
             files[listed] = screen.devices_file(files[listed])
         else:
             key, own = self.filter
@@ -173,6 +182,18 @@ def _read(directory: str) -> Settings:
         ours += 'global{thin_check_options=["-q","--clear-needs-check-flag"]}\n'
     if under_udev:
         ours += _for_udev(written.get("preferred_names", ""))
+    devices_file, source = (
+        host / "devices" / values["devicesfile"].strip('"'),
+        values["system_id_source"].strip('"'),
+    )
+    uses_devices_file = values["use_devicesfile"] != "0"
+    if "use_devicesfile" not in written and devices_file in devices:
+        uses_devices_file = not any(_NO_DEVICES_FILE.search(path.read_bytes()) for path in configurations)
+        ours += f"devices{{use_devicesfile={uses_devices_file:d}}}\n"
+    if (own_id := system_id.of_host(source, written.get("system_id_file", "").strip('"'))) is not None:
+        # LVM leaves these characters out too.
+        source, own_id = "", re.sub("[^A-Za-z0-9._+-]", "", own_id)
+        ours += f'global{{system_id_source="lvmlocal"}} local{{system_id="{own_id}"}}\n'
     files = {"lvm.conf": ours.encode()}
     files |= {path.name: _COMMENT.sub(b"", path.read_bytes()) + ours.encode() for path in configurations}
     files |= {f"devices/{path.name}": path.read_bytes() for path in devices}
@@ -182,9 +203,9 @@ def _read(directory: str) -> Settings:
         discards_freed=values["issue_discards"] != "0",
         under_udev=under_udev,
         backup_directory=Path(values["backup_dir"].strip('"')) if values["backup"] != "0" else None,
-        devices_file=host / "devices" / values["devicesfile"].strip('"'),
-        uses_devices_file=values["use_devicesfile"] != "0",
-        system_id_source=values["system_id_source"].strip('"'),
+        devices_file=devices_file,
+        uses_devices_file=uses_devices_file,
+        system_id_source=source,
         extra_system_ids=frozenset(re.findall('"(.*?)"', written.get("extra_system_ids", ""))),
         locking_directory=Path(values["locking_dir"].strip('"')),
         raid_fault_policy=values["raid_fault_policy"].strip('"'),

@@ -1,7 +1,7 @@
 """What keeps a volume from being opened or removed."""
 
 from csi_driver.errors import HeadroomError, WrongState
-from csi_driver.host import mapper, mount_table, targets
+from csi_driver.host import mapper, mount_table, stacks, targets, udev
 from csi_driver.lvm import redundancy
 from csi_driver.lvm.model import LogicalVolume, VolumeGroup
 
@@ -18,6 +18,26 @@ def in_use(volumes: list[LogicalVolume]) -> bool:
     # A raw volume's node is mounted without being opened.
     mounted = {mount.device.uuid for mount in mount_table.table() if mount.device}
     return any(mapper.open_count(lv.device_name) or lv.device_uuid in mounted for lv in volumes)
+
+
+def devices_of(group_uuid: str) -> list[str]:
+    """The names of a group's active devices, whatever the group is called now."""
+    prefix = "LVM-" + group_uuid.replace("-", "")
+    found = filter(None, map(mapper.by_number, mapper.numbers().values()))
+    return sorted(device.name for device in found if device.uuid.startswith(prefix))
+
+
+def devices_in_use(group_uuid: str) -> list[str]:
+    """Those of them, or of the driver's layers on them, that anything else uses."""
+    stack = stacks.upwards(*devices_of(group_uuid))
+    mounted = {mount.device.name for mount in mount_table.table() if mount.device}
+
+    def is_used(device: mapper.Mapping) -> bool:
+        is_foreign = not device.uuid.startswith("LVM-") and not udev.OUR_DEVICE.fullmatch(device.name)
+        is_top = len(stacks.upwards(device.name)) == 1
+        return is_foreign or device.name in mounted or (is_top and mapper.stays_open(device.name))
+
+    return sorted(device.name for device in stack if is_used(device))
 
 
 def awaits_pool(vg: VolumeGroup, lv: LogicalVolume) -> bool:

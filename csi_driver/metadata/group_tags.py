@@ -16,7 +16,8 @@ from csi_driver.metadata.volume_tags import FORMAT, PREFIX, escaped, unescaped
 _RUN = re.compile(rf"{re.escape(PREFIX)}(\w+):([^:]+):([1-9][0-9]*|0):([1-9][0-9]*)=(.+)")
 # What the tags have in common that are replaced together.
 _ENTRY = re.compile(
-    re.escape(PREFIX) + r"(?:(?:order|lose|move|inherit)(:[^=]*=)|(sharing=[^:]*:[^:]*:|stuck=|\w+:[^=]*=))"
+    re.escape(PREFIX)
+    + r"(?:(?:order|lose|move|inherit)(:[^=]*=)|(sharing=[^:]*:[^:]*:|stuck=|owner=|\w+:[^=]*=))"
 )
 # No class has this name, so its extents are zeroed whatever any class's `wipe` says.
 NO_CLASS = "-"
@@ -50,6 +51,8 @@ class GroupTags:
     reuse: Mapping[Run, str]
     # Why the work on the disks keeps failing, for a command that follows it from another process.
     stuck: str
+    # The topology value of the one node that may serve the group.
+    owner: str
 
     @cached_property
     def leaving(self) -> dict[str, Order]:
@@ -96,6 +99,7 @@ class GroupTags:
             *(f"{PREFIX}halted={part}" for part in self.halted),
             *(_run_tag("reuse", *each) for each in self.reuse.items()),
             *([stuck_tag(self.stuck)] if self.stuck else ()),
+            *([owner_tag(self.owner)] if self.owner else ()),
         }
 
 
@@ -123,6 +127,7 @@ def parse(tags: frozenset[str]) -> GroupTags:
         halted=frozenset(values("halted")),
         reuse=_read_runs("reuse", tags),
         stuck="; ".join(unescaped(value).replace("+", " ") for value in values("stuck")),
+        owner=" and ".join(values("owner")),
     )
 
 
@@ -142,6 +147,10 @@ def _read_runs(key: str, tags: Set[str]) -> dict[Run, str]:
 
 unwiped_tag, read_unwiped = partial(_run_tag, "unwiped"), partial(_read_runs, "unwiped")
 spare_tag = partial(_run_tag, "spare")
+
+
+def owner_tag(node_label: str) -> str:
+    return f"{PREFIX}owner={node_label}"
 
 
 def stuck_tag(reason: str) -> str:

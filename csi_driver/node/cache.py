@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from typing import NamedTuple
 
-from csi_driver.errors import HeadroomError, Unavailable, WrongState
+from csi_driver.errors import HeadroomError, Unavailable
 from csi_driver.host import devices
 from csi_driver.lvm import VolumeGroup, advice, namesakes, stale_metadata
 from csi_driver.lvm.cache.view import View
@@ -14,7 +14,7 @@ from csi_driver.lvm.runner import epochs, hide_namesakes
 from csi_driver.metadata import group_tags
 from csi_driver.node.inventory import Inventory, Volume
 from csi_driver.node.locks import MAX_WAITERS, GroupLock, Holders
-from csi_driver.node.ownership import Ownership
+from csi_driver.node.ownership import NotOurs, Ownership
 from csi_driver.node.record import GroupRecord
 
 log = logging.getLogger(__name__)
@@ -48,10 +48,11 @@ class StaleGroup(NamedTuple):
 
 class GroupCache:
     def __init__(
-        self, name: str, lock: GroupLock, exclusive: bool, record: GroupRecord, noting: bool
+        self, name: str, lock: GroupLock, exclusive: bool, record: GroupRecord, noting: bool, owner: str
     ) -> None:
-        """Unless `exclusive`, another process may be serving the group. With `noting`, the group is noted
-        in the record before any caller learns of it."""
+        """Unless `exclusive`, another process may be serving the group. With `noting`, the group is noted in
+        the record before any caller learns of it. `owner` is what this node is called, if that is known."""
+        self._owner = owner
         self._name, self._lock, self._record, self._noting = name, lock, record, noting
         self.ownership = Ownership(name) if exclusive else None
         # The newest inventory, kept when the group goes missing. It tells which group to ask for a name
@@ -142,21 +143,26 @@ class GroupCache:
             self.stale = None
         self.is_gone = vg is None
         if vg is None:
+            if last and last.vg.uuid in self._record.read_if_sound().forgotten:
+                self.last = None
             return None
         inventory = last if last and last.vg is vg else Inventory(vg, last)
-        if (last is None or last.vg.uuid != vg.uuid) and (refusal := self._as_a_stranger(inventory)):
+        is_new = last is None or last.vg.uuid != vg.uuid
+        if refusal := self._as_another_node_s(inventory) or (
+            self._as_a_stranger(inventory) if is_new else None
+        ):
             # LVM's hints leave out a disk that could not be read when they were made.
             hidden = namesakes.disks()
             hide_namesakes()
             if namesakes.disks() != hidden:
                 return self._read_disks(report=True)
             self.is_gone = True
-            raise WrongState(refusal)
+            raise NotOurs(refusal)
         if self.ownership:
             self.ownership.require(vg.uuid)
         if inventory is not last:
             if self.ownership:
-                self._record.note_served(vg.uuid, bool(inventory.volumes))
+                self._record.note_served(vg.uuid, bool(inventory.volumes), inventory.tags.owner)
             if self.ownership and not later:
                 stale_metadata.note(vg)
             if self._noting:
@@ -164,15 +170,33 @@ class GroupCache:
             self.last = inventory
         return inventory
 
+    def _as_another_node_s(self, inventory: Inventory) -> str | None:
+        """A node that has been renamed knows its group by the record."""
+        vg, owner = inventory.vg, inventory.tags.owner
+        if owner in ("", self._owner) or not self._owner:
+            return None
+        known = self._record.read_if_sound()
+        if owner == known.owner and vg.uuid in known.served:
+            return None
+        return (
+            f"volume group {vg.name} on {vg.describe(vg.disks)} belongs to node {owner}. If that node no "
+            f"longer serves it, run `{advice.import_command(vg)}` here"
+        )
+
     def _as_a_stranger(self, inventory: Inventory) -> str | None:
         """A group that an administrator has made anew has no volumes of ours yet. Another node's has."""
         vg, served = inventory.vg, self._record.served()
+        if vg.uuid not in served and vg.uuid in self._record.read_if_sound().forgotten:
+            return (
+                f"volume group {vg.name} was given up, and is back on {vg.describe(vg.disks)}. To serve its "
+                f"volumes again, run `{advice.import_command(vg)}`"
+            )
         if not served or vg.uuid in served or not inventory.volumes:
             return None
         return (
             f"the volume group named {vg.name} on {vg.describe(vg.disks)} has the UUID {vg.uuid}, and the "
             f"one that this node served, {served[0]}, is not here. Bring its disks back. To serve the other "
-            f"in its place, remove {self._record.path} and restart the driver"
+            f"in its place, run `headroom forget-group {vg.name}` and then `{advice.import_command(vg)}`"
         )
 
     def _is_outdated(self, vg: VolumeGroup) -> bool:

@@ -106,22 +106,29 @@ class Group:
         exclusive: bool,
         settings: GroupSettings,
         project: Projector,
+        owner: str = "",
     ) -> None:
+        """`owner` is what this node is called in the group's tags. A command may not know that."""
+        self.owner = owner
         self.name, self.classes, self.settings = name, classes, settings
         self._project = project
         # They match the disks that it is made of. With any, it is a listed group.
-        self.patterns = settings.disks
+        self.patterns = settings.patterns
         self.record = GroupRecord(name)
         # What is known of a listed group that is not on this node.
         self.why_absent = ""
         self.lock = GroupLock(name)
-        self.cache = GroupCache(name, self.lock, exclusive, self.record, bool(exclusive and self.patterns))
+        self.cache = GroupCache(
+            name, self.lock, exclusive, self.record, bool(exclusive and self.patterns), owner
+        )
         self.rate_limit = RateLimit(settings.background_rate)
         self.passes = Passes(name)
         self.zeros = Zeros(bool(self.patterns), self.passes.wake)
         self.figure_log = FigureLog()
         # Thin pools that LVM could not fit: how many extents were free then.
         self.pool_failures: dict[str, int] = {}
+        # The classes for which a call has needed more than their thin pool has been built to.
+        self.pools_to_spread: set[str] = set()
         # When a call last had to wait for a wipe or a copy to give room back.
         self.room_wanted_at = -math.inf
         self._kept: dict[type[object], object] = {}

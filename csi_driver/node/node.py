@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from csi_driver.config import Config, GroupSettings, StorageClass
 from csi_driver.errors import HeadroomError, NotFound, Unavailable, WrongState
 from csi_driver.metadata import State, ids
+from csi_driver.node import ownership
 from csi_driver.node.group import Group, Projector
 from csi_driver.node.inventory import Volume
 from csi_driver.node.jobs import RunningJobs
@@ -65,6 +66,10 @@ class Lookup:
         """For a group that has not been served since the start."""
         if (stale := group.cache.stale) and id_ in stale.inventory.volumes:
             return True
+        if group.record.is_given_up:
+            return False
+        if ids.node_of(id_) in group.record.read_if_sound().makers:
+            return True
         return ids.node_of(id_) == self._node_label and ids.names_group(id_, group.name)
 
     def named(self, kind: ids.Kind, name: str) -> Volume | None:
@@ -73,9 +78,9 @@ class Lookup:
             known = group.cache.last.volumes.values() if group.cache.last else ()
             if seen := next((v for v in known if v.record.name == name and v.record.kind is kind), None):
                 inventory = group.cache.read()
-                if inventory is None:
+                if inventory is None and group.cache.last:
                     raise Gone(group, seen)
-                if volume := inventory.named(kind, name):
+                if inventory and (volume := inventory.named(kind, name)):
                     return volume
         return None
 
@@ -90,16 +95,21 @@ class Lookup:
 
 class Node:
     def __init__(
-        self, config: Config, node_id: str, location: str, serving: bool, project: Projector
+        self, config: Config, node_id: str, location: str, serving: bool, project: Projector, is_driver: bool
     ) -> None:
-        """Unless it is `serving`, another process may be."""
+        """Unless it is `serving`, another process may be. A command that serves is no driver, and `node_id`
+        is then a guess."""
+        self.is_driver = is_driver
         self.config, self.location = config, location
         self.node_id, self.node_label = node_id, ids.node_label(node_id)
+        owner = self.node_label if is_driver else ownership.known_node_label()
         by_group: dict[str, dict[str, StorageClass]] = {}
         for name, settings in config.classes.items():
             by_group.setdefault(settings.volume_group, {})[name] = settings
         self.groups = {
-            name: Group(name, classes, serving, config.volume_groups.get(name, GroupSettings()), project)
+            name: Group(
+                name, classes, serving, config.volume_groups.get(name, GroupSettings()), project, owner
+            )
             for name, classes in by_group.items()
         }
         self.lookup = Lookup(list(self.groups.values()), self.node_label)

@@ -1,18 +1,37 @@
-"""Which process serves a group. With no driver, a command stands in for one, until a driver starts."""
+"""Which node and which process serve a group. With no driver, a command stands in until one starts."""
 
+import os
 from collections.abc import Callable
 from typing import BinaryIO
 
-from csi_driver.errors import Unavailable
-from csi_driver.host import locks
+from csi_driver.errors import Unavailable, WrongState
+from csi_driver.host import locks, state
+from csi_driver.metadata import ids
 from csi_driver.waiting import in_thread, poll
 
 # A command ends the step that it is at before it hands a group over.
 HANDOVER_SECONDS = 120.0
+_NODE_FILE = "node.json"
 
 
 class OtherDriver(Unavailable):
     """Another process serves this group."""
+
+
+class NotOurs(WrongState):
+    """The group of this name that is here has to be imported before this node serves it."""
+
+
+def note_node_id(node_id: str) -> None:
+    """For the commands, which are not given the driver's --node-id."""
+    if state.recall(_NODE_FILE, str) != node_id:
+        state.remember(_NODE_FILE, node_id)
+
+
+def known_node_label() -> str:
+    """For a command. Empty if nothing tells."""
+    node_id = os.environ.get("HEADROOM_NODE_ID") or state.recall(_NODE_FILE, str)
+    return ids.node_label(node_id) if node_id else ""
 
 
 class Ownership:

@@ -10,7 +10,7 @@ from pathlib import Path
 import msgspec
 
 from csi_driver.errors import WrongState
-from csi_driver.host import files, mount_table, serials, state
+from csi_driver.host import devices, files, kernel, mount_table, serials, state
 from csi_driver.lvm import VolumeGroup
 
 log = logging.getLogger(__name__)
@@ -34,6 +34,24 @@ class Known(msgspec.Struct, frozen=True, kw_only=True):
     former: tuple[str, ...] = ()
     # The UUID of the last group of this name that was served with volumes, and of any empty ones since.
     served: tuple[str, ...] = ()
+    # By UUID, the extents that each disk had when it last filled its device.
+    full: dict[str, int] = {}
+    # The kernel's ID of the boot in which the group was last here.
+    boot: str = ""
+    # What this node was called in the group's `owner` tag.
+    owner: str = ""
+    # The UUIDs of the groups of this name that were given up.
+    forgotten: tuple[str, ...] = ()
+    # The other nodes that have made volumes which were imported.
+    makers: tuple[str, ...] = ()
+
+    @property
+    def has_group(self) -> bool:
+        return bool(self.uuid or self.disks or self.served)
+
+    def without_group(self, uuids: Iterable[str]) -> "Known":
+        forgotten = tuple(dict.fromkeys((*self.forgotten, *uuids)))[-MAX_LABELS:]
+        return Known(labels=self.labels, former=self.former, forgotten=forgotten)
 
 
 class GroupRecord:
@@ -73,12 +91,16 @@ class GroupRecord:
     def note(self, vg: VolumeGroup, again: bool = False) -> None:
         """The group is here. Unless `again`, the file is looked at only if the group has other disks now."""
         with self._lock:
-            noted, self._noted = self._noted, (vg.uuid, set(vg.disks))
+            noted, self._noted = (
+                self._noted,
+                (vg.uuid, {uuid: disk.extents for uuid, disk in vg.disks.items()}),
+            )
             if noted == self._noted and not again:
                 return
-            old = self._read_if_sound()
+            old = self.read_if_sound()
             paths = {uuid: disk.path if disk.is_here else disk.last_path for uuid, disk in vg.disks.items()}
-            new = Known(
+            new = msgspec.structs.replace(
+                old,
                 uuid=vg.uuid,
                 disks={uuid: path or old.disks.get(uuid, "") for uuid, path in paths.items()},
                 labels=tuple(uuid for uuid in old.labels if uuid not in vg.disks),
@@ -87,8 +109,11 @@ class GroupRecord:
                     for uuid, disk in vg.disks.items()
                     if (found := serials.of_device(disk.path) or old.serials.get(uuid))
                 },
-                former=old.former,
-                served=old.served,
+                full={
+                    uuid: disk.extents if _fills_its_device(vg, uuid) else old.full.get(uuid, 0)
+                    for uuid, disk in vg.disks.items()
+                },
+                boot=kernel.boot_id(),
             )
             try:
                 if new != old or self.failure:
@@ -103,20 +128,20 @@ class GroupRecord:
 
     def served(self) -> tuple[str, ...]:
         """The UUIDs by which the group is known, the likeliest first."""
-        known = self._read_if_sound()
+        known = self.read_if_sound()
         return self._unwritten or known.served or (known.uuid,) * bool(known.uuid)
 
-    def note_served(self, uuid: str, has_volumes: bool) -> None:
+    def note_served(self, uuid: str, has_volumes: bool, owner: str) -> None:
         """An empty group displaces none, as it may be a stranger's that came up before ours did."""
         with self._lock:
-            noted, self._noted_served = self._noted_served, (uuid, has_volumes)
+            noted, self._noted_served = self._noted_served, (uuid, has_volumes, owner)
             if noted == self._noted_served:
                 return
-            old = self._read_if_sound()
+            old = self.read_if_sound()
             served = (uuid,) if has_volumes else tuple(dict.fromkeys((*self.served(), uuid)))
             try:
-                if served != old.served:
-                    self._write(msgspec.structs.replace(old, served=served))
+                if (served, owner) != (old.served, old.owner):
+                    self._write(msgspec.structs.replace(old, served=served, owner=owner))
                 self._unwritten = ()
             except WrongState:  # A node need not have a place for records.
                 self._unwritten = served
@@ -135,25 +160,57 @@ class GroupRecord:
             if former != old.former:
                 self._write(msgspec.structs.replace(old, former=former[-MAX_LABELS:]))
 
+    def give_up(self, uuids: Iterable[str]) -> None:
+        """From now on the group counts as one that has never been here."""
+        with self._lock:
+            self._write(self.read_if_sound().without_group(uuids))
+            self._noted = self._noted_served = None
+
+    def expect(self, uuid: str, makers: Iterable[str]) -> None:
+        """Before the volumes that these nodes have made are imported, into or as the group of this UUID."""
+        with self._lock:
+            old = self.read()
+            self._write(
+                msgspec.structs.replace(
+                    old,
+                    served=tuple(dict.fromkeys((uuid, *old.served))),
+                    forgotten=tuple(each for each in old.forgotten if each != uuid),
+                    makers=tuple(sorted({*old.makers, *makers})),
+                )
+            )
+
+    @property
+    def is_sound(self) -> bool:
+        try:
+            return bool(self.read())
+        except WrongState:
+            return False
+
+    @property
+    def is_given_up(self) -> bool:
+        """And no group has taken its place yet."""
+        known = self.read_if_sound()
+        return bool(known.forgotten) and not known.uuid and not self.served()
+
     def path_of(self, uuid: str) -> str:
-        return self._read_if_sound().disks.get(uuid, "")
+        return self.read_if_sound().disks.get(uuid, "")
 
     def serials_of(self, uuid: str) -> list[str]:
-        return self._read_if_sound().serials.get(uuid, [])
+        return self.read_if_sound().serials.get(uuid, [])
 
-    def _read_if_sound(self) -> Known:
+    def read_if_sound(self) -> Known:
         try:
             return self.read()
         except WrongState:
             return Known()
 
     def are_former(self, uuids: Iterable[str]) -> bool:
-        return set(uuids) <= set(self._read_if_sound().former)
+        return set(uuids) <= set(self.read_if_sound().former)
 
     def begin(self, disks: dict[str, str]) -> None:
         """Before the group is made of these. From then on it may exist, unless they all show otherwise."""
         with self._lock:
-            self._write(msgspec.structs.replace(self.read(), disks=disks))
+            self._write(msgspec.structs.replace(self.read(), disks=disks, boot=kernel.boot_id()))
 
     def _write(self, known: Known) -> None:
         if cause := self.why_not_kept():
@@ -162,6 +219,11 @@ class GroupRecord:
             files.replace_durably(self.path, msgspec.json.format(msgspec.json.encode(known)) + b"\n")
         except OSError as error:
             raise WrongState(f"its record cannot be kept in {self.path}: {error.strerror}") from error
+
+
+def _fills_its_device(vg: VolumeGroup, uuid: str) -> bool:
+    size_bytes = devices.size_of(vg.disks[uuid].path)
+    return bool(size_bytes) and not vg.unused_bytes(uuid, size_bytes)
 
 
 def in_container() -> bool:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 
 from csi_driver.config import Config
-from csi_driver.disks import free_space, scrub, sync_rates
+from csi_driver.disks import free_space, owner, scrub, sync_rates
 from csi_driver.disks.replace import planner
 from csi_driver.engine import Activity, Job, Step
 from csi_driver.errors import HeadroomError
@@ -18,12 +18,17 @@ from csi_driver.work import plan
 LOOKUP_SECONDS = 10.0
 
 
-def open_node(config: Config, node_id: str, location: str = "", serving: bool = True) -> Node:
-    return Node(config, node_id, location, serving, planner.project)
+def open_node(
+    config: Config, node_id: str, location: str = "", serving: bool = True, is_driver: bool = False
+) -> Node:
+    return Node(config, node_id, location, serving, planner.project, is_driver)
 
 
 def changes(node: Node, group: Group, inventory: Inventory) -> Iterator[Step]:
-    return plan.changes(inventory, group.classes, node.operations.building.now(), group.pool_failures)
+    if node.is_driver:
+        yield from owner.due(inventory, node.node_label)
+    building, to_spread = node.operations.building.now(), frozenset(group.pools_to_spread)
+    yield from plan.changes(inventory, group.classes, building, group.pool_failures, to_spread)
 
 
 def has_changes(

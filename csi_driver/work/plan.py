@@ -18,11 +18,16 @@ from csi_driver.volumes.wipe import unwiped, wipe_job
 
 
 def changes(
-    inventory: Inventory, classes: Classes, building: Set[str], pool_failures: Mapping[str, int]
+    inventory: Inventory,
+    classes: Classes,
+    building: Set[str],
+    pool_failures: Mapping[str, int],
+    to_spread: frozenset[str] = frozenset(),
 ) -> Iterator[Step]:
     """The short steps that are ready and must be taken before any figure is given, so that none moves for
     them later. Each can alter what is due of the later ones: a new pool bears on the thick classes' legs.
-    `building` has the IDs that running calls are building."""
+    `building` has the IDs that running calls are building, and `to_spread` the classes whose pools they need
+    larger."""
     vg, leaving = inventory.vg, inventory.tags.leaving
     if vg.writable:
         if leaving or vg.pvmoves or vg.placeholder:
@@ -35,7 +40,7 @@ def changes(
     absent = (replace(it, failed_with=pool_failures.get(it.name)) for it in sized_pools.absent(vg, classes))
     yield from ready_among(absent, inventory)
     projection = planner.project(inventory, classes) if leaving else None
-    yield from ready_among(pool_steps.due(inventory, classes, projection), inventory)
+    yield from ready_among(pool_steps.due(inventory, classes, projection, to_spread), inventory)
     for name in classes:
         if assignment := capacity_of(inventory, classes, name, projection=projection).unrecorded:
             yield RecordLegs(name, assignment)

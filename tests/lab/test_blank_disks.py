@@ -66,7 +66,7 @@ class Intake:
         return plan_for(self._group, Matcher(self._node, self._group))
 
     def take(self, plan):
-        return claim.take(LvmWriter(self._node), self._group, Matcher(self._node, self._group), plan.due)
+        return claim.take(LvmWriter(self._node), self._group, Matcher(self._node, self._group), plan)
 
 
 def reasons(plan):
@@ -115,7 +115,7 @@ def unfit_disks(rig, undo):
     write(under, PARTITIONS)
     loop = add("partitioned", "it has partitions", run("losetup", "-f", "--show", "-P", under).strip())
     undo.callback(run, "losetup", "--detach", loop)
-    add("partition", "it is a partition", f"{loop}p1")
+    add("partition", "only if a path with no wildcard names it", f"{loop}p1")
 
     Path("/sys/module/md_mod/parameters/new_array").write_text("md_test")
     array = Path("/sys/block/md_test/md")
@@ -202,7 +202,7 @@ def test_a_group_is_made_through_a_crash_and_never_made_anew(rig):
         driver.start()
     driver.environment = {}
     assert driver.start().figures() == (5 * EXTENT, 5 * EXTENT)
-    # Its links in /dev outlive it, as they do after the manual's recipe.
+    # Its links in /dev outlive it, as they do after a disk has failed.
     driver.create("old", EXTENT)
 
     def swap_disks():
@@ -220,12 +220,13 @@ def test_a_group_is_made_through_a_crash_and_never_made_anew(rig):
     assert f"(was {group.disks[0].path})" in table
     assert "waiting: it is blank" in table
     said = str(as_json(driver, "check", status=1))
-    assert "A group that is gone" in said
+    assert f"headroom forget-group {group.name}" in said
     assert "vgcreate" not in said
     assert not group.disks[1].holds(b"LABELONE")
 
-    dmsetup("create", f"{group.name.replace('-', '--')}-left", "--uuid", "LVM-left", "--table", "0 8 error")
-    recipe("dmsetup remove --select", group=group.name)
+    for command in (("replace", "missing", group.disks[1].path), ("forget", "missing")):
+        assert f"headroom forget-group {group.name}" in headroom(driver, *command, status=1).output
+    headroom(driver, "forget-group", group.name, "--apply")
     eventually(lambda: f"made volume group {group.name} of {group.disks[1].path}" in driver.log)
     assert driver.figures() == (7 * EXTENT, 7 * EXTENT)
 
@@ -250,10 +251,10 @@ def test_the_hosts_settings_choose_the_disks_and_the_area_suits_the_classes(rig,
         run("lvm", "lvmdevices", "--adddev", disk.path)
     third = group.plug(4)
     plan = intake.plan()
-    assert "lvmdevices --adddev" in reasons(plan)[third.path]
     assert not intake.take(plan)
+    assert third.path in run("lvm", "vgs", "--noheadings", "-o", "pv_name", group.name)
     areas = run("lvm", "vgs", "--noheadings", "--units=b", "--nosuffix", "-o", "pv_mda_size", group.name)
-    assert areas.split() == [str(6 * MIB - 4096)] * 2
+    assert areas.split() == [str(6 * MIB - 4096)] * 3
 
 
 def test_what_stops_a_group_from_taking_disks(rig, monkeypatch):

@@ -84,7 +84,7 @@ def test_the_devices_file_is_never_rewritten(rig, etc, used):
     before = files_in(file.parent)
     driver = serve(rig, etc, group)
     live_a_life(driver)
-    assert ("does not use it" in problems(driver)) == (not used)
+    assert not problems(driver)
     assert files_in(file.parent) == before
 
 
@@ -127,6 +127,6 @@ def test_a_group_with_the_hosts_system_id(rig, etc, active):
     assert driver.figures()[1] == 0
     said = problems(driver, 1)
     assert "it has the system ID host-1" in said
-    assert 'local/system_id="host-1"' in said
+    assert "/host/init" in said
     settings_of(rig, owner, etc)
     live_a_life(driver)

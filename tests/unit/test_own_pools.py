@@ -81,10 +81,10 @@ class Group:
         self.set_pool(name, *parts, EXTENT)
         self.spare += legs[2]
 
-    def steps(self):
+    def steps(self, to_spread=frozenset()):
         """Do all that is due. It yields after each commit that LVM would make."""
         for _ in range(3 * len(self.classes)):
-            if due := pool_sites.due(self.inventory, self.classes):
+            if due := pool_sites.due(self.inventory, self.classes, to_spread):
                 work = due[0]
                 self.tags -= group_tags.sharing_tags(work.class_name, self.tags)
                 self.tags.add(group_tags.sharing_tag(work.class_name, work.site.sharing))
@@ -181,6 +181,11 @@ def test_pools_stay_in_their_shares_and_move_no_neighbour(sizes, kinds, percents
             first = group.metadata_extents()
             settle("thick", "rest", "a", "b")
             assert event or group.metadata_extents() == 2 * first
+    # The pools that wait beside new disks come to have what the figures have promised.
+    promised = [group.figures(name) for name in group.classes]
+    list(group.steps(to_spread=frozenset("ab")))
+    assert [group.figures(name) for name in group.classes] == promised
+    assert not any(pool_sites.unbuilt_bytes(group.inventory, group.classes, name) for name in "ab")
 
 
 @pytest.mark.parametrize(

@@ -46,8 +46,8 @@ class Thin(Backend):
         temporary = (each.lv for each in inventory.temporary() if each.id not in released)
         pool = ThinPool(
             vg.extent_bytes,
-            lv.size_bytes,
-            lv.data_percent or 0,
+            lv.size_bytes + members.unbuilt_bytes,
+            (lv.data_percent or 0) * lv.size_bytes / (lv.size_bytes + members.unbuilt_bytes),
             lv.metadata_percent or 0,
             lv.zeroes_new_blocks,
             tuple(volume.size_bytes for volume in members.own),

@@ -17,6 +17,8 @@ from csi_driver.node import Classes, Inventory, Projection, derived, lasting
 
 # Of the class's threshold. The metadata is grown well before it would stop creates.
 _FILLING = 2 / 3
+# A pool spreads to new disks at its threshold. If it is overprovisioned, it does so by this at the latest.
+_SPREADS_AT_PERCENT = 80
 
 
 class PoolChange(Enum):
@@ -62,15 +64,20 @@ def _site(
     return Site(backing, pool, recorded, built, spare) if settings.share and backing and built else None
 
 
-@derived
-def due(inventory: Inventory, classes: Classes) -> list[Work]:
+def due(inventory: Inventory, classes: Classes, to_spread: frozenset[str] = frozenset()) -> list[Work]:
     """In the order in which to do it. Each step changes what the next one should take. A pool cannot shrink,
-    so it takes no room while a disk is leaving, as that order may be cancelled."""
+    so it takes no room while a disk is leaving, as that order may be cancelled. Nor does it spread to new
+    disks, which may be meant to replace the old ones, until it is nearly full or its class is `to_spread`."""
+    return _all_due(inventory, classes, to_spread)
+
+
+@derived
+def _all_due(inventory: Inventory, classes: Classes, to_spread: frozenset[str]) -> list[Work]:
     if not inventory.vg.writable or inventory.vg.missing_disks or inventory.tags.leaving:
         return []
     # A pool that has a size is foreign, and so bears on the shares.
     names = sorted(classes, key=lambda name: bool(classes[name].share))
-    return [work for name in names for work in _due(inventory, classes, name)]
+    return [work for name in names for work in _due(inventory, classes, name, name in to_spread)]
 
 
 def urgent(inventory: Inventory, classes: Classes, projection: Projection) -> list[Work]:
@@ -85,7 +92,7 @@ def _site_with_spare(inventory: Inventory, classes: Classes, name: str) -> Site 
     return _site(inventory, name, classes[name], shares.budget_of(inventory, classes, name), spare)
 
 
-def _due(inventory: Inventory, classes: Classes, name: str) -> list[Work]:
+def _due(inventory: Inventory, classes: Classes, name: str, is_needed: bool) -> list[Work]:
     vg, settings, thin = inventory.vg, classes[name], classes[name].layout
     if not isinstance(thin, Thin) or not is_built_from_parts(settings):
         return []
@@ -100,16 +107,36 @@ def _due(inventory: Inventory, classes: Classes, name: str) -> list[Work]:
     if lv.data_percent is None:
         return []
     filling = (lv.metadata_percent or 0) >= _FILLING * thin.threshold
-    # A pool that has lost legs must not grow into the room that it needs to get them back.
-    as_configured = site.layout.name == layout_of(thin.backing).name
-    whole = as_configured and len(site.built.metadata.legs) >= metadata_copies(site.layout)
+    whole = _is_whole(site, thin)
+    spreads_at = min(thin.threshold, _SPREADS_AT_PERCENT if thin.overprovision > 1 else 100)
+    waits = whole and site.spreads and not is_needed and lv.data_percent < spreads_at
     more = {
         PoolChange.GROW_METADATA: site.more_metadata(filling),
         PoolChange.GROW_DATA: whole and site.more_data,
     }
-    if inventory.zeroes_for(thin.pool):  # That can take long, and the metadata must not fill meanwhile.
+    if waits or inventory.zeroes_for(thin.pool):  # That can take long, and the metadata must not fill.
         more = {PoolChange.GROW_METADATA: filling and more[PoolChange.GROW_METADATA]}
     return [Work(change, name, thin.pool, site, filling) for change, extents in more.items() if extents]
+
+
+def _is_whole(site: Site, thin: Thin) -> bool:
+    """A pool that has lost legs must not grow into the room that it needs to get them back."""
+    as_configured = site.layout.name == layout_of(thin.backing).name
+    return as_configured and bool(
+        site.built and len(site.built.metadata.legs) >= metadata_copies(site.layout)
+    )
+
+
+@lasting
+def unbuilt_bytes(inventory: Inventory, classes: Classes, name: str) -> int:
+    """What the class's pool will take of new disks once it is needed. The figures count that already."""
+    thin = classes[name].layout
+    if not isinstance(thin, Thin) or not classes[name].share:
+        return 0
+    parts = (thin.pool, f"{thin.pool}_tmeta")
+    zeroing = [each.lv for each in inventory.temporary() if each.record.zeroes_for in parts]
+    site = _site_with_spare(Inventory(inventory.vg.without(zeroing)) if zeroing else inventory, classes, name)
+    return site.more_data * site.step if site and _is_whole(site, thin) and site.spreads else 0
 
 
 @derived

@@ -109,6 +109,8 @@ class BuildPool(_TakesExtents):
 class GrowPool(_TakesExtents):
     """Each command leaves a whole pool, so after a crash the rest is simply due again."""
 
+    announces = True
+
     def run(self, context: Context) -> None:
         vg, work = context.vg, self.work
         pool, of_data = vg.volumes[work.pool], work.change is PoolChange.GROW_DATA
@@ -122,13 +124,21 @@ class GrowPool(_TakesExtents):
             zeros.begin(context.writer, vg, unknown, work.class_name, growing)
             return
         context.writer.extend(vg, pool, growing, layout, placement, zeros=True)
+        if of_data:
+            context.group.pools_to_spread.discard(work.class_name)
         more = placement.leg_extents * layout.data_legs * vg.extent_bytes
         what = "data" if of_data else "metadata"
         log.info("grew the %s of thin pool %s by %d bytes", what, pool.full_name, more)
 
 
-def due(inventory: Inventory, classes: Classes, projection: Projection | None) -> Iterator[Step]:
-    work = urgent(inventory, classes, projection) if projection else pool_sites.due(inventory, classes)
+def due(
+    inventory: Inventory, classes: Classes, projection: Projection | None, to_spread: frozenset[str]
+) -> Iterator[Step]:
+    work = (
+        urgent(inventory, classes, projection)
+        if projection
+        else pool_sites.due(inventory, classes, to_spread)
+    )
     yield from (BuildPool(each) for each in work if each.change is PoolChange.MAKE)
     pools = (backend_of(settings).pool_of(inventory.vg, settings) for settings in classes.values())
     for pool in {pool.name: pool for pool in pools if pool}.values():

@@ -93,4 +93,37 @@ def scrub(
         raise click.exceptions.Exit(1)
 
 
-COMMANDS = (replace, drain, forget, rejoin, scrub)
+@click.command("forget-group")
+@click.argument("group")
+@common
+@apply_option
+def forget_group(group: str, config: Path | None, as_json: bool, apply: bool) -> None:
+    """Give up a group whose disks will never return, so that it can be made anew.
+
+    Its volumes are lost. Without --apply it only lists them, as far as they are known.
+    """
+    from csi_driver.cli.upkeep.forget_group import run
+
+    run(config, group, apply, as_json)
+
+
+@click.command("import")
+@click.argument("disks", metavar="DISK...", nargs=-1, required=True)
+@common
+@apply_option
+@_no_wait
+@click.option("--partial", is_flag=True, help="Even though a disk of the group is gone for good.")
+@click.option("--cancel", is_flag=True, help="Stop an import. The disks keep all of their volumes.")
+def import_(**options: Any) -> None:
+    """Make the volumes on another node's disks this node's.
+
+    Name every disk of its group. Without --apply it only shows the plan. The exit status is 1 if it cannot be
+    done, as when that node still serves the disks.
+    """
+    from csi_driver.cli.upkeep.import_disks import run
+
+    if not run(**options):
+        raise click.exceptions.Exit(1)
+
+
+COMMANDS = (replace, drain, forget, rejoin, scrub, forget_group, import_)

@@ -87,19 +87,19 @@ def report_of(group: Group, proposal: Proposal) -> Report:
     return report
 
 
-def drawing(report: Report) -> Iterator[RenderableType]:
+def drawing(steps: list[StepRow], classes: list[ClassChange]) -> Iterator[RenderableType]:
     table = show.table("", "", right=[0])
-    for step in report.steps:
+    for step in steps:
         style = "bold red" if step.action == "remove" else ""
         table.add_row(show.size(step.bytes) if step.bytes else "", show.text(step.text, style))
     yield from (table, "")
     headings = ("TOTAL", "AFTER", "AVAILABLE", "AFTER")
     table = show.table("CLASS", *headings, right=headings)
-    for each in report.classes:
+    for each in classes:
         sizes = (each.before.total, each.after.total, each.before.available, each.after.available)
         table.add_row(each.class_name, *map(show.size, sizes))
     yield table
-    yield from (show.text(f"{it.class_name}, after: {it.note}", "yellow") for it in report.classes if it.note)
+    yield from (show.text(f"{it.class_name}, after: {it.note}", "yellow") for it in classes if it.note)
 
 
 def leftovers(report: Report) -> Iterator[RenderableType]:

@@ -9,7 +9,7 @@ from csi_driver.cli.upkeep import follow, plans
 from csi_driver.cli.upkeep.plans import LeftRow, Report
 from csi_driver.disks.replace import arguments, progress, submit
 from csi_driver.disks.replace.arguments import Request
-from csi_driver.disks.replace.disk_names import Named
+from csi_driver.disks.replace.disk_names import MISSING, Named
 from csi_driver.errors import InvalidRequest, NotFound
 from csi_driver.health import device_health
 from csi_driver.lvm import advice, stale_metadata
@@ -31,6 +31,12 @@ def run(request: Request) -> bool:
     except NotFound as error:
         if reasons := [stale.reason for group in reads if (stale := group.cache.stale)]:
             raise NotFound(f"{'. '.join(reasons)}. Apart from that, {error}") from None
+        for group in (
+            each for each, read in reads.items() if not read and each.record.read_if_sound().has_group
+        ):
+            lost = f"every disk of group {group.name} is missing, so none can be {request.action.participle}"
+            other = "" if request.disk.strip() == MISSING else f"{error}. Besides, "
+            raise NotFound(f"{other}{lost}. {advice.for_lost_group(group.name)}") from None
         raise
 
     def say(*lines: RenderableType) -> None:
@@ -42,7 +48,7 @@ def run(request: Request) -> bool:
         proposal = None if request.cancel else arguments.propose(node, inventory, disk, request)
         if proposal:
             report = plans.report_of(disk.group, proposal)
-            say(*plans.drawing(report))
+            say(*plans.drawing(report.steps, report.classes))
             if later := stale_metadata.missed(inventory.vg):
                 say(show.text(advice.before_overruling(inventory.vg, later.disks)))
             if request.apply and arguments.is_taken_as_it_is(inventory, disk, request):

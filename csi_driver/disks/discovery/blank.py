@@ -1,6 +1,7 @@
 """Whether a disk is blank, why it is not, and the UUID that its label gets. No disk is read here."""
 
 import hashlib
+import re
 import secrets
 import string
 from collections.abc import Collection
@@ -11,6 +12,10 @@ from csi_driver.host.devices import Device, Holder
 
 _LVM_LABEL = "LVM2_member"
 _UUID_PARTS = (6, 4, 4, 4, 4, 4, 6)
+_UNNAMED_PARTITION = (
+    "it is a partition, and is taken only if a path with no wildcard names it, or a pattern under "
+    "/dev/disk/by-partlabel"
+)
 _CHARACTERS = string.ascii_letters + string.digits
 
 
@@ -25,6 +30,8 @@ class Match:
     member_of: str = ""
     # None if it was refused unread.
     contents: Contents | None = None
+    # Whether one of those patterns may take a partition.
+    is_named: bool = False
 
     @property
     def hangs(self) -> bool:
@@ -44,7 +51,7 @@ def refusal_unread(match: Match) -> str | None:
         (device.volume, f"it is, or rests on, the logical volume {device.volume}"),
         (match.member_of, f"it is a disk of group {match.member_of}"),
         (match.rivals, f"the patterns of group {' and '.join(match.rivals)} match it too"),
-        (device.is_partition, "it is a partition, and only whole disks are taken"),
+        (device.is_partition and not match.is_named, _UNNAMED_PARTITION),
         (device.has_partitions, "it has partitions"),
         (device.mounted, "it is mounted"),
         (device.holders, device.holders and _held_by(device.holders[0])),
@@ -56,6 +63,13 @@ def refusal_unread(match: Match) -> str | None:
         (device.awaits_udev, "udev has not handled it yet"),
     )
     return next((str(reason) for applies, reason in reasons if applies), None)
+
+
+def names_partitions(pattern: str) -> bool:
+    """`[*]` is how a name with a star in it is written."""
+    return pattern.startswith("/dev/disk/by-partlabel/") or not re.search(
+        r"[*?[]", re.sub(r"\[[*?[]]", "", pattern)
+    )
 
 
 def _held_by(holder: Holder) -> str:

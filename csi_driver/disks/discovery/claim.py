@@ -5,9 +5,9 @@ Each step is on record before it is taken, so whatever a crash leaves is recogni
 
 import logging
 from contextlib import ExitStack
+from dataclasses import replace
 
-from csi_driver.disks.discovery import blank
-from csi_driver.disks.discovery.blank import Match
+from csi_driver.disks.discovery import blank, lost_group, members
 from csi_driver.disks.discovery.matcher import Matcher
 from csi_driver.disks.discovery.plan import NewDisk, Selection
 from csi_driver.disks.discovery.scan import plan_for
@@ -19,13 +19,18 @@ from csi_driver.node import Group
 log = logging.getLogger(__name__)
 
 
-def take(writer: Writer, group: Group, matcher: Matcher, due: tuple[NewDisk, ...]) -> list[HeadroomError]:
+def take(writer: Writer, group: Group, matcher: Matcher, plan: Selection) -> list[HeadroomError]:
     """Returns what kept single disks from being labelled. That does not hold the others up."""
     lock = locks.try_lock(f"disks.{group.name}")
     if lock is None:
         raise Busy("another Headroom process is giving it disks")
-    failures: list[HeadroomError] = []
+    due, failures = plan.due, list[HeadroomError]()
     with lock, ExitStack() as pins:
+        # The old disks may have come since the plan was made.
+        if plan.survey.renews and (again := plan_for(group, matcher)).survey.renews and again.due:
+            lost_group.give_up(writer, group, lost_group.loss_of(group))
+        elif plan.survey.renews:
+            return []
         for new_disk in due:
             try:
                 pins.enter_context(contents.pinned(new_disk.match.device))
@@ -49,7 +54,7 @@ def label(writer: Writer, new_disk: NewDisk, uuid: str) -> bool:
     found = contents.read(device)
     if devices.Scan().device(device.number, device.path) != device:
         return False
-    if blank.refusal(Match(device, contents=found), own_labels=()):
+    if blank.refusal(replace(new_disk.match, contents=found), own_labels=()):
         return False
     writer.label_disk(device.node, uuid, new_disk.head_bytes)
     return True
@@ -72,7 +77,5 @@ def _join(writer: Writer, group: Group, plan: Selection, pinned: set[int]) -> No
             log.info("extended volume group %s with %s", group.name, paths)
         else:
             return
+        members.give_tags(writer, group)
     group.passes.wake()
-    for name, settings in group.classes.items():
-        if settings.disk_tag:
-            log.info("class %s uses %s only after `pvchange --addtag %s`", name, paths, settings.disk_tag)

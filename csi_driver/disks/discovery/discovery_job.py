@@ -9,14 +9,16 @@ import logging
 import threading
 import time
 
-from csi_driver.disks.discovery import blank, claim, scan
+from csi_driver.disks.discovery import blank, claim, members, scan
 from csi_driver.disks.discovery.matcher import Matcher, unmatched
 from csi_driver.disks.discovery.plan import Selection
 from csi_driver.engine import Context, Job, Periodic, Runner
 from csi_driver.errors import HeadroomError
+from csi_driver.host import devices
 from csi_driver.host.devices import printable
 from csi_driver.lvm import settings
-from csi_driver.node import Attempt, Group, Inventory, Pending
+from csi_driver.node import Attempt, Group, Inventory, Pending, import_orders
+from csi_driver.node.record import Known
 from csi_driver.waiting import Stopped
 
 log = logging.getLogger(__name__)
@@ -66,6 +68,9 @@ class Discovery(Job):
             plan = scan.plan_for(group, self._matcher)
             failures = self._take(context, plan) if plan.due else []
             plan = scan.plan_for(group, self._matcher) if plan.due else plan
+            if plan.survey.vg:
+                members.give_tags(context.writer, group)
+                members.use_added_room(context.writer, group)
         except (HeadroomError, OSError) as error:
             group.why_absent = printable(str(error))
             raise
@@ -86,7 +91,7 @@ class Discovery(Job):
             self._planned_for = None
             raise Stopped
         try:
-            return claim.take(context.writer, self._group, self._matcher, plan.due)
+            return claim.take(context.writer, self._group, self._matcher, plan)
         finally:  # What the attempt itself has changed is no reason to try again sooner.
             self._planned_for = self._situation()
 
@@ -100,9 +105,18 @@ class Discovery(Job):
             (match.device.inode, match.device.size_bytes, blank.refusal(match, known.labels if known else ()))
             for match in self._matcher.matches()
         ]
+        is_importing = import_orders.read(group.name) is not None
         if last is None:
-            return disks, known, settings.current(), list(scan.traces_of(group.name))
-        return disks, known, settings.current(), last.vg.uuid, last.vg.missing_disks, last.vg.writable
+            return (
+                disks,
+                known,
+                settings.current(),
+                list(scan.traces_of(group.name, known or Known())),
+                is_importing,
+            )
+        vg = last.vg
+        own = members.lacking_tags(group, vg), [devices.size_of(disk.path) for disk in vg.disks.values()]
+        return disks, known, settings.current(), vg.uuid, vg.missing_disks, vg.writable, own, is_importing
 
     def _present(self) -> set[int]:
         """Logical volumes are left out, since they come and go all the time."""

@@ -66,11 +66,13 @@ class Matcher:
         }
         if self._patterns is not None:
             matched[name] = _matched_by(self._patterns)
+        own = self._group.patterns if self._patterns is None else self._patterns
+        named = _matched_by(filter(blank.names_partitions, own))
         members = {number: each.name for each in self._node.groups.values() for number in _members(each)}
         for number, path in matched.pop(name).items():
             if members.get(number) != name and (device := scan.device(number, path)):
                 rivals = tuple(other for other, numbers in matched.items() if number in numbers)
-                match = Match(device, rivals, members.get(number, ""))
+                match = Match(device, rivals, members.get(number, ""), is_named=number in named)
                 found.append(match if blank.refusal_unread(match) else self._with_contents(match))
         read = {match.device.inode for match in found if match.contents}
         self._readings = {

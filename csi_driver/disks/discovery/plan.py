@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from csi_driver.capacity import Run, layout_of
 from csi_driver.capacity.figures import round_up
-from csi_driver.classes import capacity_of
+from csi_driver.classes import backend_of, capacity_of
 from csi_driver.config import StorageClass
 from csi_driver.disks.discovery import blank
 from csi_driver.disks.discovery.blank import Match
@@ -23,7 +23,6 @@ DEFAULT_EXTENT_BYTES = 4 << 20
 # A RAID leg needs one for its metadata and one for its data.
 MIN_EXTENTS = 2
 _DISK_TEXT = 512
-IF_GONE = 'Bring its disks back. If they are gone for good, see "A group that is gone" in docs/disks.md.'
 MIB = 1 << 20
 # What comes before the area on a disk.
 LABEL_BYTES = 4096
@@ -56,8 +55,8 @@ class Answers:
 
     # The devices that its settings let it use, by number.
     accepted: Mapping[int, Accepted]
-    # Empty if it goes by its filters.
-    devices_file: str = ""
+    # Whether it goes by a devices file, which gets each disk that is taken, and not by its filters.
+    lists_devices: bool = False
     # The disks of any group of this name, with those settings set aside. Asked only for an absent group.
     sightings: tuple[SeenDisk, ...] = ()
 
@@ -72,12 +71,16 @@ class Survey:
     vg: VolumeGroup | None = None
     # Those of the group's disks.
     sector_sizes: frozenset[int] = frozenset()
+    # The kernel's name for the drive under each of its partitions, by the disk's UUID.
+    drives: Mapping[str, str] = field(default_factory=dict)
     # What was met on the host, such as a trace of the group while it is absent.
     obstacles: tuple[Obstacle, ...] = ()
     # None if LVM was not asked.
     answers: Answers | None = None
     # The UUID of the disk that one of these is to replace.
     replacing: str = ""
+    # Whether the group is ephemeral, and one that was here before the boot is to be given up.
+    renews: bool = False
     projection: Callable[[Inventory], Projection | None] = lambda _: None
 
     @property
@@ -130,7 +133,7 @@ class Selection:
             (first, reason), more = next(iter(self.refused.items())), len(self.refused) - 1
             message = f"no disk that matches can be taken ({first.device.path}: {reason}"
             message += f"; and {more} more)" if more else ")"
-            return Obstacle(message, "See `headroom disks`. docs/disks.md says how to blank a disk.")
+            return Obstacle(message, f"See `headroom disks`. {advice.FOR_USED_DISK}")
         return Obstacle("no disk matches", f"Add a disk, or correct volumeGroups.{self.survey.name}.disks.")
 
 
@@ -153,7 +156,7 @@ def plan(survey: Survey) -> Selection:
         if (sector := new_disk.match.device.sector_bytes) not in allowed and allowed:
             reason = f"its sectors have {sector} bytes, and the group's have {min(allowed)}"
         else:
-            reason = _lowered_figure(survey, taken, new_disk)
+            reason = _shared_drive(survey, taken, new_disk) or _lowered_figure(survey, taken, new_disk)
         if reason:
             refused[new_disk.match] = reason
         else:
@@ -200,9 +203,9 @@ def _misfit(survey: Survey, new_disk: NewDisk) -> str | None:
         return f"it is the same disk as {_paths(twins)}"
     if survey.answers is None:
         return None
-    seen, file = survey.answers.accepted.get(device.number), survey.answers.devices_file
-    if seen is None and file:
-        return f"LVM may not use it: {file} must list it, as `lvmdevices --adddev {device.node}` makes it do"
+    seen = survey.answers.accepted.get(device.number)
+    if seen is None and survey.answers.lists_devices:
+        return None
     if seen is None:
         return "LVM may not use it: a filter in lvm.conf, or another of its devices/ settings, excludes it"
     if seen.in_use:
@@ -216,6 +219,18 @@ def _commonest_sector_size(fit: list[NewDisk]) -> frozenset[int]:
     for device in sorted((each.match.device for each in fit), key=lambda device: device.sector_bytes):
         space[device.sector_bytes] += device.size_bytes
     return frozenset(size for size, _ in space.most_common(1))
+
+
+def _shared_drive(survey: Survey, taken: list[NewDisk], new_disk: NewDisk) -> str | None:
+    """Legs are kept apart by LVM's disks, so two partitions of one drive could get both copies."""
+    drive = new_disk.match.device.drive
+    others = [name for uuid, name in survey.drives.items() if uuid != survey.replacing]
+    if not drive or drive not in (*others, *(each.match.device.drive for each in taken)):
+        return None
+    for name, settings in survey.classes.items():
+        if layout_of(backend_of(settings).extent_layout(settings)).metadata_extents:
+            return f"the group has another partition of {drive}, and class {name} needs a drive for each leg"
+    return None
 
 
 def _lowered_figure(survey: Survey, taken: list[NewDisk], new_disk: NewDisk) -> str | None:
@@ -250,18 +265,21 @@ def _obstacles(survey: Survey, count: int) -> Iterator[Obstacle]:
 
 
 def _by_the_record(survey: Survey) -> Iterator[Obstacle]:
-    known = survey.known
+    known, if_gone = survey.known, advice.for_lost_group(survey.name)
     were = ", ".join(sorted(path or uuid for uuid, path in known.disks.items()))
     if known.uuid:
-        yield Obstacle(f"it was here before, on {were}, and is never made anew on other disks", IF_GONE)
+        yield Obstacle(f"it was here before, on {were}, and is never made anew on other disks", if_gone)
     elif not known.disks.keys() <= {match.label for match in survey.matches}:
-        yield Obstacle(f"the driver began to make it on {were}, and those disks are not all here", IF_GONE)
+        yield Obstacle(f"the driver began to make it on {were}, and those disks are not all here", if_gone)
 
 
 def _against_making(survey: Survey) -> Iterator[Obstacle]:
     if unread := [match for match in survey.matches if match.contents and match.contents.error]:
         message = f"{_paths(unread)} cannot be read, and may hold it"
         yield Obstacle(message, "Mend that disk, take it out, or narrow the patterns.")
+    if survey.renews and (unknown := list(filter(_may_have_been_a_member, survey.matches))):
+        message = f"{_paths(unknown)} is not blank, and may hold a part of it"
+        yield Obstacle(message, advice.for_lost_group(survey.name))
     if survey.answers is None:
         return
     if sightings := survey.answers.sightings:
@@ -269,7 +287,13 @@ def _against_making(survey: Survey) -> Iterator[Obstacle]:
         yield Obstacle(message, "`headroom check` names the setting that is in the way.")
     if nameless := [each.path for each in survey.answers.accepted.values() if each.in_use and not each.group]:
         message = f"{', '.join(nameless)} is in a group whose metadata is missing, which may be this one"
-        yield Obstacle(message, "If it holds nothing of value, blank it as docs/disks.md says.")
+        yield Obstacle(message, advice.FOR_USED_DISK)
+
+
+def _may_have_been_a_member(match: Match) -> bool:
+    """As a disk does whose label has been overwritten."""
+    found = match.contents
+    return bool(found and not found.signatures and not (found.starts_with_zeros and found.ends_with_zeros))
 
 
 def _against_extending(survey: Survey, vg: VolumeGroup, count: int) -> Iterator[Obstacle]:

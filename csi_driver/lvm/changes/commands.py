@@ -1,21 +1,14 @@
-"""The LVM commands that change something. Each that suspends a live volume or pool has its guard here.
+"""The LVM commands that change something. Each that suspends a live volume or pool has its guard here."""
 
-Those that put disks into a group have neither `--yes` nor `--force`, and no input. So LVM, which opens a disk
-exclusively and looks for signatures before it writes, has no one to ask, and gives up at any that it finds.
-"""
-
-import mmap
 import re
 from collections.abc import Iterable, Sequence, Set
 from contextlib import AbstractContextManager, ExitStack, nullcontext
-from pathlib import Path
 from typing import Literal
 
 from csi_driver.capacity import Layout, Placement, Run, merged, per_disk
 from csi_driver.errors import ProgramFailed, WrongState
 from csi_driver.host import targets
 from csi_driver.host.programs import run_hot
-from csi_driver.lvm import settings
 from csi_driver.lvm.changes import guard, syncs
 from csi_driver.lvm.changes.run import change
 from csi_driver.lvm.model import (
@@ -27,7 +20,6 @@ from csi_driver.lvm.model import (
     device_name,
     escaped,
 )
-from csi_driver.lvm.nodes import remove_links_of
 from csi_driver.lvm.runner import rows
 
 # With `partial`, LVM fills what is missing with errors, and does not ask whether enough is left.
@@ -39,11 +31,6 @@ _NOT_AT_BOOT = "--setautoactivation=n"
 # Below this, the kernel's own floor on the rate of a sync would win over a ceiling.
 _KERNEL_FLOOR_KIB = 1000
 _MADE_TWICE = re.compile(r'File exists\s+Failed to process message "create_(?:thin|snap) (\d+)')
-# Without blkid, LVM knows only three kinds of signature. An override also keeps a command out of the
-# shells, where a question would wait for its answer.
-_ALL_SIGNATURES = "allocation{use_blkid_wiping=1}"
-# No flag can ask for an offset of zero.
-_NO_OFFSET = "devices{data_alignment_offset_detection=0}"
 
 
 def create_thick(
@@ -293,28 +280,3 @@ def _removing(lv: LogicalVolume) -> AbstractContextManager[None]:
 
 def _tag_flags(old: Set[str], new: Set[str]) -> list[str]:
     return [f"--deltag={tag}" for tag in sorted(old - new)] + [f"--addtag={tag}" for tag in sorted(new - old)]
-
-
-def label_disk(node: Path, uuid: str, head_bytes: int) -> None:
-    """The first extent begins exactly at `head_bytes`. Left to itself, LVM would go by the I/O sizes that the
-    disk reports, and could leave it fewer extents than were planned."""
-    # The area begins at the second page.
-    sizes = (f"--metadatasize={(head_bytes - mmap.PAGESIZE) >> 10}k", f"--dataalignment={head_bytes >> 10}k")
-    area = (*sizes, "--pvmetadatacopies=1", "--metadataignore=n")
-    _change("pvcreate", f"--uuid={uuid}", "--norestorefile", *area, nodes=[node])
-
-
-def create_group(name: str, nodes: Iterable[Path]) -> None:
-    remove_links_of(name)
-    _change("vgcreate", name, nodes=nodes)
-
-
-def extend_group(name: str, nodes: Iterable[Path]) -> None:
-    _change("vgextend", name, nodes=nodes)
-
-
-def _change(command: str, *arguments: str, nodes: Iterable[Path]) -> None:
-    # Where there is no devices file, LVM may start one. Only the driver would have it, and see no other disk.
-    no_file = () if settings.current().devices_file.is_file() else ("--devicesfile", "")
-    paths = (escaped(str(node)) for node in nodes)
-    change((), command, *no_file, *arguments, *paths, overrides=f"{_ALL_SIGNATURES} {_NO_OFFSET}")

@@ -6,7 +6,7 @@ LVM's own lock on the group is held from the read to the commit, so that no othe
 
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from csi_driver.capacity import Run
@@ -15,7 +15,7 @@ from csi_driver.host import blocks, segments
 from csi_driver.host.segments import Area, Segment
 from csi_driver.lvm.cache import ondisk
 from csi_driver.lvm.changes.run import change_holding
-from csi_driver.lvm.model import VolumeGroup
+from csi_driver.lvm.model import Scope, VolumeGroup
 
 _DISK = re.compile(r'^(pv\d+) \{\nid = "([\w-]+)"', re.MULTILINE)
 _AREA = re.compile(r'"(pv\d+)", (\d+)')
@@ -40,14 +40,18 @@ def commit(vg: VolumeGroup, lock: int, edit: Callable[[str], str]) -> None:
         text = ondisk.text_of(commits[0]).rstrip(b"\0").decode("latin-1")
     except ondisk.Unreadable:
         raise Unavailable(f"the disks of group {vg.name} do not all show the same metadata") from None
+    restore(vg.name, edit(text), lock, vg.scope, [each.path for each in commits])
+
+
+def restore(name: str, text: str, lock: int, scope: Scope, paths: Iterable[str]) -> None:
     with os.fdopen(os.memfd_create("metadata"), "wb") as file:
-        file.write(edit(text).encode("latin-1"))
+        file.write(text.encode("latin-1"))
         file.flush()
         flags = ("--yes", "--force", "--nolocking", f"--file=/proc/{os.getpid()}/fd/{file.fileno()}")
-        change_holding(lock, vg.scope, "vgcfgrestore", *flags, vg.name)
+        change_holding(lock, scope, "vgcfgrestore", *flags, name)
     # Writes are about to rely on it, so it must outlive a power cut.
-    for each in commits:
-        blocks.flush(Path(each.path))
+    for path in paths:
+        blocks.flush(Path(path))
 
 
 def area_in(text: str, run: Run) -> Area:

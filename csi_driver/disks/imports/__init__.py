@@ -1,0 +1,1 @@
+"""`headroom import`: making another node's group this node's."""
