@@ -19,6 +19,7 @@ from lightkube.config.kubeconfig import SingleConfig
 from lightkube.config.models import NameValue
 
 from csi_driver.errors import ConfigError, Unavailable
+from csi_driver.kubernetes.trust import accept_as_kubectl_does
 
 Object = dict[str, Any]
 
@@ -39,7 +40,9 @@ class Refused(Unavailable):
 class Api:
     def __init__(self, config: SingleConfig) -> None:
         self.server = config.cluster.server
-        self._http = client_adapter.AsyncClient(config, client_adapter.ConnectionParams())
+        options = client_adapter.ConnectionParams().httpx_params(config)
+        accept_as_kubectl_does(options["verify"])
+        self._http = httpx.AsyncClient(**options)
 
     async def close(self) -> None:
         await self._http.aclose()

@@ -13,6 +13,7 @@ from typing import Any
 import msgspec
 
 from csi_driver.errors import ConfigError, Unavailable
+from csi_driver.kubernetes.trust import accept_as_kubectl_does
 
 ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 TIMEOUT_SECONDS = 10.0
@@ -28,6 +29,7 @@ class PodApi:
             raise ConfigError(
                 f"this needs a Kubernetes pod, with a service account in {ACCOUNT}: {error!r}"
             ) from error
+        accept_as_kubectl_does(self._trust)
 
     def get(self, path: str) -> Any:
         return self._request("GET", path, None)
