@@ -10,6 +10,7 @@ from csi_driver.kubernetes import api, overview, report
 
 # For each claim. The JSON has all.
 MAX_REFUSALS = 5
+MAX_BARE_NODES = 10
 _FIGURES = ("TOTAL", "GRANTED", "AVAILABLE", "RESERVED", "VOLUMES")
 
 
@@ -35,6 +36,8 @@ def run(namespace: str, kubeconfig: Path | None, context: str | None, as_json: b
     for row in found.classes:
         if row.note:
             console.print(show.text(f"{row.node}, {row.class_name}: {row.note}", "yellow"))
+    for line in _without_driver(found.nodes_without_driver):
+        console.print(show.text(line, "yellow"))
     for claim in found.pending:
         console.print()
         heading = f"{claim.namespace}/{claim.name} ({show.size(claim.size)} of {claim.storage_class})"
@@ -47,3 +50,19 @@ def run(namespace: str, kubeconfig: Path | None, context: str | None, as_json: b
     for each in found.unreadable:
         name = "/".join(filter(None, (each.namespace, each.name)))
         console.print(show.text(f"Cannot read {name}, one of the {each.kind}: {each.reason}", "red"))
+
+
+def _without_driver(nodes: list[overview.BareNode] | None) -> list[str]:
+    if nodes is None:
+        return ["This account may not list nodes, so those that have no driver are not shown."]
+    if not nodes:
+        return []
+    lines = [
+        f"  {each.name}" + (f", tainted {' '.join(each.taints)}" if each.taints else "") for each in nodes
+    ]
+    if len(lines) > MAX_BARE_NODES:
+        lines[MAX_BARE_NODES:] = [f"  and {len(lines) - MAX_BARE_NODES} more nodes, which --json lists"]
+    heading = (
+        "These nodes have no driver. If one should, see that the chart selects it and that its pod runs:"
+    )
+    return [heading, *lines]

@@ -1,13 +1,14 @@
-"""The whole cluster at one moment: each node's classes, and why claims wait."""
+"""The whole cluster at one moment: each node's classes, the nodes that have none, and why claims wait."""
 
 import time
 from collections.abc import Iterator
+from http import HTTPStatus
 
 import msgspec
 
 from csi_driver.errors import Busy, InvalidRequest
 from csi_driver.kubernetes import report
-from csi_driver.kubernetes.api import Api, Object
+from csi_driver.kubernetes.api import Api, Object, Refused
 from csi_driver.kubernetes.ledger import cached, watches
 from csi_driver.kubernetes.ledger.fit import Until, refusals_of, roomiest_first
 from csi_driver.kubernetes.ledger.ledger import Ledger, Need
@@ -46,10 +47,18 @@ class UnreadableObject(msgspec.Struct):
     reason: str
 
 
-class Overview(msgspec.Struct):
+class BareNode(msgspec.Struct):
+    name: str
+    # As `kubectl taint` takes them.
+    taints: list[str]
+
+
+class Overview(msgspec.Struct, rename="camel"):
     classes: list[ClassRow]
     pending: list[PendingClaim]
     unreadable: list[UnreadableObject]
+    # None if the account may not list nodes.
+    nodes_without_driver: list[BareNode] | None = None
 
 
 async def read(api: Api, namespace: str) -> Overview:
@@ -58,9 +67,30 @@ async def read(api: Api, namespace: str) -> Overview:
         for feed in watches.feeds(namespace):
             await watches.read_all(api, ledger, feed)
         pages = api.pages("/api/v1/pods", fieldSelector="spec.nodeName=")
-        return overview_of(ledger, [pod async for page in pages for pod in page["items"]])
+        found = overview_of(ledger, [pod async for page in pages for pod in page["items"]])
+        found.nodes_without_driver = await _nodes_besides(api, {row.node for row in found.classes})
+        return found
     finally:
         await api.close()
+
+
+async def _nodes_besides(api: Api, reported: set[str]) -> list[BareNode] | None:
+    try:
+        return [
+            BareNode(node["metadata"]["name"], list(map(_taint, node.get("spec", {}).get("taints", []))))
+            async for page in api.pages("/api/v1/nodes")
+            for node in page["items"]
+            if node["metadata"]["name"] not in reported
+        ]
+    except Refused as error:
+        if error.status != HTTPStatus.FORBIDDEN:
+            raise
+        return None
+
+
+def _taint(taint: Object) -> str:
+    value = f"={taint['value']}" if taint.get("value") else ""
+    return f"{taint['key']}{value}:{taint['effect']}"
 
 
 def overview_of(ledger: Ledger, waiting_pods: list[Object]) -> Overview:
