@@ -32,6 +32,18 @@ classes: {}
 # For StorageClasses that name no class. If empty: `default`, or else the first class by name.
 defaultClass: ""
 
+# Nodes with other disks or classes. A node takes the first pool that matches, or else the settings above. See docs/chart.md.
+nodePools: []
+  # - name: small
+  #   nodeSelector: {disks: one}
+  #   # Each of these replaces the top-level value, as `defaultClass` does.
+  #   volumeGroups: {data: {disks: [/dev/disk/by-partlabel/headroom]}}
+  #   classes: {safe: {volumeGroup: data, layout: {type: linear}}}
+  #   # And each of these replaces the one under `node`.
+  #   tolerations: [{key: edge, operator: Exists}]
+  #   location: $(NODE_NAME).edge.example
+  #   resources: {requests: {cpu: 10m, memory: 100Mi}}
+
 # By name: changes to the StorageClasses above, and further ones. docs/chart.md lists the keys.
 storageClasses: {}
   # headroom-safe: {default: true, reclaimPolicy: Retain}
@@ -66,9 +78,18 @@ node:
   nodeSelector:
     kubernetes.io/os: linux
   affinity: {}
+  # If you list any, the driver tolerates only those. The resizer and the controller get them too.
   tolerations: []
+  # If you list none, the driver runs on tainted nodes as well.
+  tolerateAllTaints: true
   priorityClassName: system-node-critical
+  podLabels: {}
   podAnnotations: {}
+  # Further variables of the driver's container, as in a pod.
+  env: []
+  # As in a DaemonSet, but without a surge. With `type: OnDelete`, you restart each driver by deleting its pod.
+  updateStrategy: {}
+  # For each pool, unless `updateStrategy` has its own.
   maxUnavailable: 1
   # For `location=` hints. `$(NODE_NAME)` stands for each node's name, as in `$(NODE_NAME).dc1.example`.
   location: ""
@@ -85,6 +106,29 @@ node:
 controller:
   resources:
     requests: {cpu: 10m, memory: 80Mi}
+  # If empty: node.priorityClassName.
+  priorityClassName: ""
+  # Besides those of `node` and of the pools.
+  tolerations: []
+  podLabels: {}
+  podAnnotations: {}
+  env: []
+
+# The sidecar that grows claims. It runs beside one of the drivers.
+resizer:
+  # If empty: sidecars.resources.
+  resources: {}
+  # If empty: node.priorityClassName.
+  priorityClassName: ""
+  # Besides those of `node` and of the pools.
+  tolerations: []
+  podLabels: {}
+  podAnnotations: {}
+  env: []
+
+# A quota that admits pods of the two critical priority classes to the namespace, which GKE demands.
+resourceQuota:
+  enabled: true
 
 snapshots:
   # true, false, or auto: if the cluster has the snapshot CRDs when Helm runs.
@@ -133,6 +177,10 @@ scheduler:
   affinity: {}
   tolerations: []
   priorityClassName: system-cluster-critical
+  podLabels: {}
+  podAnnotations: {}
+  # Of the extender's container.
+  env: []
   resources:
     requests: {cpu: 20m, memory: 100Mi}
   kubeScheduler:

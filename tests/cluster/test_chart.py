@@ -3,42 +3,16 @@
 import json
 import re
 import shlex
-import subprocess
 
 import pytest
 from ruamel.yaml import YAML
 
 from csi_driver import VERSION, config
-from csi_driver.errors import ConfigError
 from csi_driver.host import locks, state, udev
 from tests import manual
+from tests.cluster.charts import LINEAR, SNAPSHOT_API, config_of, node_pod, render, template
 from tests.cluster.plane import CHART, run
 from tests.pools import MIRROR, THIN
-
-LINEAR = {"volumeGroup": "data", "layout": {"type": "linear"}}
-SNAPSHOT_API = "--api-versions=snapshot.storage.k8s.io/v1"
-
-
-def template(values, *options):
-    command = ["helm", "template", "headroom", CHART, "--namespace=storage", "--values=-", *options]
-    return subprocess.run(command, input=json.dumps(values), capture_output=True, text=True)
-
-
-def render(values, *options):
-    done = template(values, *options)
-    assert done.returncode == 0, done.stderr
-    documents = filter(None, YAML(typ="safe").load_all(done.stdout))
-    return {(each["kind"], each["metadata"]["name"]): each for each in documents}
-
-
-def node_pod(objects):
-    return objects["DaemonSet", "headroom-node"]["spec"]["template"]
-
-
-def config_of(objects, directory):
-    file = directory / "config"
-    file.write_text(objects["ConfigMap", "headroom"]["data"]["headroom.json"])
-    return config.load(file)
 
 
 def on_group(**settings):
@@ -103,31 +77,6 @@ def test_every_setting_of_a_group_reaches_the_driver(tmp_path):
             standby=("/dev/sd[x-z]",), repair_after=600, scrub_every=43200, background_rate=100 << 20
         )
     }
-
-
-@pytest.mark.parametrize(
-    ("key", "accepted", "refused"),
-    [
-        ("repairAfter", ["1s", "0.017 m"], ["0s", "0.999s", "0.016m", 600, "never"]),
-        (
-            "backgroundRate",
-            [1 << 20, 1 << 40, "1048576", "1 MiB", "1024Ki", "1049k", "1.1M", ".001Gi", "2e6", "1E", "1Ti"],
-            [0, 100, (1 << 20) - 1, "100", "1M", "1023Ki", "1e6", "0Ti", "100MB", "100Mi/s", "10%"],
-        ),
-    ],
-)
-def test_the_chart_has_the_driver_s_limits_for_a_group(key, accepted, refused, tmp_path):
-    for value in accepted:
-        assert config_of(render(on_group(**{key: value})), tmp_path).volume_groups["data"].disks == ()
-    for value in refused:
-        values = on_group(**{key: value})
-        done = template(values)
-        assert done.returncode != 0, value
-        assert key in done.stderr
-        file = tmp_path / "refused"
-        file.write_text(json.dumps({"classes": {"a": LINEAR}, "volumeGroups": values["volumeGroups"]}))
-        with pytest.raises(ConfigError, match=key):
-            config.load(file)
 
 
 def test_a_disk_command_in_the_driver_s_pod_needs_no_option():

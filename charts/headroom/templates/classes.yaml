@@ -1,4 +1,4 @@
-{{- $classes := (include "headroom.config" . | fromJson).classes }}
+{{- include "headroom.checkUnchanged" . }}
 {{- range $name, $settings := include "headroom.storageClasses" . | fromJson }}
 ---
 apiVersion: storage.k8s.io/v1
@@ -18,29 +18,11 @@ reclaimPolicy: {{ .reclaimPolicy | default "Delete" }}
 {{- with .mountOptions }}
 mountOptions: {{ toJson . }}
 {{- end }}
+{{- with .allowedTopologies }}
+allowedTopologies: {{ toJson . }}
+{{- end }}
 parameters:
-  class: {{ .class | quote }}
-  {{- with .fsType }}
-  csi.storage.k8s.io/fstype: {{ . }}
-  {{- end }}
-  {{- with .hints }}
-  hints: {{ toJson . }}
-  {{- end }}
-  {{- if .infoFile }}
-  infoFile: "true"
-  {{- end }}
-  {{- range $key, $value := pick . "readIOPS" "writeIOPS" "readBPS" "writeBPS" "mkfsOptions" "rootMode" }}
-  {{- /* Helm would print a large number with an exponent. */}}
-  {{ $key }}: {{ if kindIs "string" $value }}{{ toJson $value }}{{ else }}{{ int64 $value | quote }}{{ end }}
-  {{- end }}
-  {{- if (get $classes .class).encrypted }}
-  # A node whose driver does not have this configuration yet then refuses the claim.
-  encrypted: "true"
-  csi.storage.k8s.io/node-stage-secret-name: {{ (.secret).name | default $name | toJson }}
-  csi.storage.k8s.io/node-stage-secret-namespace: {{ (.secret).namespace | default $.Release.Namespace | toJson }}
-  {{- else if .secret }}
-  {{- fail (printf "storageClasses.%s has a secret, but class %s is not encrypted" $name .class) }}
-  {{- end }}
+  {{- include "headroom.parameters" . | nindent 2 }}
 {{- end }}
 {{- if include "headroom.snapshots" . }}
 ---

@@ -1,3 +1,4 @@
+{{- $settings := .Values.controller | default dict -}}
 # Sends restores, clones and snapshots to the node that has their data. All that it does can be done twice,
 # so it needs no election.
 apiVersion: apps/v1
@@ -11,11 +12,10 @@ spec:
       {{- include "headroom.selector" "controller" | nindent 6 }}
   template:
     metadata:
-      labels:
-        {{- include "headroom.selector" "controller" | nindent 8 }}
+      {{- include "headroom.podMetadata" (dict "selector" (include "headroom.selector" "controller") "settings" $settings) | nindent 6 }}
     spec:
       serviceAccountName: headroom-controller
-      {{- include "headroom.placement" (list . .Values.node) | nindent 6 }}
+      {{- include "headroom.helperPlacement" (dict "root" . "settings" $settings "besideDriver" false) | nindent 6 }}
       containers:
         - name: controller
           {{- include "headroom.image" . | nindent 10 }}
@@ -24,6 +24,9 @@ spec:
             - --namespace={{ .Release.Namespace }}
             # Headroom's scheduler places all of a pod's claims together, so it gets the first word.
             - --steer={{ ternary "late" "ahead" .Values.scheduler.enabled }}
-          # `helm upgrade --reuse-values` brings no value that the installed chart lacked.
-          resources: {{ toJson ((.Values.controller).resources | default dict) }}
+          {{- with $settings.env }}
+          env:
+            {{- include "headroom.env" (list .) | nindent 12 }}
+          {{- end }}
+          resources: {{ toJson ($settings.resources | default dict) }}
           {{- include "headroom.confined" . | nindent 10 }}

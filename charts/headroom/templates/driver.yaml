@@ -10,11 +10,13 @@ spec:
   fsGroupPolicy: File
   seLinuxMount: true
   volumeLifecycleModes: [Persistent]
+{{- range (include "headroom.pools" . | fromJson).all }}
 ---
 apiVersion: v1
 kind: ConfigMap
 metadata:
-  {{- include "headroom.metadata" (list . "headroom") | nindent 2 }}
+  {{- include "headroom.metadata" (list $ (include "headroom.poolName" (list .pool "headroom"))) | nindent 2 }}
 data:
   headroom.json: |
-    {{- include "headroom.config" . | nindent 4 }}
+    {{- toPrettyJson .config | nindent 4 }}
+{{- end }}

@@ -17,9 +17,14 @@ kind: PodMonitor
 {{ include "headroom.metricsMetadata" (list . "headroom" .Values.metrics.podMonitor) }}
 spec:
   selector:
+    {{- if not .Values.nodePools }}
     matchLabels:
       app.kubernetes.io/name: headroom
+    {{- end }}
     matchExpressions:
+      {{- if .Values.nodePools }}
+      - {key: app.kubernetes.io/name, operator: In, values: [headroom, headroom-pool]}
+      {{- end }}
       - {key: app.kubernetes.io/component, operator: In, values: [node, scheduler]}
   podMetricsEndpoints:
     - port: metrics

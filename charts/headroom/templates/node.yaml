@@ -1,32 +1,36 @@
 {{- $kubelet := include "headroom.kubeletDir" . -}}
 {{- $udevRule := ne (toString .Values.host.udevRule) "false" -}}
+{{- $strategy := .Values.node.updateStrategy | default dict -}}
+{{- range $pool := (include "headroom.pools" . | fromJson).all }}
+{{- with $ }}
+---
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
-  {{- include "headroom.metadata" (list . "headroom-node") | nindent 2 }}
+  {{- include "headroom.metadata" (list . (include "headroom.poolName" (list $pool.pool "headroom-node"))) | nindent 2 }}
 spec:
   selector:
     matchLabels:
-      {{- include "headroom.selector" "node" | nindent 6 }}
+      {{- include "headroom.poolSelector" $pool.pool | nindent 6 }}
   updateStrategy:
+    type: {{ $strategy.type | default "RollingUpdate" }}
+    {{- if ne (toString $strategy.type) "OnDelete" }}
     # No surge: one process at a time serves a volume group.
-    rollingUpdate: {maxSurge: 0, maxUnavailable: {{ toJson .Values.node.maxUnavailable }}}
+    rollingUpdate: {maxSurge: 0, maxUnavailable: {{ ($strategy.rollingUpdate).maxUnavailable | default .Values.node.maxUnavailable | default 1 | toJson }}}
+    {{- end }}
   template:
     metadata:
-      labels:
-        {{- include "headroom.selector" "node" | nindent 8 }}
-      annotations:
-        kubectl.kubernetes.io/default-container: driver
-        # The driver reads its configuration once, so a change must replace the pods.
-        checksum/config: {{ include "headroom.config" . | sha256sum | quote }}
-        {{- with .Values.node.podAnnotations }}
-        {{- toYaml . | nindent 8 }}
-        {{- end }}
+      {{- /* The driver reads its configuration once, so a change must replace the pods. */}}
+      {{- include "headroom.podMetadata" (dict
+        "selector" (include "headroom.poolSelector" $pool.pool)
+        "settings" .Values.node
+        "annotations" (dict "kubectl.kubernetes.io/default-container" "driver" "checksum/config" (toPrettyJson $pool.config | sha256sum))
+      ) | nindent 6 }}
     spec:
       serviceAccountName: headroom-node
       # The driver gives running calls two minutes, and its jobs ten seconds.
       terminationGracePeriodSeconds: 140
-      {{- include "headroom.placement" (list . .Values.node) | nindent 6 }}
+      {{- include "headroom.driverPlacement" (list . $pool) | nindent 6 }}
       {{- if $udevRule }}
       initContainers:
         - name: udev-rule
@@ -37,7 +41,7 @@ spec:
             {{- if not .Values.host.udevRulesDir }}
             - --also=/host/etc/udev/rules.d
             {{- end }}
-          resources: {{ toJson .Values.node.resources }}
+          resources: {{ toJson ($pool.resources | default dict) }}
           # It writes to /sys, so that udev applies the rule to the volumes that exist.
           securityContext: {privileged: true, runAsUser: 0}
           volumeMounts:
@@ -55,8 +59,8 @@ spec:
             - --config=/config/headroom.json
             - --endpoint=unix:///csi/csi.sock
             - --node-id=$(NODE_NAME)
-            - --log-format={{ .Values.node.logFormat }}
-            {{- with .Values.node.location }}
+            - --log-format={{ .Values.node.logFormat | default "text" }}
+            {{- with $pool.location }}
             - --location={{ . }}
             {{- end }}
             {{- if .Values.metrics.enabled }}
@@ -80,6 +84,10 @@ spec:
             {{- with .Values.node.ioCgroup }}
             - {name: HEADROOM_IO_CGROUP, value: {{ toJson . }}}
             {{- end }}
+            {{- include "headroom.env" (list .Values.node.env
+              "NODE_NAME" "POD_NAME" "POD_UID" "POD_IP" "HEADROOM_CONFIG" "HEADROOM_NODE_ID" "HEADROOM_STATE_DIR"
+              (ternary "" "HEADROOM_IO_CGROUP" (empty .Values.node.ioCgroup))
+            ) | nindent 12 }}
           ports:
             - {name: health, containerPort: 9808}
             {{- if .Values.metrics.enabled }}
@@ -95,7 +103,7 @@ spec:
             periodSeconds: 20
             timeoutSeconds: 10
             failureThreshold: 5
-          resources: {{ toJson .Values.node.resources }}
+          resources: {{ toJson ($pool.resources | default dict) }}
           securityContext: {privileged: true, runAsUser: 0}
           volumeMounts:
             - &socket {name: socket, mountPath: /csi}
@@ -176,7 +184,7 @@ spec:
             - --probe-timeout=9s
           volumeMounts: [*socket]
       volumes:
-        - {name: config, configMap: {name: headroom}}
+        - {name: config, configMap: {name: {{ include "headroom.poolName" (list $pool.pool "headroom") }}}}
         - {name: dev, hostPath: {path: /dev, type: Directory}}
         - {name: cgroups, hostPath: {path: /sys/fs/cgroup, type: Directory}}
         - {name: modules, hostPath: {path: {{ .Values.host.modulesDir | quote }}}}
@@ -203,3 +211,5 @@ spec:
         }}
         - {name: {{ $name }}, hostPath: {path: {{ $path | quote }}, type: DirectoryOrCreate}}
         {{- end }}
+{{- end }}
+{{- end }}

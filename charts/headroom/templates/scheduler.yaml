@@ -20,6 +20,9 @@ extenders:
 {{- end }}
 
 {{- if .Values.scheduler.enabled }}
+{{- if and .Values.metrics.enabled (has (int .Values.metrics.port) (list 9809 10259)) }}
+  {{- fail "metrics.port cannot be 9809 or 10259, on which the scheduler's pod listens already" }}
+{{- end }}
 {{- $version := regexFind "^v[0-9]+\\.[0-9]+\\.[0-9]+" .Capabilities.KubeVersion.Version }}
 apiVersion: v1
 kind: ConfigMap
@@ -40,11 +43,11 @@ spec:
       {{- include "headroom.selector" "scheduler" | nindent 6 }}
   template:
     metadata:
-      labels:
-        {{- include "headroom.selector" "scheduler" | nindent 8 }}
-      annotations:
-        kubectl.kubernetes.io/default-container: extender
-        checksum/config: {{ include "headroom.schedulerConfig" . | sha256sum | quote }}
+      {{- include "headroom.podMetadata" (dict
+        "selector" (include "headroom.selector" "scheduler")
+        "settings" .Values.scheduler
+        "annotations" (dict "kubectl.kubernetes.io/default-container" "extender" "checksum/config" (include "headroom.schedulerConfig" . | sha256sum))
+      ) | nindent 6 }}
     spec:
       serviceAccountName: headroom-scheduler
       {{- include "headroom.placement" (list . .Values.scheduler) | nindent 6 }}
@@ -58,11 +61,12 @@ spec:
             - --strategy={{ .Values.scheduler.strategy }}
           {{- if .Values.metrics.enabled }}
             - --metrics-address=[$(POD_IP)]:{{ .Values.metrics.port }}
-          env:
-            - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
           ports:
             - {name: metrics, containerPort: {{ .Values.metrics.port }}}
           {{- end }}
+          env:
+            - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
+            {{- include "headroom.env" (list .Values.scheduler.env "POD_IP") | nindent 12 }}
           resources: {{ toJson .Values.scheduler.resources }}
           {{- include "headroom.confined" . | nindent 10 }}
         - name: kube-scheduler
