@@ -149,7 +149,7 @@ class Container:
     def __init__(self, plane, root, pod, spec):
         self.name, self.node = spec["name"], pod["spec"]["nodeName"]
         self._log, self._process = root / f"{self.name}.log", None
-        self.environment = {"PATH": os.environ["PATH"]}
+        self.environment = {"PATH": os.environ["PATH"], "PYTHONPATH": str(ROOT)}
         self.environment |= {"KUBERNETES_SERVICE_HOST": ADDRESS, "KUBERNETES_SERVICE_PORT": "443"}
         for variable in spec.get("env", []):
             if "value" in variable:
@@ -161,8 +161,8 @@ class Container:
         arguments = [re.sub(r"\$\((\w+)\)", lambda m: self.environment[m[1]], word) for word in spec["args"]]
         # This machine's programs stand in for the image.
         image = {"/usr", "/etc", "/bin", "/sbin", "/lib", "/lib64", "/sys", sys.base_prefix}
-        # .lab may be a link to another checkout's.
-        image |= {str(ROOT), str(CACHE)}
+        # .lab and .venv may be links to another checkout's.
+        image |= {str(ROOT), str(CACHE), str((ROOT / ".venv").resolve())}
         mounts = [word for path in sorted(image) for word in ("--ro-bind", path, path)]
         mounts += ["--proc", "/proc", "--dev", "/dev", "--dir", "/run", "--symlink", "/run", "/var/run"]
         volumes = {volume["name"]: volume for volume in pod["spec"]["volumes"]}
@@ -173,8 +173,11 @@ class Container:
                 source = self._host_path(root, path) if path else _files(plane, root, pod, volume)
                 target = re.sub("^/var/run/", "/run/", mount["mountPath"])
                 mounts += ["--ro-bind" if mount.get("readOnly") else "--dev-bind", source, target]
-        self.sandbox = ["bwrap", *map(str, mounts)]
+        self.sandbox = ["bwrap", *map(str, mounts), *self._further_mounts()]
         self._command = [*self.sandbox, program, *arguments]
+
+    def _further_mounts(self):
+        return []
 
     def _host_path(self, root, path):
         directory = Path(path) if path == "/dev" else root / path.lstrip("/")

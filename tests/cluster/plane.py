@@ -22,15 +22,20 @@ NAMESPACE = "headroom"
 CHART = ROOT / "charts/headroom"
 _CONTROLLERS = (
     "daemonset,deployment,replicaset,statefulset,garbagecollector,serviceaccount,root-ca-cert-publisher,"
-    "persistentvolume-binder,pv-protection,pvc-protection,ephemeral-volume,namespace"
+    "persistentvolume-binder,pv-protection,pvc-protection,ephemeral-volume,namespace,resourcequota"
 )
 _GROUPS = {
     "storage.k8s.io": ("storageclasses", "csinodes", "csistoragecapacities"),
     "snapshot.storage.k8s.io": ("volumesnapshots", "volumesnapshotcontents"),
     "coordination.k8s.io": ("leases",),
-    "apps": ("daemonsets",),
+    "apps": ("daemonsets", "deployments"),
 }
 _GLOBAL = ("nodes", "namespaces", "persistentvolumes", "storageclasses", "csinodes", "volumesnapshotcontents")
+_CRITICAL = {
+    "scopeName": "PriorityClass",
+    "operator": "In",
+    "values": ["system-node-critical", "system-cluster-critical"],
+}
 
 
 def run(*command, **options):
@@ -58,7 +63,8 @@ class Plane(contextlib.ExitStack):
         self.environment = os.environ | {"KUBECONFIG": str(self.kubeconfig), "HOME": str(directory)}
         self._processes = {}
 
-    def start(self):
+    def start(self, like_gke=False):
+        """GKE admits pods of the critical priority classes only where a quota covers them."""
         directory, token = self.directory, secrets.token_hex(16)
         run("ip", "address", "replace", f"{ADDRESS}/32", "dev", "lo")
         names = ("-subj", "/CN=kubernetes", "-addext", f"subjectAltName=IP:{ADDRESS}")
@@ -79,6 +85,14 @@ class Plane(contextlib.ExitStack):
         rule = {"level": "Metadata", "userGroups": [f"system:serviceaccounts:{NAMESPACE}"]}
         policy = {"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "rules": [rule]}
         (directory / "audit.json").write_text(json.dumps(policy | {"omitStages": ["RequestReceived"]}))
+        version = {"apiVersion": "apiserver.config.k8s.io/v1"}
+        limited = [{"resource": "pods", "matchScopes": [_CRITICAL]}] if like_gke else []
+        quota = version | {"kind": "ResourceQuotaConfiguration", "limitedResources": limited}
+        admission = {
+            "kind": "AdmissionConfiguration",
+            "plugins": [{"name": "ResourceQuota", "configuration": quota}],
+        }
+        (directory / "admission.json").write_text(json.dumps(version | admission))
         self.spawn("etcd", f"--data-dir=/run/etcd-{secrets.token_hex(4)}")
         self.spawn(
             "kube-apiserver",
@@ -96,6 +110,7 @@ class Plane(contextlib.ExitStack):
             "--allow-privileged",
             "--endpoint-reconciler-type=none",
             "--disable-admission-plugins=TaintNodesByCondition",
+            f"--admission-control-config-file={directory / 'admission.json'}",
             "--kubelet-preferred-address-types=InternalIP",
             f"--audit-policy-file={directory / 'audit.json'}",
             f"--audit-log-path={directory / 'audit.log'}",
@@ -155,8 +170,8 @@ class Plane(contextlib.ExitStack):
     def helm(self, *arguments, **options):
         return run("helm", "--namespace", NAMESPACE, *arguments, env=self.environment, **options)
 
-    def install(self, values, chart=CHART):
-        arguments = ("--install", "--create-namespace", "headroom", chart, "--values=-")
+    def install(self, values, chart=CHART, *options):
+        arguments = ("--install", "--create-namespace", "headroom", chart, "--values=-", *options)
         return self.helm("upgrade", *arguments, input=json.dumps(values))
 
     def request(self, method, kind, name="", namespace="default", **options):

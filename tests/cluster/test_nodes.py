@@ -1,5 +1,6 @@
 """Three nodes with real drivers and sidecars, under the chart's own flags and accounts."""
 
+import json
 import random
 
 import pytest
@@ -10,8 +11,11 @@ from tests.cluster import burst, workloads
 from tests.cluster.nodes import Nodes
 from tests.cluster.plane import CHART, NAMESPACE, Plane, eventually, run
 from tests.cluster.steps import STOCK, figures, node_of, only, overview, published, refused, submit
+from tests.manual import ROOT
 from tests.pools import GIB, MIB, striped
 
+# The last release before node pools.
+RELEASED = "01c1838"
 NAMES = ("a", "b", "c")
 LINEAR = {"layout": {"type": "linear"}, "wipe": "none"}
 VALUES = {
@@ -342,7 +346,33 @@ def test_the_manual_s_helm_commands_work(cluster, tmp_path):
     eventually(lambda: not plane.list("pods", NAMESPACE) and not published(plane, "headroom"))
     notes = follow("helm install")
     eventually(lambda: published(plane, "headroom") == dict.fromkeys("abd", "1Gi"))
-    table = run("sh", "-ec", notes[notes.index("kubectl") :], env=plane.environment)
+    table = run("sh", "-ec", notes[notes.rindex("kubectl") :], env=plane.environment)
     assert ["a", "headroom", "1Gi"] in [line.split() for line in table.splitlines()]
     follow("helm upgrade")
     eventually(lambda: published(plane, "postgres") == dict.fromkeys("abd", "0"))
+
+
+def test_the_released_chart_is_upgraded_to_pools_with_none_of_the_new_defaults(cluster, tmp_path):
+    def drivers():
+        pods = plane.list("pods", NAMESPACE, labelSelector="app.kubernetes.io/component=node")
+        return sorted(
+            (pod["spec"].get("nodeName", ""), pod["metadata"]["ownerReferences"][0]["name"])
+            for pod in pods
+            if "initContainers" in pod["spec"]
+        )
+
+    plane, _ = cluster
+    fetch = f"git cat-file -e {RELEASED} || git fetch --quiet --unshallow"
+    run("sh", "-ec", f"{fetch}; git archive {RELEASED} charts | tar -x -C {tmp_path}", cwd=ROOT)
+    plane.helm("uninstall", "headroom")
+    eventually(lambda: not plane.list("pods", NAMESPACE) and not published(plane, "headroom"))
+    plane.install({"volumeGroup": "data", "scheduler": {"enabled": True}}, tmp_path / "charts/headroom")
+    eventually(lambda: published(plane, "headroom") == dict.fromkeys("abd", "1Gi"))
+
+    classes = {"default": LINEAR | {"volumeGroup": "data", "quota": "100Mi"}}
+    pools = [{"name": "first", **only("a"), "classes": classes}]
+    plane.install({"nodePools": pools}, CHART, "--reuse-values")
+    assert "resizer" not in json.loads(plane.helm("get", "values", "headroom", "--all", "--output=json"))
+    expected = [("a", "headroom-node-first"), ("b", "headroom-node"), ("d", "headroom-node")]
+    eventually(lambda: drivers() == expected)
+    eventually(lambda: published(plane, "headroom") == {"a": "100Mi", "b": "1Gi", "d": "1Gi"})
