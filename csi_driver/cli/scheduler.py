@@ -49,7 +49,7 @@ def run_extender(namespace: str, listen: str, strategy: str, metrics_address: st
 
 def run_controller(namespace: str, steer: str) -> None:
     client = _start(namespace)
-    controller = Controller(client, steer_ahead=steer == "ahead")
+    controller = Controller(client, namespace, steer_ahead=steer == "ahead")
     log.info("Headroom %s steers restores and clones %s", VERSION, steer)
     asyncio.run(_together(watches.follow(client, controller, namespace), controller.run()))
 

@@ -58,6 +58,13 @@ class ClassReport(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel
     metadata_bytes: int = 0
     # By the required hints of each StorageClass that has some.
     hinted: dict[str, Hinted] = {}
+    group: str = ""
+    # The report lacks none of the group's volumes: the group is here or was given up, and no list is cut.
+    complete: bool = False
+
+    @property
+    def is_cut(self) -> bool:
+        return len(self.volumes) < self.count
 
     def raw_bytes(self, size_bytes: int, volumes: int) -> int:
         """What so many volumes of this size in all take from the disks."""
@@ -69,6 +76,8 @@ class Report(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel"):
     default_class: str
     classes: dict[str, ClassReport]
     location: str = ""
+    # The logical volumes whose class is not configured on their group, or whose tags cannot be read.
+    classless: tuple[str, ...] = ()
 
 
 def check_namespace(option: str, name: str) -> None:

@@ -11,7 +11,7 @@ from csi_driver.kubernetes.ledger.objects import SELECTED_NODE, SNAPSHOT_NODE
 from tests import manual
 from tests.cluster import burst, workloads
 from tests.cluster.lab_nodes import LabNodes
-from tests.cluster.plane import NAMESPACE, Plane, eventually, run
+from tests.cluster.plane import NAMESPACE, Plane, eventually
 from tests.cluster.steps import (
     STOCK,
     figures,
@@ -324,18 +324,34 @@ def test_without_our_scheduler_no_wrong_node_is_ever_tried(plane, nodes):
     assert burst.creates(nodes) - before == {"OK": 1}
 
 
-def test_snapshots_move_with_their_disks(plane, nodes, tmp_path):
-    submit(plane, "lost", "16Mi", scheduler=STOCK, **only("c"))
-    node_of(plane, "lost")
-    content = take_snapshot(plane, "before", "lost-0")["metadata"]["name"]
+def test_volumes_and_snapshots_move_with_their_disks_or_are_given_up_with_their_node(plane, nodes):
+    for name, node in (("moved", "c"), ("gone", "b")):
+        submit(plane, name, "16Mi", scheduler=STOCK, **only(node))
+        node_of(plane, name)
+    content = take_snapshot(plane, "before", "moved-0")["metadata"]["name"]
+    take_snapshot(plane, "gone", "gone-0")
+    plane.delete("nodes", "b")
+    # As the pod garbage collector would, a minute later.
+    plane.delete("pods", "gone", gracePeriodSeconds=0)
+    plane.delete("pods", "", NAMESPACE, fieldSelector="spec.nodeName=b")
     nodes.replace("c", "d")
-    variables = {"CLAIM": "lost-0", "OLD": "c", "NEW": "d"}
-    run("sh", "-ec", manual.block("Move the volume"), env=plane.environment | variables, cwd=tmp_path)
+    eventually(lambda: "belongs to node c" in str(plane.list("leases", NAMESPACE)))
+    assert "now on node" not in plane.events("moved-0")
+    nodes.exec("d", "headroom", "import", *nodes.disks["c"]["data"], "--apply")
+
+    eventually(lambda: "is now on node d" in plane.events("moved-0"))
+    plane.create("pods", workloads.pod("moved", ["moved-0"], STOCK))
+    assert node_of(plane, "moved") == "d"
     eventually(
         lambda: plane.get("volumesnapshotcontents", content)["metadata"]["labels"][SNAPSHOT_NODE] == "d"
     )
+    assert counted(plane, "d") == 32 * MIB
     assert restored_on(plane, "found", "before", STOCK) == "d"
-    eventually(lambda: plane.get(CLAIMS, "lost-0")["status"]["phase"] == "Bound")
-    assert take_snapshot(plane, "after", "lost-0")["metadata"]["labels"][SNAPSHOT_NODE] == "d"
+    assert take_snapshot(plane, "after", "moved-0")["metadata"]["labels"][SNAPSHOT_NODE] == "d"
     plane.kubectl("delete", "volumesnapshot", "before", "after")
     eventually(lambda: "snap_" not in nodes.lvm("d", "lvs", "data"))
+
+    volume = volume_of(plane, "gone-0")
+    for each in ("volumesnapshot/gone", "pvc/gone-0", f"pv/{volume}"):
+        plane.kubectl("delete", "--timeout=120s", each)
+    assert not plane.list("volumesnapshotcontents")

@@ -1,12 +1,9 @@
 """What the controller has to do, worked out from the ledger. Nothing here changes anything."""
 
-import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from csi_driver.kubernetes import report
 from csi_driver.kubernetes.ledger import cached
-from csi_driver.kubernetes.ledger.accounts import NodeCapacity
 from csi_driver.kubernetes.ledger.fit import Until, refusals_of
 from csi_driver.kubernetes.ledger.ledger import Ledger, Need
 from csi_driver.kubernetes.ledger.quantities import quantity
@@ -68,10 +65,10 @@ def steering(ledger: Ledger, need: Need) -> Action | None:
 
 def labels(ledger: Ledger) -> Iterator[Action]:
     """For snapshots whose disks have moved, and for contents that someone wrote without the label."""
-    fresh = [capacity for capacity in ledger.nodes.values() if _is_fresh(capacity)]
+    fresh = [capacity for capacity in ledger.nodes.values() if capacity.is_fresh]
     for (_, name), snapshot in ledger.snapshots.all.items():
         home = ledger.nodes.get(snapshot.node)
-        at_home = home and _is_fresh(home) and snapshot.lv_name in home.names
+        at_home = home and home.is_fresh and snapshot.lv_name in home.names
         if snapshot.lv_name and not (snapshot.labelled and at_home):
             holders = [capacity for capacity in fresh if snapshot.lv_name in capacity.names]
             if len(holders) == 1:
@@ -90,7 +87,3 @@ def refused_growth(ledger: Ledger) -> Iterator[Action]:
                     f"or lower spec.resources.requests.storage to at most {largest}"
                 )
                 yield Warn(key, claim.uid, "GrowthDoesNotFit", message)
-
-
-def _is_fresh(capacity: NodeCapacity) -> bool:
-    return time.time() - capacity.lease.renewed <= report.STALE_SECONDS

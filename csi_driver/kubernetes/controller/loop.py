@@ -8,9 +8,11 @@ from collections.abc import Iterator
 
 from csi_driver.errors import HeadroomError
 from csi_driver.kubernetes import events
-from csi_driver.kubernetes.api import Api
-from csi_driver.kubernetes.controller import actions
-from csi_driver.kubernetes.controller.actions import Action, LabelSnapshot, SelectNode, Warn
+from csi_driver.kubernetes.api import Api, Object
+from csi_driver.kubernetes.controller import actions, strays
+from csi_driver.kubernetes.controller.actions import LabelSnapshot, SelectNode, Warn
+from csi_driver.kubernetes.controller.strays import Abandon
+from csi_driver.kubernetes.controller.swap import Swap, Swaps
 from csi_driver.kubernetes.ledger import cached, objects
 from csi_driver.kubernetes.ledger.ledger import Changes, Ledger
 from csi_driver.kubernetes.ledger.watches import CONTENTS
@@ -23,13 +25,16 @@ RETRY_SECONDS = 10.0
 # Kubernetes forgets an event after an hour.
 EVENT_SECONDS = 600.0
 
+Action = actions.Action | Swap | Abandon
+
 
 class Controller:
-    def __init__(self, api: Api, steer_ahead: bool) -> None:
+    def __init__(self, api: Api, namespace: str, steer_ahead: bool) -> None:
         """Without `steer_ahead`, a copy is steered only after a scheduler has chosen a wrong node for it."""
         self._api, self._steer_ahead = api, steer_ahead
         self._ledger = Ledger()
         self._changed = asyncio.Event()
+        self._swaps, self._swap_requested = Swaps(api, namespace), asyncio.Event()
         # Copies that were seen with a selected node. The provisioner may take a wrong one off at once.
         self._scheduled: set[str] = set()
         self._not_before: dict[Action, float] = {}
@@ -46,6 +51,24 @@ class Controller:
 
     async def run(self) -> None:
         """Never returns."""
+        await asyncio.gather(self._act(), self._finish_swaps())
+
+    async def _finish_swaps(self) -> None:
+        """Also those that another controller has left. The many swaps of an import hold up nothing else."""
+        while True:
+            self._swap_requested.clear()
+            try:
+                for name in [name async for name in self._swaps.unfinished()]:
+                    try:
+                        await self._swaps.finish(name)
+                    except HeadroomError as error:
+                        log.warning("cannot go on with %s: %s", name, error)
+            except HeadroomError as error:
+                log.warning("cannot list the swaps of PersistentVolumes: %s", error)
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._swap_requested.wait(), RETRY_SECONDS)
+
+    async def _act(self) -> None:
         while True:
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._changed.wait(), RETRY_SECONDS / 2)
@@ -68,12 +91,14 @@ class Controller:
             if wanted and (action := actions.steering(ledger, need)):
                 yield action
         yield from [*actions.labels(ledger), *actions.refused_growth(ledger)]
+        yield from [*strays.of_volumes(ledger), *strays.of_snapshots(ledger)]
 
     async def _take(self, action: Action) -> None:
         pause = RETRY_SECONDS
         try:
-            await self._send(action)
-            log.info("%r", action)
+            if not (isinstance(action, Abandon) and await self._api.find(f"/api/v1/nodes/{action.node}")):
+                await self._send(action)
+                log.info("%r", action)
             pause = EVENT_SECONDS if isinstance(action, Warn) else RETRY_SECONDS
         except HeadroomError as error:
             log.warning("%r failed: %s", action, error)
@@ -81,6 +106,7 @@ class Controller:
 
     async def _send(self, action: Action) -> None:
         """The UID in a patch makes it fail if the name has passed to another object."""
+        metadata: Object
         match action:
             case SelectNode((namespace, name), uid, node):
                 path = f"/api/v1/namespaces/{namespace}/persistentvolumeclaims/{name}"
@@ -93,6 +119,12 @@ class Controller:
             case LabelSnapshot(name, uid, node):
                 metadata = {"uid": uid, "labels": {objects.SNAPSHOT_NODE: node}}
                 await self._api.patch(f"{CONTENTS}/{name}", {"metadata": metadata})
+            case Swap():
+                await self._swaps.request(action)
+                self._swap_requested.set()
+            case Abandon(path, deletion):
+                metadata = {"resourceVersion": deletion.version, "finalizers": deletion.other_finalizers}
+                await self._api.patch(path, {"metadata": metadata})
             case Warn(key, uid, reason, message):
                 event = events.warning("PersistentVolumeClaim", key, uid, reason, message)
                 await self._api.apply(events.path_of(event), event)

@@ -1,6 +1,7 @@
 """One node's capacity: what its driver last reported, and what the API has promised since."""
 
-from collections.abc import Iterable
+import time
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 from csi_driver.capacity.figures import round_up
@@ -76,17 +77,32 @@ class NodeCapacity:
     names: set[str]
     # The driver will refuse these, so they are not counted. Otherwise any user could close a node.
     excesses: dict[cached.Key, Excess] = field(default_factory=dict)
+    # The volumes and snapshots that the API has here, and that the report lacks though its list is not cut.
+    absent: set[str] = field(default_factory=set)
+
+    @property
+    def is_fresh(self) -> bool:
+        return time.time() - self.lease.renewed <= STALE_SECONDS
+
+    def would_list(self, of: ClassReport, created: float | None) -> bool:
+        """Whether a volume that the API learnt of then is sure to be in this report, if the node has it.
+        The two times come from different clocks."""
+        return of.complete and created is not None and created < self.lease.renewed - STALE_SECONDS
 
     def class_name(self, given: str) -> str:
         return given or self.lease.report.default_class
 
 
-def capacity_of(lease: cached.Lease, charges: Iterable[Charge]) -> NodeCapacity:
+def capacity_of(
+    lease: cached.Lease, charges: Iterable[Charge], is_elsewhere: Callable[[str], bool]
+) -> NodeCapacity:
+    """`is_elsewhere` tells whether another node reports a logical volume, and so counts it."""
     accounts = {name: Account(each) for name, each in lease.report.classes.items()}
     listed = [(account, each) for account in accounts.values() for each in account.report.volumes]
     by_lv_name = {each.lv_name: (account, each) for account, each in listed}
     by_csi_name = {each.name: (account, each) for account, each in listed}
-    capacity = NodeCapacity(lease, accounts, set(by_lv_name))
+    classless = set(lease.report.classless)
+    capacity = NodeCapacity(lease, accounts, {*by_lv_name, *classless})
     for charge in charges:
         if charge.storage_class:
             capacity.names.update(charge.storage_class.groups)
@@ -100,14 +116,32 @@ def capacity_of(lease: cached.Lease, charges: Iterable[Charge]) -> NodeCapacity:
                 capacity.excesses[charge.claim] = Excess(
                     name, each.size_bytes, each.size_bytes + holder.room_bytes
                 )
-        elif account := accounts.get(name):
-            if charge.claim and not charge.lv_name and not account.could_give(charge.size_bytes):
-                capacity.excesses[charge.claim] = Excess(name, 0, account.room_bytes)
-                continue
-            account.promised_volumes += 1
-            account.promised_bytes += account.granted(charge.size_bytes)
-            # One that a far later report still lacks is lost or refused, and nothing should wait for it.
-            if charge.created is None or charge.created > lease.renewed - STALE_SECONDS:
-                account.busy = True
-                account.busy_with_hints |= bool(charge.storage_class and charge.storage_class.required_hints)
+        elif charge.lv_name not in classless:
+            account = accounts.get(name)
+            if charge.lv_name and not (account and account.report.is_cut):
+                capacity.absent.add(charge.lv_name)
+            if account and not _has_left(capacity, account, charge, is_elsewhere):
+                _promise(capacity, name, charge)
     return capacity
+
+
+def _has_left(
+    capacity: NodeCapacity, account: Account, charge: Charge, is_elsewhere: Callable[[str], bool]
+) -> bool:
+    return charge.lv_name in capacity.absent and (
+        capacity.would_list(account.report, charge.created) or is_elsewhere(charge.lv_name)
+    )
+
+
+def _promise(capacity: NodeCapacity, name: str, charge: Charge) -> None:
+    """For what the report does not list."""
+    account = capacity.accounts[name]
+    if charge.claim and not charge.lv_name and not account.could_give(charge.size_bytes):
+        capacity.excesses[charge.claim] = Excess(name, 0, account.room_bytes)
+        return
+    account.promised_volumes += 1
+    account.promised_bytes += account.granted(charge.size_bytes)
+    # One that a far later report still lacks is lost or refused, and nothing should wait for it.
+    if charge.created is None or charge.created > capacity.lease.renewed - STALE_SECONDS:
+        account.busy = True
+        account.busy_with_hints |= bool(charge.storage_class and charge.storage_class.required_hints)

@@ -62,6 +62,13 @@ class Claim(_Cached, frozen=True):
         return f"pvc-{self.uid}"
 
 
+class Deletion(msgspec.Struct, frozen=True, gc=False):
+    """An object has been deleted, nothing uses it, and it waits for a sidecar on its node."""
+
+    version: str
+    other_finalizers: tuple[str, ...]
+
+
 class Volume(_Cached, frozen=True):
     lv_name: str
     class_name: str
@@ -71,6 +78,12 @@ class Volume(_Cached, frozen=True):
     created: float = 0
     # It names its claim without a UID, as an adopted volume does until Kubernetes has bound the two.
     awaits_claim: bool = False
+    uid: str = ""
+    # Its claim has gone. Another may have that name by now.
+    released: bool = False
+    # Its volume group. Empty if that is not known, as after an import.
+    group: str = ""
+    deletion: Deletion | None = None
 
 
 class Snapshot(_Cached, frozen=True):
@@ -88,6 +101,7 @@ class Snapshot(_Cached, frozen=True):
     size_bytes: int = 0
     failed: bool = False
     created: float = 0
+    deletion: Deletion | None = None
 
 
 class SnapshotName(_Cached, frozen=True):

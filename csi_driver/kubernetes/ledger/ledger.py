@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Generic, TypeVar, cast
 
 import msgspec
@@ -27,6 +28,9 @@ class Table(Generic[_F]):
 
     def on(self, node: str) -> Mapping[Key, _F]:
         return self._by_node.get(node, {})
+
+    def nodes(self) -> Iterable[str]:
+        return self._by_node.keys()
 
     def put(self, key: Key, entry: _F | None) -> None:
         if (old := self.all.pop(key, None)) and old.node:
@@ -104,11 +108,29 @@ class Ledger:
         # The first VolumeSnapshot and the last change how every source is found.
         if kind is cached.SnapshotName and len(table.all) <= len(changes):
             touched.update(self.nodes)
+        moved: set[str] = set()
         for node in touched:
-            if lease := self._lease_of(node):
-                self.nodes[node] = capacity_of(lease, self._charges(node))
-            else:
-                self.nodes.pop(node, None)
+            before = self._names_on(node)
+            self._recount(node)
+            if kind is cached.Lease:
+                moved |= before ^ self._names_on(node)
+        # A volume whose disks have gone to another node counts there alone, as soon as that reports it.
+        if moved:
+            for node in [node for node, each in self.nodes.items() if not moved.isdisjoint(each.absent)]:
+                self._recount(node)
+
+    def _recount(self, node: str) -> None:
+        if lease := self._lease_of(node):
+            self.nodes[node] = capacity_of(lease, self._charges(node), partial(self.is_listed, but=node))
+        else:
+            self.nodes.pop(node, None)
+
+    def _names_on(self, node: str) -> set[str]:
+        return self.nodes[node].names if node in self.nodes else set()
+
+    def is_listed(self, lv_name: str, but: str = "") -> bool:
+        """Whether the last report of any node `but` that one has it, however old the report is."""
+        return any(lv_name in each.names and node != but for node, each in self.nodes.items())
 
     def _index_reserved_volume(self, name: str, old: Cached | None, new: Cached | None) -> None:
         if isinstance(old, cached.Volume) and old.claim and old.awaits_claim:

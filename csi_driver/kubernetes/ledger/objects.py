@@ -19,6 +19,9 @@ from csi_driver.metadata import ids
 SELECTED_NODE = "volume.kubernetes.io/selected-node"
 SNAPSHOT_GROUP = "snapshot.storage.k8s.io"
 SNAPSHOT_NODE = "snapshot.storage.kubernetes.io/managed-by"
+PROVISIONER_FINALIZER = "external-provisioner.volume.kubernetes.io/finalizer"
+SNAPSHOTTER_FINALIZER = "snapshot.storage.kubernetes.io/volumesnapshotcontent-bound-protection"
+SNAPSHOT_DELETED = "snapshot.storage.kubernetes.io/volumesnapshot-being-deleted"
 # Velero's data mover keeps a claim waiting by a selector with this label, which no volume has yet.
 _VELERO_RESTORE = "velero.io/dynamic-pv-restore"
 # Other populators end the name of their own claim with the UID of the claim that waits.
@@ -118,16 +121,30 @@ def volume(item: Object) -> cached.Volume | None:
         if (expression["key"], expression["operator"]) == (TOPOLOGY_KEY, "In")
         for value in expression["values"]
     )
+    made_on, phase = ids.node_of(csi["volumeHandle"]), item.get("status", {}).get("phase")
+    node, attributes = next(nodes, made_on), csi.get("volumeAttributes", {})
     return cached.Volume(
-        node=next(nodes, ids.node_of(csi["volumeHandle"])),
+        node=node,
         lv_name=ids.lv_name_of(csi["volumeHandle"]),
-        class_name=csi.get("volumeAttributes", {}).get("class", ""),
+        class_name=attributes.get("class", ""),
         size_bytes=bytes_of(spec["capacity"]["storage"]),
         storage_class=spec.get("storageClassName", ""),
         claim=(reference.get("namespace", ""), reference.get("name", "")) if reference else None,
         created=_seconds(item["metadata"]["creationTimestamp"]),
         awaits_claim=bool(reference) and "uid" not in reference,
+        uid=item["metadata"]["uid"],
+        released=phase in ("Released", "Failed"),
+        group=attributes.get("volumeGroup", "") if node == made_on else "",
+        deletion=None if phase == "Bound" else _deletion(item["metadata"], PROVISIONER_FINALIZER),
     )
+
+
+def _deletion(metadata: Object, finalizer: str) -> cached.Deletion | None:
+    finalizers = metadata.get("finalizers", ())
+    if "deletionTimestamp" not in metadata or finalizer not in finalizers:
+        return None
+    others = tuple(each for each in finalizers if each != finalizer)
+    return cached.Deletion(metadata["resourceVersion"], others)
 
 
 def snapshot(content: Object) -> cached.Snapshot | None:
@@ -138,6 +155,8 @@ def snapshot(content: Object) -> cached.Snapshot | None:
     source_id = spec["source"].get("volumeHandle", "")
     node = metadata.get("labels", {}).get(SNAPSHOT_NODE)
     reference = spec["volumeSnapshotRef"]
+    # By the snapshotter's own rule.
+    is_unused = SNAPSHOT_DELETED in metadata.get("annotations", {}) or not reference.get("uid")
     return cached.Snapshot(
         node=ids.node_label(node) if node else ids.node_of(id_ or source_id),
         uid=metadata["uid"],
@@ -149,6 +168,7 @@ def snapshot(content: Object) -> cached.Snapshot | None:
         size_bytes=status.get("restoreSize", 0),
         failed="error" in status,
         created=_seconds(metadata["creationTimestamp"]),
+        deletion=_deletion(metadata, SNAPSHOTTER_FINALIZER) if is_unused else None,
     )
 
 

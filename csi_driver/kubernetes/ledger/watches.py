@@ -17,6 +17,7 @@ from csi_driver.kubernetes.ledger.ledger import Changes
 
 log = logging.getLogger(__name__)
 
+VOLUMES = "/api/v1/persistentvolumes"
 CONTENTS = f"/apis/{objects.SNAPSHOT_GROUP}/v1/volumesnapshotcontents"
 # A watch is begun again so often, from where it was, since a dead connection would just be silent.
 WATCH_SECONDS = 120
@@ -57,7 +58,7 @@ def feeds(namespace: str) -> list[Feed]:
     return [
         Feed(cached.StorageClass, "/apis/storage.k8s.io/v1/storageclasses", objects.storage_class),
         Feed(cached.Claim, "/api/v1/persistentvolumeclaims", objects.claim),
-        Feed(cached.Volume, "/api/v1/persistentvolumes", objects.volume),
+        Feed(cached.Volume, VOLUMES, objects.volume),
         Feed(cached.Snapshot, CONTENTS, objects.snapshot, {}, absent),
         Feed(cached.SnapshotName, names, objects.snapshot_name, {}, (*absent, HTTPStatus.FORBIDDEN)),
         Feed(cached.Lease, leases, objects.lease, {"labelSelector": report.KEY}),

@@ -24,21 +24,34 @@ def situation_of(group: Group) -> object:
 def collect(node: Node, hints: Mapping[str, Sequence[Hints]]) -> Report:
     """`hints` has, by class, the sets of required hints to give figures for."""
     classes: dict[str, ClassReport] = {}
+    classless: list[str] = []
     for group in node.groups.values():
         try:
             inventory = read_settled(node, group)
+            complete = inventory is not None or group.record.is_given_up
         except HeadroomError as error:
             obstacle = str(error)[: report.MAX_OBSTACLE_CHARS]
             classes |= dict.fromkeys(group.classes, ClassReport(obstacle=obstacle))
         else:
             for name in group.classes:
-                classes[name] = _class_report(node, group, inventory, name, hints.get(name, ()))
+                found = _class_report(node, group, inventory, name, hints.get(name, ()))
+                classes[name] = msgspec.structs.replace(found, group=group.name, complete=complete)
+            classless += _classless(group, inventory) if inventory else ()
     # A volume that is cut from its list is still in the figures, so the ledger errs on the safe side.
     left = report.MAX_LISTED
+    fits = sum(each.count for each in classes.values()) + len(classless) <= left
     for name, each in classes.items():
-        classes[name] = msgspec.structs.replace(each, volumes=each.volumes[:left])
+        complete = each.complete and fits
+        classes[name] = msgspec.structs.replace(each, volumes=each.volumes[:left], complete=complete)
         left = max(0, left - each.count)
-    return Report(node.node_id, node.config.default_class or "", classes, node.location)
+    return Report(
+        node.node_id, node.config.default_class or "", classes, node.location, tuple(classless[:left])
+    )
+
+
+def _classless(group: Group, inventory: Inventory) -> list[str]:
+    volumes = (each for each in inventory.volumes.values() if each.record.class_name not in group.classes)
+    return [*(each.lv.name for each in volumes if each.visible), *inventory.unreadable]
 
 
 def _class_report(
