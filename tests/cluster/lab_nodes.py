@@ -3,12 +3,18 @@
 Everything else runs as in `nodes`. Each driver's socket is relayed to its node's sidecars.
 """
 
+import contextlib
 import itertools
 import shlex
 import subprocess
 from pathlib import Path
 
+import grpc
+
 from csi_driver import DRIVER_NAME
+from csi_driver.host import state
+from csi_proto import csi_pb2 as csi
+from csi_proto import csi_pb2_grpc
 from tests.cluster import guest
 from tests.cluster.nodes import LVM_CONF, Container, Nodes
 from tests.cluster.plane import eventually, run
@@ -17,6 +23,8 @@ from tests.pools import MIB
 _SHELL = ("socat", "-t", "3600", "STDIO", f"TCP:{guest.ADDRESS}:7000")
 _SOCKET = f"var/lib/kubelet/plugins/{DRIVER_NAME}/csi.sock"
 _ROOTS = Path("/run/nodes")
+# The driver keeps no record on a tmpfs.
+_LASTING_ROOTS = Path("/run/state/mounted")
 
 
 def in_guest(script):
@@ -35,14 +43,23 @@ class LabNodes(Nodes):
         self._ports, self._sector = itertools.count(7001), 2048
         # By node: the paths of each group's disks, and of the blank ones.
         self.disks, self.blank = {}, {}
+        # By path: the only node that sees a device. No group is made while one of its name is in sight.
+        self._private = {}
         super().__init__(plane)
 
-    def add(self, name, groups, labels=None, blank=()):
-        """`blank` has the sizes of further disks."""
+    def add(self, name, groups, labels=None, blank=(), links=None):
+        """`blank` has the sizes of further disks. `links` has those of more, by their paths below this
+        node's /dev/disk. One in by-partlabel is the second partition of its disk."""
         disks = self.disks[name] = {
             group: [self._carve(size) for size in sizes] for group, sizes in groups.items()
         }
         others = self.blank[name] = [self._carve(size) for size in blank]
+        for link, size in (links or {}).items():
+            others.append(self._partition(size) if link.startswith("by-partlabel/") else self._carve(size))
+            path = _ROOTS / name / "dev/disk" / link
+            in_guest(f"mkdir -p {path.parent}; ln -s {others[-1]} {path}")
+            kernel_name = in_guest(f"basename $(readlink /sys/dev/block/$(stat -Lc %Hr:%Lr {path}))")
+            self._private |= dict.fromkeys((others[-1], f"/dev/{kernel_name}"), name)
         accepted = "".join(f'"a|^{disk}$|", ' for each in (*disks.values(), others) for disk in each)
         settings = shlex.quote(LVM_CONF.format(accepted=accepted, activation=1))
         in_guest(f"mkdir -p {_ROOTS}/{name}/etc/lvm; echo {settings} >{_ROOTS}/{name}/etc/lvm/lvm.conf")
@@ -60,7 +77,35 @@ class LabNodes(Nodes):
         return in_guest(shlex.join(driver.inside(*driver.sandbox, *command)))
 
     def lvm(self, node, *arguments):
-        return in_guest(f"LVM_SYSTEM_DIR={_ROOTS}/{node}/etc/lvm lvm {shlex.join(arguments)}")
+        settings = f"LVM_SYSTEM_DIR={_ROOTS}/{node}/etc/lvm LVM_SUPPRESS_FD_WARNINGS=1"
+        return in_guest(f"{settings} lvm {shlex.join(arguments)}")
+
+    @contextlib.contextmanager
+    def mounted(self, node, volume_id):
+        """Have the driver stage and publish a volume, as a kubelet would. Yields its path in the guest."""
+        staging = f"/var/lib/kubelet/plugins/kubernetes.io/csi/{volume_id}"
+        target = f"/var/lib/kubelet/pods/{volume_id}"
+        in_guest(f"mkdir -p {_ROOTS}/{node}{staging}")
+        capability = {"mount": {"fs_type": "ext4"}, "access_mode": {"mode": "SINGLE_NODE_WRITER"}}
+        staged = {"volume_id": volume_id, "staging_target_path": staging}
+        with grpc.insecure_channel(f"unix:{self._root(node) / _SOCKET}") as channel:
+            driver = csi_pb2_grpc.NodeStub(channel)
+            driver.NodeStageVolume(csi.NodeStageVolumeRequest(**staged, volume_capability=capability))
+            driver.NodePublishVolume(
+                csi.NodePublishVolumeRequest(**staged, target_path=target, volume_capability=capability)
+            )
+            # The mount is only in the driver's own namespace.
+            table = in_guest(f"grep -ls ' {target} ' /proc/[0-9]*/mountinfo | head -n 1")
+            yield f"{Path(table).parent}/root{target}"
+            driver.NodeUnpublishVolume(
+                csi.NodeUnpublishVolumeRequest(volume_id=volume_id, target_path=target)
+            )
+            driver.NodeUnstageVolume(csi.NodeUnstageVolumeRequest(**staged))
+
+    def _partition(self, size_bytes):
+        loop = in_guest(f"losetup --find --show --partscan {self._carve(size_bytes + 2 * MIB)}")
+        in_guest(f"addpart {loop} 1 2048 2048; addpart {loop} 2 4096 {(size_bytes + MIB) // 512}")
+        return f"{loop}p2"
 
     def _carve(self, size_bytes):
         name, sectors = f"disk{self._sector}", (size_bytes + MIB) // 512
@@ -80,18 +125,35 @@ class LabNodes(Nodes):
         super()._register(name, labels)
 
     def _container(self, pod, spec):
-        kind = _GuestContainer if spec["name"] == "driver" else Container
-        return kind(self._plane, self._root(pod["spec"]["nodeName"]), pod, spec)
+        if spec["name"] != "driver":
+            return super()._container(pod, spec)
+        node = pod["spec"]["nodeName"]
+        hidden = [path for path, owner in self._private.items() if owner != node]
+        return _GuestContainer(hidden, self._plane, self._root(node), pod, spec)
 
 
 class _GuestContainer(Container):
+    def __init__(self, hidden, *arguments):
+        self._hidden = hidden
+        super().__init__(*arguments)
+
     def _host_path(self, root, path):
-        directory = Path(path) if path == "/dev" else _ROOTS / root.name / path.lstrip("/")
+        roots = _LASTING_ROOTS if path == state.DEFAULT_DIRECTORY else _ROOTS
+        directory = Path(path) if path == "/dev" else roots / root.name / path.lstrip("/")
         in_guest(f"mkdir -p {directory}")
         return directory
 
+    def _further_mounts(self):
+        masks = (word for path in self._hidden for word in ("--dev-bind", "/dev/null", path))
+        return ["--ro-bind-try", f"{_ROOTS}/{self.node}/dev/disk", "/dev/disk", *masks]
+
     def inside(self, *command):
-        return ["env", *(f"{name}={value}" for name, value in self.environment.items()), *command]
+        return [
+            "env",
+            "--unset=HEADROOM_STATE_DIR",
+            *(f"{name}={value}" for name, value in self.environment.items()),
+            *command,
+        ]
 
     def _launch(self, log):
         """The process here is the connection. When that ends, so does the driver."""

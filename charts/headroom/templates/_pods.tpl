@@ -80,11 +80,10 @@ tolerations: {{ toJson $settings.tolerations }}
 {{- include "headroom.narrow" (list $affinity $pool.terms) -}}
 {{- /*
 When a node changes its pool, the new pod waits until the old one has gone. They would share a socket, and the old
-registrar would remove the new one's as it ends. This keeps them apart in both directions, so the top level needs none.
+registrar would remove the new one's as it ends. The top level has the term even with no pools, since the last may just have
+been removed. A pod that only another's term keeps out is not tried again when that one goes, but minutes later.
 */ -}}
-{{- if $pool.pool -}}
-  {{- include "headroom.towardsDrivers" (list $affinity "podAntiAffinity") -}}
-{{- end -}}
+{{- include "headroom.towardsDrivers" (list $affinity "podAntiAffinity") -}}
 {{- $all := ternary list (list (dict "operator" "Exists")) (eq (toString $values.node.tolerateAllTaints) "false") -}}
 {{- include "headroom.placement" (list (first .) (dict
   "priorityClassName" $values.node.priorityClassName
