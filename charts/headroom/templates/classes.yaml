@@ -1,4 +1,6 @@
+{{- if .Release.IsUpgrade }}
 {{- include "headroom.checkUnchanged" . }}
+{{- end }}
 {{- range $name, $settings := include "headroom.storageClasses" . | fromJson }}
 ---
 apiVersion: storage.k8s.io/v1
