@@ -1,4 +1,9 @@
-"""LUKS2, through cryptsetup. Passphrases reach it through pipes, and never by a name or an argument."""
+"""LUKS2, through cryptsetup. Passphrases reach it through pipes, and never by a name or an argument.
+
+The host's LVM reads a device that cryptsetup has made. It would see a tenant's groups there, and hang while
+the volume underneath is suspended. It goes by the UUID, which cannot be chosen or changed. So cryptsetup
+opens only a draft, whose table goes into a device with a UUID like a logical volume's. LVM leaves that alone.
+"""
 
 import json
 import os
@@ -28,8 +33,9 @@ _DERIVATION = (
     "--pbkdf-parallel=1",
     "--pbkdf-force-iterations=4",
 )
-# With the key in the kernel's keyring, growth would need the passphrase, which NodeExpandVolume lacks.
+# With the key in the kernel's keyring, a new table would need the passphrase, which NodeExpandVolume lacks.
 _NO_KEYRING = "--disable-keyring"
+_DRAFT = ".draft"
 _WRONG_PASSPHRASE = 2
 _UDEV_REMARK = "Udev is running and DM_DISABLE_UDEV"
 _deriving = threading.Lock()
@@ -84,13 +90,17 @@ def opens(
     device: Path, slot: int, passphrase: bytes, name: str | None = None, discards: bool = False
 ) -> bool:
     """Whether this is the slot's passphrase. If so, and given a name, the device of that name is made."""
-    how = (_NO_KEYRING, *["--allow-discards"] * discards, str(device), name) if name else None
+    how = (_NO_KEYRING, *["--allow-discards"] * discards, str(device), name + _DRAFT) if name else None
     try:
         _derive("open", f"--key-slot={slot}", *(how or ("--test-passphrase", str(device))), key=passphrase)
     except ProgramFailed as error:
         if error.status == _WRONG_PASSPHRASE:
             return False
         raise
+    if name:
+        # With a further dash, blkid would take it for a private part of a volume, and find nothing on it.
+        mapper.create_like(name + _DRAFT, name, f"LVM-{name.replace('-', '.')}")
+        close_draft(name)
     return True
 
 
@@ -106,8 +116,9 @@ def remove_slot(device: Path, slot: int) -> None:
 def sized(name: str, size_bytes: int) -> mapper.Mapping:
     """The open device of this name, at this size. The rest of its volume only rounds the header up."""
     device = mapper.by_name(name)
-    if device and device.size_bytes != size_bytes:
-        _run("resize", _NO_KEYRING, f"--device-size={size_bytes}", name)
+    if device and device.size_bytes != size_bytes and (table := mapper.table(name)):
+        ((_, kind, parameters),) = table
+        mapper.swap_table(name, [(size_bytes // 512, kind, parameters)])
         device = mapper.by_name(name)
     if device is None or device.size_bytes != size_bytes:
         raise Unavailable(f"{name} is not open at a size of {size_bytes} bytes")
@@ -115,9 +126,15 @@ def sized(name: str, size_bytes: int) -> mapper.Mapping:
 
 
 def close(name: str) -> None:
-    """Unlike `cryptsetup close`, this reads no disk. cryptsetup made the node, so udev would leave it."""
+    """Unlike `cryptsetup close`, this reads no disk. udev would leave a node that cryptsetup has made."""
     mapper.remove(name)
     Path("/dev/mapper", name).unlink(missing_ok=True)
+
+
+def close_draft(name: str) -> None:
+    """An `opens` that was cut off may have left it, with the key."""
+    if mapper.number_of(name + _DRAFT):
+        close(name + _DRAFT)
 
 
 def _derive(*arguments: str, key: bytes, new_key: bytes | None = None) -> None:

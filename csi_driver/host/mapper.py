@@ -44,6 +44,8 @@ _HAS_TABLE = 1 << 5
 _REPLY_IS_CUT = 1 << 8
 _NO_FREEZE = 1 << 10
 _NO_FLUSH = 1 << 11
+# The kernel wipes its copy of the request, since a table may hold a key.
+_SECRET = 1 << 15
 _REPLY_BYTES = 4096
 
 
@@ -192,7 +194,7 @@ def target_status(name: str, kind: str) -> str | None:
 
 def table(name: str) -> list[Target]:
     """The one that is in use. Empty if there is none."""
-    reply = _ask_at_length(_TABLE_STATUS, name, _AS_TABLE)
+    reply = _ask_at_length(_TABLE_STATUS, name, _AS_TABLE | _SECRET)
     found: list[Target] = []
     first, count = _REQUEST.unpack_from(reply)[4:6] if reply else (0, 0)
     at = first
@@ -207,22 +209,24 @@ def table(name: str) -> list[Target]:
 def swap_table(name: str, lines: list[Target]) -> None:
     """I/O waits for a moment, and no filesystem is frozen. One call suspends and resumes, so a kill cannot
     leave the device suspended. And unlike dmsetup's, its event leaves LVM's flags for udev as they are."""
+    _send_table(name, lines, _flags(name) & _READ_ONLY, (_TABLE_LOAD, _RESUME))
+
+
+def _send_table(name: str, lines: list[Target], mode: int, requests: tuple[int, ...]) -> None:
     data, start = b"", 0
     for sectors, kind, parameters in lines:
         text = parameters.encode().ljust(len(parameters) // 8 * 8 + 8, b"\0")
         data += _TARGET.pack(start, sectors, _TARGET.size + len(text), kind.encode()) + text
         start += sectors
 
-    def swap() -> None:
-        for request, flags, more in (
-            (_TABLE_LOAD, _flags(name) & _READ_ONLY, data),
-            (_RESUME, _NO_FREEZE, b""),
-        ):
+    def send() -> None:
+        for request in requests:
+            flags, more = (mode | _SECRET, data) if request == _TABLE_LOAD else (_NO_FREEZE, b"")
             header = (4, 0, 0, _REQUEST.size + len(more), _REQUEST.size, len(lines), 0, flags | _NO_FLUSH, 0)
             fcntl.ioctl(_control(), request, bytearray(_REQUEST.pack(*header, name.encode(), b"") + more))
 
     try:
-        within_deadline(swap, f"a disk under {name} does not answer")
+        within_deadline(send, f"a disk under {name} does not answer")
     except OSError as error:
         raise Unavailable(f"the kernel refused a new table for {name}: {error.strerror}") from error
 
@@ -310,6 +314,13 @@ def ensure_read_only_view(device: Mapping, name: str) -> Mapping:
 def create(name: str, uuid: str, line: str) -> None:
     """A device whose table has this one line."""
     _dmsetup("create", name, "--uuid", uuid, "--table", line)
+
+
+def create_like(model: str, name: str, uuid: str) -> None:
+    """A device with the table of another. No program is given that, as it may hold a key."""
+    _dmsetup("create", name, "--uuid", uuid, "--notable")
+    _send_table(name, table(model), _flags(model) & _READ_ONLY, (_TABLE_LOAD,))
+    _dmsetup("resume", name)
 
 
 def sectors_read(name: str) -> int | None:

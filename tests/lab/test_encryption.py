@@ -12,6 +12,7 @@ from tests.lab.contents import read
 from tests.lab.disks import disk_of, dmsetup, lvs, mapped_devices, run, settle
 from tests.lab.driver import Code, eventually, refused
 from tests.lab.rig import SECRETS, checksum, class_on, device_of, fs_bytes, lv_of, noise, write
+from tests.lab.setting import CACHE
 from tests.pools import EXTENT, LINEAR, MIB, MIRROR, THIN, layout_id, striped
 
 TEXT = b"a tenant's plain text, ".ljust(64, b".") * 64
@@ -26,7 +27,7 @@ def size_of(device):
 
 
 def is_open(id_):
-    return f"headroom.crypt-{id_.partition('.')[0]}" in mapped_devices()
+    return any(name.startswith(f"headroom.crypt-{id_.partition('.')[0]}") for name in mapped_devices())
 
 
 def is_on_a_disk(group):
@@ -285,6 +286,27 @@ def test_lvm_is_kept_out_of_an_open_volume(rig):
     driver.start()
     write(node, TEXT)
     assert driver.create("w", EXTENT).capacity_bytes == EXTENT
+
+
+def test_a_volume_that_the_released_version_has_opened_grows_and_is_hidden_from_its_next_stage(rig):
+    def uuid():
+        return dmsetup("info", "--columns", "--noheadings", "--options=uuid", name)
+
+    driver = rig.driver({"main": class_on(rig.group(8), encrypted=True)}, start=False)
+    driver.secrets = SECRETS
+    driver.environment = {"PYTHONPATH": str(CACHE / "source-01c1838")}
+    driver.launch()
+    id_ = driver.create("v", EXTENT, "block").volume_id
+    name = f"headroom.crypt-{id_.partition('.')[0]}"
+    write(driver.attach(id_, "block"), TEXT)
+    driver.environment = {}
+    driver.restart().expand(id_, 2 * EXTENT)
+    write(driver.attach(id_, "block"), TEXT, EXTENT)
+    assert uuid().startswith("CRYPT-")
+    driver.detach(id_)
+    data = driver.attach(id_, "block").read_bytes()
+    assert data[: len(TEXT)] == data[EXTENT : EXTENT + len(TEXT)] == TEXT
+    assert uuid().startswith("LVM-")
 
 
 def test_a_copy_onto_larger_sectors_is_refused(rig):
