@@ -1,14 +1,18 @@
 """The host's udev, and the rule that keeps it from reading tenants' data. A pod sees it in /run/udev."""
 
 import contextlib
+import logging
+import os
 import re
 import time
 from importlib import resources
 from pathlib import Path
 
-from csi_driver.host import files
+from csi_driver.host import files, kubelet_loops
 from csi_driver.host.files import text_of
 from csi_driver.waiting import poll
+
+log = logging.getLogger(__name__)
 
 CONTROL = Path("/run/udev/control")
 RULE_NAME = "12-headroom.rules"
@@ -41,7 +45,11 @@ def install_rule(directory: Path) -> None:
     if not path.exists() or path.read_bytes() != rule():
         files.replace(directory.resolve(), RULE_NAME, rule())
         time.sleep(_RELOAD_SECONDS if is_running() else 0)
-    for device in (_MAPPER_CONTROL, *_our_devices()):
+    # containerd 1.6 gives even a privileged container such a /sys, unless the host's is mounted over it.
+    if os.statvfs("/sys").f_flag & os.ST_RDONLY:
+        log.warning("/sys is read-only, so the rule applies to each device only from its next change")
+        return
+    for device in (_MAPPER_CONTROL, *_our_devices(), *kubelet_loops.files()):
         with contextlib.suppress(FileNotFoundError):  # It has gone since, or dm-mod is not loaded yet.
             (device / "uevent").write_text("change")
 
@@ -65,6 +73,7 @@ def _unmarked() -> list[str]:
     records = {name: _record("b", device) for device, name in _our_devices().items()}
     # A device that has no name there is one that udev is not done with.
     seen = {name: lines for name, lines in records.items() if f"E:DM_NAME={name}" in lines}
+    seen |= {loop.name: lines for loop in kubelet_loops.files() if (lines := _record("b", loop))}
     if not seen and _MAPPER_CONTROL.exists():
         seen = {_MAPPER_CONTROL.name: _record("c", _MAPPER_CONTROL)}
     return sorted(name for name, lines in seen.items() if _MARK not in lines)

@@ -165,6 +165,12 @@ def test_the_host_does_not_read_tenants_data(rig, without_the_rule):
         assert not Path(f"/run/udev/watch/b{said['MAJOR']}:{said['MINOR']}").is_symlink()
 
 
+def test_the_rule_is_installed_where_sys_is_read_only(rig):
+    script = f"mount -o remount,bind,ro /sys; headroom udev-rule --install {rig.directory} 2>&1"
+    assert "/sys is read-only" in run("unshare", "--mount", "sh", "-ec", script)
+    assert (rig.directory / udev.RULE_NAME).read_bytes() == udev.rule()
+
+
 def test_a_record_that_udev_is_about_to_renew_is_no_warning(rig):
     group, driver = rig.serve(4)
     id_ = driver.create("v", EXTENT).volume_id

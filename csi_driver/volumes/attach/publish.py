@@ -8,7 +8,7 @@ from csi_driver.health import filesystem_health
 from csi_driver.host import mount_table, mounts
 from csi_driver.metadata import RAW, Kind
 from csi_driver.volumes import info
-from csi_driver.volumes.attach import attachments, ceilings, layers
+from csi_driver.volumes.attach import attachments, ceilings, layers, loops
 from csi_driver.volumes.attach.access import Access
 from csi_driver.volumes.attach.layers import Use
 
@@ -23,6 +23,7 @@ def publish(runner: Runner, id_: str, staging: Path | None, target: Path, access
             same = (RAW if mount.is_node else mount.fs_type) == kind and mount.read_only == read_only
             if not (attachments.belongs(mount, id_) and same):
                 raise Conflict(f"{str(target)!r} holds another volume, or this one published in another way")
+            loops.expect(runner.node, target)
             return
         if staged is None or (RAW if staged.is_node else staged.fs_type) != kind:
             raise WrongState(f"{id_} is not staged as {kind} at staging_target_path")
@@ -42,3 +43,4 @@ def publish(runner: Runner, id_: str, staging: Path | None, target: Path, access
             # Not the staged node, which cannot be bound again if it has been replaced in /dev.
             device, use = runner.writer.open_device(volume), Use.RAW_READ_ONLY if read_only else Use.NORMAL
             mounts.bind(layers.top(volume, device, use).path, target, read_only=read_only)
+            loops.expect(runner.node, target)
