@@ -1,5 +1,5 @@
 # The guest's first steps. The host's files are its root, read-only; all that it writes goes to memory or
-# to the lab's disk. LAB_MODULES is a directory of this kernel's modules.
+# to the lab's disk. LAB_MODULES is a directory of this kernel's modules, and LAB_COMMAND the script to run.
 set -e
 mount -t proc proc /proc
 mount -t sysfs sysfs /sys
@@ -26,12 +26,15 @@ mkdir -p $HEADROOM_STATE_DIR /run/state/empty /run/state/changes /run/state/work
 mount -t overlay -o lowerdir=/run/state/empty,upperdir=/run/state/changes,workdir=/run/state/work \
     state $HEADROOM_STATE_DIR
 
+export TMPDIR=/run/tmp HOME=/run/tmp HYPOTHESIS_STORAGE_DIRECTORY=/run/tmp/hypothesis
+[ "$HEADROOM_LAB_PROFILE" = bare ] || cp -R ".lab/layers/${LAB_LAYERS%% *}/etc/lvm" /etc
+[ "$HEADROOM_LAB_PROFILE" != systemd ] || exec sh -e tests/lab/systemd.sh
+
 # LVM must not find the tests' disks a second time, through the devices that they are carved from.
 # The rest is for speed: ending asynchronous I/O, and locking memory, each take longer than most commands.
 filter="global_filter=[\"r|^$LAB_DISK\$|\", \"r|^/dev/loop|\"]"
 memory="reserved_memory=0 reserved_stack=0"
 if [ "$HEADROOM_LAB_PROFILE" = udev ]; then
-    cp -R ".lab/layers/${LAB_LAYERS%% *}/etc/lvm" /etc
     sed -i -e "/^devices {/a $filter" -e '/^global {/a use_aio=0' -e "/^activation {/a $memory" /etc/lvm/lvm.conf
     . tests/lab/udev.sh
 else
@@ -42,5 +45,5 @@ global { use_aio=0 }
 backup { backup=0 archive=0 }
 CONF
 fi
-export TMPDIR=/run/tmp HOME=/run/tmp HYPOTHESIS_STORAGE_DIRECTORY=/run/tmp/hypothesis
 set +e
+. "$LAB_COMMAND"

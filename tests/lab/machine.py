@@ -68,8 +68,8 @@ class Qemu:
 class Machine:
     """One disk, and any number of boots on it."""
 
-    def __init__(self, kernel=None):
-        self._kernel = kernel or choose_kernel()
+    def __init__(self, kernel=None, profile=PROFILE):
+        self._kernel, self._profile = kernel or choose_kernel(), profile
         _prepare()
         self._resources = contextlib.ExitStack()
         enter = self._resources.enter_context
@@ -93,8 +93,9 @@ class Machine:
         did not end. That is what the guest reports, as the kernel's own status means little."""
         marker = f"lab-{secrets.token_hex(8)}"
         init = self._directory / "init"
-        init.write_text(self._script(command, marker))
+        init.write_text(self._script())
         init.chmod(0o755)
+        (self._directory / "command").write_text(_marked(command, marker))
         self.status = None
         self._process = process = subprocess.Popen(
             confinement.confined(self._kernel.command(init, self.disk.path), self._processor),
@@ -138,19 +139,23 @@ class Machine:
             closed.register(process.stdout, select.POLLHUP)
             closed.poll(30_000)
 
-    def _script(self, command, marker):
-        environment = {
+    def _script(self):
+        inherited = {
+            key: value for key, value in os.environ.items() if key.startswith("HEADROOM_") or key == "CI"
+        }
+        environment = inherited | {
             "PATH": f"{Path(sys.executable).parent}:{CACHE / 'bin'}:{SYSTEM_PATH}",
             "LANG": "C.UTF-8",
             "PYTHONPATH": str(ROOT),
             "PYTHONUNBUFFERED": "1",
             "LAB_DISK": self._kernel.disk,
             "LAB_FREED": str(self.disk.freed_file),
-            "LAB_LAYERS": " ".join(LAYERS),
-            "HEADROOM_LAB_PROFILE": PROFILE,
+            "LAB_COMMAND": str(self._directory / "command"),
+            "LAB_LAYERS": " ".join([*LAYERS, *["trixie-mdadm"] * (self._profile == "systemd")]),
+            "HEADROOM_LAB_PROFILE": self._profile,
             "HEADROOM_LAB_LVM": LVM,
             "LAB_MODULES": str(self._kernel.modules),
-        } | {key: value for key, value in os.environ.items() if key == "CI" or key.startswith("HEADROOM_")}
+        }
         exchange = shlex.join([*self._kernel.mount_exchange, str(EXCHANGE)])
         lines = [
             "#!/bin/sh",
@@ -159,11 +164,13 @@ class Machine:
             # hostfs takes its directory only through the older system call.
             f"LIBMOUNT_FORCE_MOUNT2=always mount -n {exchange}",
             ". tests/lab/init.sh",
-            f"echo {marker} begins",
-            f"{{ {shlex.join(command)}; echo {marker} ends $?; }} </dev/null 2>&1 | cat",
-            "sleep 60",
         ]
         return "\n".join(lines) + "\n"
+
+
+def _marked(command, marker):
+    ran = f"{{ {shlex.join(command)}; echo {marker} ends $?; }} </dev/null 2>&1 | cat"
+    return f"echo {marker} begins\n{ran}\nsleep 60\n"
 
 
 @functools.cache
@@ -179,7 +186,7 @@ def choose_kernel():
     if KERNEL == "uml":
         return UserModeLinux()
     if KERNEL != "qemu":
-        with Machine(UserModeLinux()) as machine:
+        with Machine(UserModeLinux(), "bare") as machine:
             output = list(machine.run(["true"], seconds=60))
         if machine.status == 0:
             return UserModeLinux()

@@ -20,8 +20,8 @@ def _chosen(variable, *choices):
     return value
 
 
-PROFILE = _chosen("HEADROOM_LAB_PROFILE", "udev", "bare")
-UDEV = PROFILE == "udev"
+PROFILE = _chosen("HEADROOM_LAB_PROFILE", "udev", "bare", "systemd")
+UDEV = PROFILE != "bare"
 LVM = _chosen("HEADROOM_LAB_LVM", *_LAYERS)
 LAYERS = _LAYERS[LVM]
 KERNEL = _chosen("HEADROOM_LAB_KERNEL", "auto", "uml", "uml-stable", "qemu")

@@ -102,6 +102,10 @@ guest)
         download bookworm lvm2,dmeventd
         make_layer bookworm-lvm "$debs"/*lvm2*.deb "$debs"/dm*.deb "$debs"/libdevmapper*.deb "$debs"/libaio*.deb
     fi
+    if [ ! -d "$cache/layers/trixie-mdadm" ]; then
+        download trixie mdadm
+        make_layer trixie-mdadm "$debs"/mdadm_*.deb
+    fi
     for suite in testing trixie; do
         [ ! -d "$cache/kernels/$suite" ] || continue
         install_packages patchelf

@@ -43,7 +43,7 @@ def end_processes(drivers, older, mounts):
     deadline = time.monotonic() + _DEADLINE_SECONDS
     while True:
         now = processes()
-        orphans = {pid for pid, each in now.items() if each.parent == 1 and each.name != "systemd-udevd"}
+        orphans = {pid for pid, each in now.items() if each.parent == 1 and not _is_the_hosts(pid, each)}
         doomed = (drivers & now.keys()) | (orphans - older)
         while children := {pid for pid, each in now.items() if each.parent in doomed} - doomed:
             doomed |= children
@@ -60,6 +60,14 @@ def end_processes(drivers, older, mounts):
         if not doomed:
             return
         assert time.monotonic() < deadline, f"these do not die: {[now[pid] for pid in doomed]}"
+
+
+def _is_the_hosts(pid, process):
+    """udev, or another of systemd's services than the one that runs the tests."""
+    with contextlib.suppress(OSError):
+        cgroup = Path(f"/proc/{pid}/cgroup").read_text()
+        return process.name == "systemd-udevd" or ("/system.slice/" in cgroup and "lab.service" not in cgroup)
+    return False
 
 
 def _top_down():
