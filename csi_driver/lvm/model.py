@@ -223,15 +223,17 @@ class VolumeGroup:
         extents = (device_bytes - disk.first_extent_at) // self.extent_bytes
         return max(0, extents - disk.extents) * self.extent_bytes
 
-    def without(self, gone: Iterable[LogicalVolume]) -> "VolumeGroup":
-        """As it would be with these volumes removed."""
+    def without(self, gone: Iterable[LogicalVolume], spare: bool = False) -> "VolumeGroup":
+        """As it would be with these volumes removed, and perhaps LVM's spare."""
         names = {lv.name: lv for lv in gone}
         runs = [run for lv in names.values() for run in (*lv.runs, *lv.inner_runs)]
+        runs += self.spare if spare else ()
         disks = {
             uuid: replace(disk, free=merged({*disk.free, *(run for run in runs if run.disk == uuid)}))
             for uuid, disk in self.disks.items()
         }
-        return replace(self, disks=disks, volumes={n: lv for n, lv in self.volumes.items() if n not in names})
+        volumes = {name: lv for name, lv in self.volumes.items() if name not in names}
+        return replace(self, disks=disks, volumes=volumes, spare=() if spare else self.spare)
 
     def holder_of(self, lv: LogicalVolume) -> LogicalVolume:
         """A thin volume may be anywhere in its pool. Any other holds its own data."""

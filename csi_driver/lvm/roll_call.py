@@ -22,9 +22,5 @@ def read(disk: Disk) -> bytes:
         return block[-SECTOR_BYTES:].rstrip(b"\0")
 
 
-def is_ours(sector: bytes) -> bool:
-    return not sector or sector.startswith((QUESTION, ANSWER))
-
-
 def asker_in(sector: bytes) -> str:
     return sector.removeprefix(QUESTION).decode(errors="replace") if sector.startswith(QUESTION) else ""

@@ -166,8 +166,9 @@ class GroupRecord:
             self._write(self.read_if_sound().without_group(uuids))
             self._noted = self._noted_served = None
 
-    def expect(self, uuid: str, makers: Iterable[str]) -> None:
-        """Before the volumes that these nodes have made are imported, into or as the group of this UUID."""
+    def expect(self, uuid: str, makers: Iterable[str], owner: str) -> None:
+        """Before the volumes that these nodes have made are imported, into or as the group of this UUID.
+        `owner` is the tag that it is to get, if any."""
         with self._lock:
             old = self.read()
             self._write(
@@ -175,6 +176,7 @@ class GroupRecord:
                     old,
                     served=tuple(dict.fromkeys((uuid, *old.served))),
                     forgotten=tuple(each for each in old.forgotten if each != uuid),
+                    owner=owner or old.owner,
                     makers=tuple(sorted({*old.makers, *makers})),
                 )
             )

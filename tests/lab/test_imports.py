@@ -13,7 +13,7 @@ from tests.lab.disks import disk_of, mapped_devices, run
 from tests.lab.driver import Code, eventually, refused
 from tests.lab.fleet import fit, lose_node, namesake_of, other_node
 from tests.lab.mishaps import await_healthy, has_data, with_data
-from tests.lab.rig import SECRETS, STATE, checksum, class_on, device_of, noise, write
+from tests.lab.rig import SECRETS, STATE, checksum, class_on, node_of, noise, write
 from tests.lab.shims import shim
 from tests.lab.test_host import settings_of
 from tests.lab.test_lvm_files import problems
@@ -252,6 +252,7 @@ def test_bad_imports_change_nothing(rig, no_wait):
     theirs, ours, driver, (_, own) = two_groups(rig)
     paths, blank, large = [disk.path for disk in theirs.disks], disk_of(2), disk_of(4)
     run("lvm", "vgcreate", "--physicalextentsize=1m", "odd", large.path)
+    driver.stage(own)
     driver.expand(own, 6 * EXTENT)
     before = [checksum(path) for path in (*paths, large.path)]
 
@@ -260,7 +261,7 @@ def test_bad_imports_change_nothing(rig, no_wait):
 
     assert "is not a block device" in refusal("/dev/nothing")
     assert "has no LVM label" in refusal(blank.path, *paths)
-    assert "the logical volume" in refusal(device_of(ours, own))
+    assert "the logical volume" in refusal(node_of(ours, own))
     assert "2 volume groups" in refusal(*paths, large.path)
     assert "its extents have 1048576 bytes" in refusal(large.path)
     assert "only a part of group" in refusal(paths[0])

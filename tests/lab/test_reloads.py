@@ -3,18 +3,20 @@
 import mmap
 import os
 from concurrent.futures import ThreadPoolExecutor, wait
+from pathlib import Path
 
 import pytest
 
 from tests.lab.commands import headroom
 from tests.lab.contents import read
 from tests.lab.disks import lvs
-from tests.lab.driver import Code, patiently, refused
+from tests.lab.driver import Code, eventually, patiently, refused
 from tests.lab.legs import check_when_healthy
-from tests.lab.mishaps import disks_of
-from tests.lab.rig import lv_of
+from tests.lab.mishaps import await_healthy, disks_of
+from tests.lab.rig import class_on, lv_of
+from tests.lab.shims import Gate, shim
 from tests.lab.test_whole_mirrors import LAYOUTS, first_extent_at
-from tests.pools import EXTENT
+from tests.pools import EXTENT, MIRROR, THIN
 
 OLD, NEW = b"old!" * 1024, b"new!" * 1024
 
@@ -75,5 +77,44 @@ def test_a_write_that_fails_on_one_leg_during_a_reload_is_kept(rig, layout, leg,
     failing.recover()
     check_when_healthy(driver, id_)
     assert read(device)[: len(NEW)] == NEW
+    rig.reboot(driver, other.fail)
+    assert read(driver.stage(id_, "block") / "headroom-device")[: len(NEW)] == NEW
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("work", ["scrub", "growth", "a create after growth"])
+def test_a_write_that_fails_on_one_leg_of_a_pool_during_a_reload_is_kept(rig, work):
+    group = rig.group(24, 24)
+    settings = class_on(group, THIN | {"backing": MIRROR}, share="40%")
+    gate = Gate(rig)
+    # The first suspend or change of the work waits, until the write is under way.
+    at_the_start = f'case "$1" in suspend | lvextend | lvcreate | lvchange) {gate.script};; esac'
+    driver = rig.driver({"main": settings}, environment=shim(rig, lvm=at_the_start, dmsetup=at_the_start))
+    id_ = driver.create("v", 2 * EXTENT, "block").volume_id
+    device = driver.stage(id_, "block") / "headroom-device"
+    write_directly(device, OLD)
+    await_healthy(driver, id_)
+    larger = {"main": settings | {"share": "90%"}}
+    if work == "a create after growth":
+        await_healthy(driver.restart(larger), id_)
+        driver.figures()
+    (failing,), (other,) = (disks_of(group, f"{THIN['pool']}_tdata_rimage_{leg}") for leg in (0, 1))
+    failing.fail_slowly(Path(failing.path).read_bytes().index(OLD), len(NEW), milliseconds=3000)
+    with ThreadPoolExecutor() as pool:
+        if work == "growth":
+            gate.close()
+            driver.restart(larger)
+            eventually(gate.reached)
+        written = pool.submit(write_directly, device, NEW)
+        assert not wait([written], 0.3).done
+        if work == "growth":
+            gate.open()
+        elif work == "scrub":
+            scrub(driver, id_)
+        else:
+            driver.create("w", EXTENT)
+        written.result()
+    failing.recover()
+    await_healthy(driver, id_)
     rig.reboot(driver, other.fail)
     assert read(driver.stage(id_, "block") / "headroom-device")[: len(NEW)] == NEW

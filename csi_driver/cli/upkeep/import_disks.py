@@ -96,10 +96,10 @@ def _under_way(node: Node, paths: Sequence[str]) -> Group | None:
 
 def _proposal(node: Node, paths: Sequence[str], partial: bool) -> Proposal | Group:
     """The group that has the disks, if they are this node's already."""
-    named, own = source.devices_named(paths), validate.own_groups(node)
+    label = ownership.known_node_label() or ids.node_label(socket.gethostname())
+    named, own = source.devices_named(paths), validate.own_groups(node, label)
     if home := _home_of(own, paths):
         return home
-    label = ownership.known_node_label() or ids.node_label(socket.gethostname())
     proposal = validate.propose(node, own, source.group_on(named.values()), label, partial)
     if import_orders.read(proposal.group.name):
         raise Busy(f"other disks are being imported into group {proposal.group.name}")
@@ -156,10 +156,10 @@ def _give(node: Node, proposal: Proposal) -> None:
     with submit.alone(group):
         if import_orders.read(group.name):
             raise Busy(f"another command has just begun an import into group {group.name}")
-        if not order.into and group in validate.own_groups(node):
+        if not order.into and group in validate.own_groups(node, order.node):
             raise Busy(f"group {group.name} has just been made on this node. Repeat the command")
         take.call_the_roll(LvmWriter(node), proposal.theirs.vg, order)
-        group.record.expect(order.into or order.uuid, proposal.makers)
+        group.record.expect(order.into or order.uuid, proposal.makers, "" if order.into else order.node)
         import_orders.write(group.name, replace(order, asked=time.time()))
 
 

@@ -15,6 +15,7 @@ from csi_driver.health import device_health
 from csi_driver.lvm import advice, stale_metadata
 from csi_driver.metadata import Action, Order
 from csi_driver.node import Inventory, Node
+from csi_driver.volumes.volume_names import claim_of
 from csi_driver.writer import LvmWriter
 
 NOT_APPLIED = "Nothing was changed. To do this, add --apply."
@@ -102,7 +103,7 @@ def _follow(node: Node, disk: Named, report: Report) -> None:
 
 def _out_of_step(inventory: Inventory, disk: Named) -> list[LeftRow]:
     return [
-        LeftRow(name=volume.id, reason=str(condition))
+        LeftRow(name=volume.id, reason=str(condition), claim=claim_of(volume))
         for volume in inventory.volumes.values()
         if volume.visible and disk.uuid in inventory.vg.disks_under(volume.lv)
         for condition in device_health.of_disks(inventory.vg, volume.lv)

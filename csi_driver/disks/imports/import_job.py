@@ -94,15 +94,15 @@ def _abandon(writer: Writer, group: Group, order: ImportOrder) -> None:
 
 def _carry_out(context: Context, order: ImportOrder) -> None:
     writer, group, disks = context.writer, context.group, take.disks_of(order)
+    # First, since LVM may read neither group while only some of the disks have been renamed.
+    take.take(writer, order, disks)
     if not order.into:
-        take.take(writer, order, disks)
         return
     with group.lock.held():
         vg = _ours(group, order)
         if order.disks.keys() <= vg.disks.keys():  # The merge may have reached only some of the disks.
             writer.merge_groups(vg, disks, lambda text: text)
             return
-    take.take(writer, order, disks)
     theirs = take.group_on(disks)
     merge = _checked(group, order, theirs)
     remaining = sum(lv.size_bytes for lv in merge.uncopied)

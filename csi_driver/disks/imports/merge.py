@@ -90,16 +90,16 @@ class Merge:
     @cached_property
     def tags(self) -> frozenset[str]:
         """What the dropped pools held is wiped. The legs of each class are assigned anew."""
-        stays = self.ours.spare and self._keeps_a_pool
         carried = (tag for tag in self.theirs.tags if not tag.startswith(_NOT_CARRIED))
         tags = group_tags.parse(self.ours.tags.union(carried))
-        tags = replace(tags, spare=tags.spare if stays else group_tags.of(self.theirs).spare)
+        tags = replace(tags, spare=tags.spare if self._keeps_its_spare else group_tags.of(self.theirs).spare)
         return tags.with_unwiped(run for pool in self.pools_to_drop for run in pool.inner_runs).to_store()
 
     @property
-    def _keeps_a_pool(self) -> bool:
+    def _keeps_its_spare(self) -> bool:
         """LVM removes its spare with the last pool."""
-        return any(lv.is_thin_pool and lv not in self.pools_to_remove for lv in self.ours.volumes.values())
+        pools = (lv for lv in self.ours.volumes.values() if lv.is_thin_pool)
+        return bool(self.ours.spare) and any(lv not in self.pools_to_remove for lv in pools)
 
     def text(self, ours: GroupText, theirs: GroupText) -> GroupText:
         """Once the empty pools are removed, and the copies are whole."""
@@ -109,12 +109,14 @@ class Merge:
 
     def outcome(self) -> VolumeGroup:
         """The group as it will be, before any pool has grown."""
-        ours = self.ours.without([*self.pools_to_remove, *staged_in(self.ours)])
-        theirs = self.theirs.without(self.pools_to_drop)
+        ours = self.ours.without(
+            [*self.pools_to_remove, *staged_in(self.ours)], spare=not self._keeps_its_spare
+        )
+        theirs = self.theirs.without(self.pools_to_drop, spare=self._keeps_its_spare)
         return replace(
             ours,
             tags=self.tags,
             disks=ours.disks | theirs.disks,
             volumes=ours.volumes | theirs.volumes,
-            spare=ours.spare if self._keeps_a_pool else theirs.spare,
+            spare=ours.spare or theirs.spare,
         )

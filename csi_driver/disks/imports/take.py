@@ -33,19 +33,16 @@ def call_the_roll(writer: Writer, vg: VolumeGroup, order: ImportOrder) -> None:
     if order.owner == order.node:
         return
     here = [disk for disk in vg.disks.values() if disk.is_here]
-    asked = [disk for disk in here if roll_call.is_ours(roll_call.read(disk))]
-    if asked != here:
-        raise WrongState("the sector after LVM's label is in use, so its node cannot be asked")
     question, deadline = roll_call.QUESTION + order.node.encode(), time.monotonic() + roll_call.WAIT_SECONDS
     who = f"node {order.owner}" if order.owner else "another node"
     before = _fingerprint(vg, here)
     with ExitStack() as questions:
-        for disk in asked:
-            questions.callback(writer.write_roll_call, disk, b"")
+        for disk in here:
+            questions.callback(writer.write_roll_call, disk, roll_call.read(disk))
             writer.write_roll_call(disk, question)
         while time.monotonic() < deadline:
             time.sleep(0.5)
-            if any(roll_call.read(disk) != question for disk in asked):
+            if any(roll_call.read(disk) != question for disk in here):
                 raise Taken(f"{who} still serves these disks. Take them from it, or shut it down")
     if _fingerprint(vg, here) != before:
         raise Taken(f"{who} still writes to these disks. Take them from it, or shut it down")
@@ -75,6 +72,8 @@ def group_on(disks: Sequence[Disk]) -> VolumeGroup:
 def take(writer: Writer, order: ImportOrder, disks: Sequence[Disk]) -> None:
     """Give the group the name and the UUID that the order has for it, and this node as its owner."""
     texts = [(text, group_tags.parse(text.tags).owner) for text in GroupText.all_on(disks)]
+    if any(text.uuid == order.into for text, _ in texts):
+        return
     for text, owner in texts:
         if (text.uuid, owner) not in (
             (order.source, order.owner),

@@ -50,11 +50,13 @@ class Proposal:
         return Inventory(replace(vg, volumes=vg.volumes | pools))
 
 
-def own_groups(node: Node) -> dict[Group, Inventory]:
+def own_groups(node: Node, node_label: str) -> dict[Group, Inventory]:
+    """A command that cannot tell the node's name reads other nodes' groups too."""
     found = {}
     for group in node.groups.values():
         with suppress(NotOurs):
-            if inventory := group.cache.read(report=True):
+            inventory = group.cache.read(report=True)
+            if inventory and inventory.tags.owner in ("", node_label, group.record.read_if_sound().owner):
                 found[group] = inventory
     return found
 

@@ -219,7 +219,8 @@ def reload_array(volume: LogicalVolume, part: str) -> None:
     name = f"{volume.group}/{part}"
     rate = int(_field(volume.scope, name, "raid_min_recovery_rate") or 0)
     for each in (rate - 1 if rate else 1, rate):
-        change_volume(volume, "lvchange", f"--minrecoveryrate={each}k", name)
+        with guard.suspendable(volume), guard.at_rest(volume.device_name):
+            change(volume.scope, "lvchange", f"--minrecoveryrate={each}k", name)
 
 
 def _field(scope: Scope, full_name: str, field: str) -> str:
@@ -255,8 +256,13 @@ def _extend(group: VolumeGroup, name: str, extents: int, runs: Iterable[Run]) ->
         if lv:
             guards.enter_context(guard.suspendable(lv))
             guards.enter_context(guard.at_rest(lv.device_name))
-            array = targets.raid(lv.device_name) if lv.segment_type != "raid1" else None
-            if array and array.dropped:  # Linux would refuse parity, and panic for a raid10.
+            parts = (each for each in lv.parts if each.name in (name, f"{name}_tdata"))
+            arrays = (
+                targets.raid(device_name(group.name, it.name)) for it in parts if it.segment_type != "raid1"
+            )
+            if any(
+                array and array.dropped for array in arrays
+            ):  # Linux would refuse parity, and panic for a raid10.
                 raise WrongState(f"{lv.full_name} can grow once its lost leg has been rebuilt")
         change(group.scope, "lvextend", *flags, f"{group.name}/{name}", *group.ranges(runs))
 

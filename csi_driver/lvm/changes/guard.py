@@ -76,11 +76,17 @@ def _guarded(lv: LogicalVolume, name: str, freezes: bool) -> Iterator[None]:
 
 @contextmanager
 def at_rest(device: str) -> Iterator[None]:
-    """For giving a RAID array a new table, inside a guard that resumes it after a failure.
+    """For giving a RAID volume, or an array under a thin pool, a new table. It belongs inside a guard that
+    resumes the volume or pool after a failure.
 
     The kernel reads the legs' states when the table is loaded, and LVM waits for the writes that are under
-    way only after that. If one of them then fails, the new array has the leg as in sync without it."""
-    is_running = mapper.target_status(device, "raid") is not None and not mapper.is_suspended(device)
+    way only after that. If one of them then fails, the new array has the leg as in sync without it.
+
+    A pool is held as a whole. If a kill left a part suspended under a running pool, LVM would hang."""
+    has_array = any(mapper.target_status(device + part, "raid") for part in ("", "_tdata", "_tmeta"))
+    if mapper.is_live(f"{device}-tpool"):
+        device += "-tpool"
+    is_running = has_array and not mapper.is_suspended(device)
     if is_running:
         mapper.suspend(device, freeze=False)
     yield

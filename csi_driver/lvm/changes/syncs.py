@@ -7,7 +7,6 @@ loses it before it grows.
 """
 
 import re
-from contextlib import ExitStack
 
 from csi_driver.host import mapper, targets
 from csi_driver.lvm import lock_files
@@ -42,15 +41,19 @@ def reload(scope: Scope, group: str, part: str, nosync: bool = False) -> bool:
     if "sync" in rest or "rebuild" in rest or (nosync and level.startswith("raid6")):
         return False
     others = [word for word in rest if word != "nosync"]
-    with ExitStack() as guards:
-        # If a kill left a part suspended under a running pool, LVM would hang on that pool.
-        if not part.endswith(("_tdata", "_tmeta")):
-            guards.enter_context(guard.resuming_after_a_failure(scope, group, part))
-            guards.enter_context(guard.at_rest(name))
-        if nosync and not (targets.raid(name) or array).dropped:
-            others.insert(0, "nosync")
-        words = (level, str(int(count) + len(others) - len(rest)), chunk, *others)
+    holder = part.removesuffix("_tdata").removesuffix("_tmeta")
+
+    def load(*options: str) -> None:
+        words = (level, str(int(count) + len(options) - len(rest)), chunk, *options)
         mapper.swap_table(name, [(sectors, kind, " ".join(words))])
+
+    with guard.resuming_after_a_failure(scope, group, holder), guard.at_rest(device_name(group, holder)):
+        skips = nosync and not (targets.raid(name) or array).dropped
+        if skips:
+            load("nosync", *others)
+        # Otherwise the next create or delete in the pool would load LVM's table, with writes under way.
+        if not skips or holder != part:
+            load(*others)
     return True
 
 
