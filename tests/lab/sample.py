@@ -101,7 +101,10 @@ TURNS = {
         "test_an_array_on_zeros_is_whole_when_made_grown_and_made_again",
         "test_a_pool_on_zeros_is_whole_when_made_and_grown",
     ): 1,
-    "test_a_write_that_fails_on_one_leg_during_a_reload_is_kept": 1,
+    (
+        "test_a_write_that_fails_on_one_leg_during_a_reload_is_kept",
+        "test_a_write_that_fails_on_one_leg_of_a_pool_during_a_reload_is_kept",
+    ): 1,
     "test_what_is_known_does_not_outlast_an_upheaval": 1,
     "test_a_leg_that_drops_out_after_a_growth_gets_all_that_it_missed": 1,
     "test_only_zeros_go_without_a_sync": 1,
@@ -127,6 +130,31 @@ TURNS = {
         "test_a_stale_leg_that_the_host_has_started_does_not_win",
         "test_once_a_stale_leg_is_accepted_the_other_does_not_come_back_over_it",
     ): 1,
+    # Fleets.
+    "test_a_group_of_the_same_name_is_merged": 1,
+    (
+        "test_the_driver_is_killed_at_every_commit_of_an_import",
+        "test_a_power_cut_leaves_a_commit_on_only_some_of_the_disks",
+        "test_with_no_driver_the_command_does_the_work_and_an_import_can_be_cancelled",
+    ): 1,
+    (
+        "test_half_a_mirror_is_imported_only_on_the_operator_s_word",
+        "test_a_group_of_another_name_from_a_host_of_other_settings",
+    ): 1,
+    "test_a_group_that_is_gone_is_given_up_by_one_command": 1,
+    "test_a_pod_has_the_host_s_system_id": 1,
+    (
+        "test_new_disks_beside_a_pool_can_replace_the_old_ones_until_their_room_is_needed",
+        "test_an_overprovisioned_pool_spreads_before_it_is_full",
+    ): 1,
+    (
+        "test_a_pool_with_no_share_runs_out_of_space",
+        "test_a_pool_with_a_share_runs_out_of_space",
+        "test_a_pool_with_no_share_runs_out_of_metadata",
+        "test_a_pool_with_a_share_runs_out_of_metadata",
+        "test_a_pool_that_has_lost_a_leg_is_not_to_be_extended",
+        "test_a_pool_that_has_failed_is_checked",
+    ): 2,
     # Drains.
     (
         "test_no_write_is_lost_while_the_old_disk_is_away_for_a_second",

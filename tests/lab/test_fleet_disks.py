@@ -135,8 +135,7 @@ def test_any_other_group_tells_of_an_enlarged_disk(rig):
     assert not problems(driver)
 
 
-@pytest.mark.everywhere
-@pytest.mark.parametrize("is_listed", [True, False])
+@pytest.mark.parametrize("is_listed", [pytest.param(True, marks=pytest.mark.everywhere), False])
 def test_a_group_that_is_gone_is_given_up_by_one_command(rig, is_listed):
     group = rig.blank_group(6) if is_listed else rig.group(6)
     classes = {"main": class_on(group, encrypted=True)}

@@ -117,8 +117,7 @@ def test_pods_that_write_while_their_driver_is_down_keep_their_disks(rig, monkey
     assert "headroom.owner=node-2" in group_tags(group)
 
 
-@pytest.mark.everywhere
-@pytest.mark.parametrize("own_pool", ["empty", "in use"])
+@pytest.mark.parametrize("own_pool", ["empty", pytest.param("in use", marks=pytest.mark.everywhere)])
 def test_a_group_of_the_same_name_is_merged(rig, no_wait, own_pool):
     theirs = rig.group(36, 36, noisy=True)
     other = start(other_node(rig, classes_on(theirs)))
@@ -296,8 +295,9 @@ def test_half_a_mirror_is_imported_only_on_the_operator_s_word(rig, no_wait):
     assert has_data(rig.reboot(driver, left.fail), id_)
 
 
-@pytest.mark.everywhere
-@pytest.mark.parametrize("leaves", ["exported", "with a system ID"])
+@pytest.mark.parametrize(
+    "leaves", ["exported", pytest.param("with a system ID", marks=pytest.mark.everywhere)]
+)
 def test_a_group_of_another_name_from_a_host_of_other_settings(rig, no_wait, monkeypatch, leaves):
     theirs = rig.group(4, 4, sector_bytes=4096)
     id_ = with_data(other_node(rig, {"main": class_on(theirs)}), "v", EXTENT)
