@@ -125,6 +125,16 @@ def test_a_listed_group_uses_the_room_of_an_enlarged_disk(rig):
     assert has_data(driver, id_)
 
 
+def test_a_failed_disk_is_listed_once_and_check_names_the_claim(rig):
+    group = rig.blank_group(4, 4)
+    driver = rig.driver({"main": class_on(group, MIRROR, maxVolumes=1)}, groups=group.listed)
+    await_healthy(driver, id_ := driver.create("v", EXTENT, parameters=CLAIM).volume_id)
+    for after in (group.disks[0].fail, rig.power_off):
+        after()
+        assert sorted(each["state"] for each in as_json(driver, "disks")["disks"]) == ["missing", "ok"]
+    assert f"{id_} (shop/orders)" in headroom(driver, "check", status=1).stdout
+
+
 def test_any_other_group_tells_of_an_enlarged_disk(rig):
     group, driver = rig.serve(3)
     enlargeable(group.disks[0], 2)()
@@ -289,6 +299,15 @@ def test_a_host_that_uses_a_devices_file_by_default(rig, monkeypatch):
     assert has_data(rig.reboot(driver), id_)
     seen = run("lvm", "vgs", "--config=devices/use_devicesfile=1", "--noheadings", "-o", "pv_name")
     assert seen.split() == [new.path]
+
+    # Where the file cannot be written, the disks that it lists are still taken.
+    listed, unlisted = disk_of(4), disk_of(4)
+    run("lvm", "lvmdevices", "--config=devices/use_devicesfile=1", "--adddev", listed.path)
+    run("mount", "--bind", "--read-only", file.parent, file.parent)
+    refusal = headroom(driver, "replace", new.path, unlisted.path, "--apply", status=1).output
+    assert "cannot be written" in refusal
+    headroom(driver, "replace", new.path, listed.path, "--apply")
+    assert has_data(driver, id_)
 
 
 @pytest.mark.parametrize("source", ["uname", "machineid", "appmachineid"])

@@ -9,7 +9,7 @@ from csi_driver.capacity.extents import Run
 from csi_driver.capacity.layouts import layout_of
 from csi_driver.classes.capacity import metadata_reserve_bytes, volumes_in_metadata
 from csi_driver.disks.discovery import plan as sizes
-from csi_driver.disks.discovery.blank import Match
+from csi_driver.disks.discovery.blank import Match, names_partitions
 from csi_driver.disks.discovery.plan import Answers, Survey, plan
 from csi_driver.host.contents import Contents
 from csi_driver.host.devices import Device, Holder
@@ -151,3 +151,18 @@ def test_the_area_holds_max_volumes_of_every_class(layout, count):
 )
 def test_the_sizes_in_the_manual(layout, count, disk_bytes, mib):
     assert sizes.head_bytes([storage_class(layout, maxVolumes=count)], disk_bytes) == mib * MIB
+
+
+@pytest.mark.parametrize(
+    ("pattern", "names"),
+    [
+        ("/dev/sda3", True),
+        ("/dev/disk/by-id/odd[*]name-part1", True),
+        ("/dev/disk/by-partlabel/head*", True),
+        ("/dev/sda?", False),
+        ("/dev/sd[ab]3", False),
+        ("/dev/disk/by-part*/headroom", False),
+    ],
+)
+def test_which_patterns_take_a_partition(pattern, names):
+    assert names_partitions(pattern) == names

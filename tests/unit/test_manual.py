@@ -1,5 +1,6 @@
 """What can be checked of the manual without LVM. Its scripts are run by the lab and cluster tests."""
 
+import ast
 import re
 import shlex
 
@@ -100,3 +101,13 @@ def test_each_file_that_the_guides_name_exists():
     assert [
         path for path in paths if not (ROOT / "csi_driver" / path).exists() and not (ROOT / path).exists()
     ] == []
+
+
+def test_no_message_sends_its_reader_to_the_manual():
+    """The image does not have it."""
+    trees = [ast.parse(file.read_text()) for file in (manual.ROOT / "csi_driver").rglob("*.py")]
+    nodes = [node for tree in trees for node in ast.walk(tree)]
+    docstrings = {node.value for node in nodes if isinstance(node, ast.Expr)}
+    texts = [str(node.value) for node in nodes if isinstance(node, ast.Constant) and node not in docstrings]
+    assert len(texts) > 1000
+    assert not [text for text in texts if "docs/" in text]

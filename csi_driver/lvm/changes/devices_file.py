@@ -10,9 +10,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from csi_driver.errors import WrongState
-from csi_driver.host import files
+from csi_driver.host import devices, files
 from csi_driver.host.programs import run_hot
-from csi_driver.lvm import lock_files, settings
+from csi_driver.lvm import hidden, lock_files, settings
 from csi_driver.lvm.runner import explained
 
 _ENTRY = re.compile(rb"^(IDTYPE=\S+ IDNAME=\S+) .*\bPVID=(\S+)(?: (PART=\d+))?.*\n?", re.MULTILINE)
@@ -24,26 +24,39 @@ def add(nodes: Sequence[Path]) -> None:
     now = settings.current()
     if not now.lists_devices:
         return
-    new = _entries_for(nodes)
-    labels, ids = {each[2] for each in new} - {b"."}, {each.group(1, 3) for each in new}
+    usable = {devices.number_of(each.path) for each in hidden.accepted()}
     file = now.devices_file.resolve()
-    with lock_files.exclusive_named(f"D_{now.devices_file.name}"):
-        old = file.read_bytes()
-        kept = _ENTRY.sub(lambda it: b"" if it[2] in labels or it.group(1, 3) in ids else it[0], old)
-        try:
-            files.replace_durably(file, kept.rstrip(b"\n") + b"\n" + b"".join(each[0] for each in new))
-        except OSError as error:
-            raise WrongState(
-                f"LVM uses only the disks in {file}, which cannot be written: {error}"
-            ) from error
+    for node in nodes:
+        new, is_listed = _entry_for(node), devices.number_of(str(node)) in usable
+        with lock_files.exclusive_named(f"D_{now.devices_file.name}"):
+            old = file.read_bytes()
+            kept = _without(old, new)
+            if is_listed and kept == old:  # By another kind of ID.
+                continue
+            try:
+                files.replace_durably(file, kept.rstrip(b"\n") + b"\n" + new[0])
+            except OSError as error:
+                if not is_listed:
+                    raise WrongState(
+                        f"{file} does not list {node}, and cannot be written: {error}"
+                    ) from error
 
 
-def _entries_for(nodes: Sequence[Path]) -> list[re.Match[bytes]]:
+def _without(text: bytes, new: re.Match[bytes]) -> bytes:
+    def is_replaced(entry: re.Match[bytes]) -> bool:
+        return entry.group(1, 3) == new.group(1, 3) or entry[2] == new[2] != b"."
+
+    return _ENTRY.sub(lambda entry: b"" if is_replaced(entry) else entry[0], text)
+
+
+def _entry_for(node: Path) -> re.Match[bytes]:
     with tempfile.TemporaryDirectory() as directory, explained("lvmdevices"):
         file = Path(directory, "devices", "system.devices")
         file.parent.mkdir()
         Path(directory, "lvm.conf").write_text(_SETTINGS)
-        for node in nodes:
-            environment = {"LVM_SYSTEM_DIR": directory}
-            run_hot("lvm", "lvmdevices", "--nolocking", f"--adddev={node}", environment=environment)
-        return list(_ENTRY.finditer(file.read_bytes()))
+        run_hot(
+            "lvm", "lvmdevices", "--nolocking", f"--adddev={node}", environment={"LVM_SYSTEM_DIR": directory}
+        )
+        if (entry := _ENTRY.search(file.read_bytes())) is None:
+            raise WrongState(f"LVM has no ID by which to list {node} in its devices file")
+        return entry
