@@ -362,17 +362,18 @@ def test_the_released_chart_is_upgraded_to_pools_with_none_of_the_new_defaults(c
         )
 
     plane, _ = cluster
+    first, *others = names = [node["metadata"]["name"] for node in plane.list("nodes")]
     fetch = f"git cat-file -e {RELEASED} || git fetch --quiet --unshallow"
     run("sh", "-ec", f"{fetch}; git archive {RELEASED} charts | tar -x -C {tmp_path}", cwd=ROOT)
     plane.helm("uninstall", "headroom")
     eventually(lambda: not plane.list("pods", NAMESPACE) and not published(plane, "headroom"))
     plane.install({"volumeGroup": "data", "scheduler": {"enabled": True}}, tmp_path / "charts/headroom")
-    eventually(lambda: published(plane, "headroom") == dict.fromkeys("abd", "1Gi"))
+    eventually(lambda: published(plane, "headroom") == dict.fromkeys(names, "1Gi"))
 
     classes = {"default": LINEAR | {"volumeGroup": "data", "quota": "100Mi"}}
-    pools = [{"name": "first", **only("a"), "classes": classes}]
+    pools = [{"name": "first", **only(first), "classes": classes}]
     plane.install({"nodePools": pools}, CHART, "--reuse-values")
     assert "resizer" not in json.loads(plane.helm("get", "values", "headroom", "--all", "--output=json"))
-    expected = [("a", "headroom-node-first"), ("b", "headroom-node"), ("d", "headroom-node")]
+    expected = [(first, "headroom-node-first"), *((name, "headroom-node") for name in others)]
     eventually(lambda: drivers() == expected)
-    eventually(lambda: published(plane, "headroom") == {"a": "100Mi", "b": "1Gi", "d": "1Gi"})
+    eventually(lambda: published(plane, "headroom") == dict.fromkeys(others, "1Gi") | {first: "100Mi"})
