@@ -307,17 +307,19 @@ def test_a_changed_configuration_reaches_every_node(plane):
     eventually(lambda: published(plane, "headroom-plain") == {"a": "0", "b": "100Mi", "c": "100Mi"})
 
 
-def test_the_manual_recovers_from_the_loss_of_a_node(plane, nodes, tmp_path):
-    def follow(words, **variables):
-        run("sh", "-ec", manual.block(words), env=plane.environment | variables, cwd=tmp_path)
-
+def test_volumes_follow_their_disks_from_a_lost_node(plane, nodes):
     submit(plane, "lost", "100Mi", "200Mi", **only("c"))
     node_of(plane, "lost")
+    disks = nodes.lvm("c", "vgs", "--noheadings", "-o", "pv_name", "data").split()
     nodes.replace("c", "d")
-    eventually(lambda: published(plane, "headroom") == {"a": "1Gi", "b": "1Gi", "d": "724Mi"})
     eventually(lambda: "report-c-" not in str(plane.list("leases", NAMESPACE)))
-    follow("Move the volume", CLAIM="lost-0", OLD="c", NEW="d")
-    follow("Give up", CLAIM="lost-1")
+    given_up = plane.get("persistentvolumeclaims", "lost-1")["spec"]["volumeName"]
+    plane.kubectl("delete", "pvc", "lost-1")
+    plane.kubectl("delete", "--timeout=120s", "pv", given_up)
+    eventually(lambda: "belongs to node c" in str(plane.list("leases", NAMESPACE)))
+    nodes.exec("d", "headroom", "import", *disks, "--apply")
+    eventually(lambda: published(plane, "headroom") == {"a": "1Gi", "b": "1Gi", "d": "724Mi"})
+    eventually(lambda: "is now on node d" in plane.events("lost-0"))
     plane.create("pods", workloads.pod("found", ["lost-0"]))
     assert node_of(plane, "found") == "d"
     assert len(plane.list("persistentvolumes")) == 1
