@@ -60,6 +60,7 @@ class PoolWorld:
     def move_in(self):
         """A volume in the pool, with a secret behind what its tenant writes."""
         self.id = patiently(lambda: self.driver.create("v", EXTENT, "block")).volume_id
+        write(self.stage(), bytes(EXTENT))
         self.tenant = self.rig.tenant(self.stage(), MIB)
         write(self.tenant.path, SECRET, MIB)
 
@@ -129,7 +130,8 @@ def make_a_pool(world):
 def grow_a_pool(world):
     world.settle(50, None)
     world.move_in()
-    # An empty pool's own tables fill a tenth of its metadata, so that grows too.
+    # An empty pool's own tables fill a tenth of its metadata, so that grows too. The volume fills enough
+    # of its data for it to spread to the disks that it has not needed yet.
     total = world.settle(90, world.fault, threshold=12)
     pool = dmsetup("table", f"{world.group.name.replace('-', '--')}-pool-tpool")
     assert int(pool.split()[1]) * 512 == total
