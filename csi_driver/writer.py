@@ -381,7 +381,6 @@ class LvmWriter:
     remove_devices = staticmethod(arrival.remove_devices)
     write_roll_call = staticmethod(arrival.write_roll_call)
     answer_roll_call = staticmethod(arrival.answer_roll_call)
-    retag_incoming = staticmethod(arrival.retag)
     take_group = staticmethod(arrival.take)
     merge_groups = _committing(arrival.merge)
     rename = _committing(commands.rename)

@@ -12,7 +12,10 @@ from csi_driver.lvm.model import Disk
 
 _DISKS, _VOLUMES = "physical_volumes", "logical_volumes"
 _AREA = re.compile(r'^"pv(\d+)"(?=, \d+,?$)', re.MULTILINE)
-_EXPORTED = re.compile(r'"EXPORTED", |(, )?"EXPORTED"')
+_ELSEWHERE = re.compile(r'"(EXPORTED|MISSING)", |(, )?"(EXPORTED|MISSING)"')
+_DISK = re.compile(r'^id = "([\w-]+)"$.*^dev_size = (\d+)$', re.MULTILINE | re.DOTALL)
+# LVM's own name for what ties a classic snapshot to its origin.
+_SNAPSHOT = re.compile(r"snapshot(\d+)")
 
 
 @dataclass(frozen=True)
@@ -73,9 +76,32 @@ class GroupText:
         return frozenset(json.loads(self.fields.get("tags", "[]")))
 
     @property
+    def is_exported(self) -> bool:
+        return "EXPORTED" in self.fields["status"]
+
+    @property
+    def system_id(self) -> str:
+        return self.fields.get("system_id", "").strip('"')
+
+    @property
     def spare(self) -> str | None:
         """The name of the volume that LVM keeps for the repair of a pool."""
         return next((name for name in self.volumes if name.endswith("_pmspare")), None)
+
+    @property
+    def disk_sizes(self) -> dict[str, int]:
+        """In bytes, by UUID."""
+        found = filter(None, map(_DISK.search, self.disks.values()))
+        return {each[1]: int(each[2]) * 512 for each in found}
+
+    def ahead_by(self, commits: int) -> "GroupText":
+        return self._with(seqno=str(self.sequence + commits))
+
+    def with_disks_renamed(self, uuids: Mapping[str, str]) -> "GroupText":
+        disks = dict(self.disks)
+        for old, new in uuids.items():
+            disks = {name: text.replace(f'id = "{old}"', f'id = "{new}"') for name, text in disks.items()}
+        return replace(self, disks=disks)
 
     def with_tags(self, tags: Set[str]) -> "GroupText":
         return self._with(tags=json.dumps(sorted(tags)) if tags else "")
@@ -84,9 +110,9 @@ class GroupText:
         return replace(self._with(id=json.dumps(uuid)), name=name)
 
     def on_host(self, system_id: str) -> "GroupText":
-        """As `vgimport` and `vgchange --systemid` would leave it."""
-        status = _EXPORTED.sub("", self.fields["status"])
-        disks = {name: _EXPORTED.sub("", text) for name, text in self.disks.items()}
+        """As `vgimport`, `vgchange --systemid` and `vgextend --restoremissing` would leave it."""
+        status = _ELSEWHERE.sub("", self.fields["status"])
+        disks = {name: _ELSEWHERE.sub("", text) for name, text in self.disks.items()}
         return replace(self._with(status=status, system_id=system_id and json.dumps(system_id)), disks=disks)
 
     def without(self, names: Set[str]) -> "GroupText":
@@ -105,8 +131,14 @@ class GroupText:
         """With the other's disks and volumes too. A group has only one spare."""
         first = len(self.disks)
         disks = {f"pv{first + int(name.removeprefix('pv'))}": text for name, text in other.disks.items()}
+        snapshots = max((int(it[1]) + 1 for it in map(_SNAPSHOT.fullmatch, self.volumes) if it), default=0)
+
+        def renamed(name: str) -> str:
+            snapshot = _SNAPSHOT.fullmatch(name)
+            return f"snapshot{snapshots + int(snapshot[1])}" if snapshot else name
+
         volumes = {
-            name: _AREA.sub(lambda area: f'"pv{first + int(area[1])}"', text)
+            renamed(name): _AREA.sub(lambda area: f'"pv{first + int(area[1])}"', text)
             for name, text in other.volumes.items()
             if not (self.spare and name == other.spare)
         }

@@ -4,6 +4,7 @@ import functools
 from typing import NamedTuple
 
 from csi_driver.lvm import settings
+from csi_driver.lvm.model import Scope
 from csi_driver.lvm.runner import lvm, rows
 from csi_driver.lvm.screen import Screen
 
@@ -52,6 +53,12 @@ def accepted() -> list[Accepted]:
         )
         for row in found
     ]
+
+
+def members(scope: Scope = ()) -> list[dict[str, str]]:
+    """A row for each disk that is here, in each group that lists it. Unlike `pvs`, this bears two that do."""
+    found = rows(scope, "vgs", "--foreign", "--readonly", "-o", "vg_name,vg_uuid,vg_seqno,pv_uuid,pv_name")
+    return [row for row in found if row["pv_name"].startswith("/")]
 
 
 def disks_seen(group: str, unfiltered: bool = False) -> list[SeenDisk]:

@@ -15,9 +15,11 @@ from typing import NamedTuple
 from csi_driver.errors import WrongState
 from csi_driver.host import devices
 from csi_driver.host.devices import Identity
+from csi_driver.lvm.cache import ondisk
 
 log = logging.getLogger(__name__)
 
+# For `vgs`. A disk can be in two groups after a power cut, and `pvs` then fails.
 LISTING = ("--readonly", "--reportformat=json", "-o", "vg_name,vg_uuid,pv_uuid,pv_name")
 # A rename shows in a disk's count of writes, but not every disk keeps one.
 LIST_AGAIN_SECONDS = 60.0
@@ -68,13 +70,16 @@ def may_have_changed() -> bool:
 
 
 def sort_out(listing: str, needed: str = "") -> None:
-    """`listing` is what `pvs` prints for `LISTING` with no namesake hidden. It raises if it cannot be told
+    """`listing` is what `vgs` prints for `LISTING` with no namesake hidden. It raises if it cannot be told
     which of the groups named `needed` is ours."""
     global _hidden, _listed_at
     by_name: defaultdict[str, defaultdict[str, dict[str, str]]] = defaultdict(lambda: defaultdict(dict))
-    for row in json.loads(listing)["report"][0]["pv"]:
-        if row["vg_name"] in {*_claims, needed} - {""} and row["pv_name"].startswith("/"):
-            by_name[row["vg_name"]][row["vg_uuid"]][row["pv_uuid"]] = row["pv_name"]
+    for row in json.loads(listing)["report"][0]["vg"]:
+        if (path := row["pv_name"]).startswith("/"):
+            # If a power cut has left a disk in two groups, LVM lists only one of them.
+            name, uuid = ondisk.group_on(row["pv_uuid"], path) or (row["vg_name"], row["vg_uuid"])
+            if name in {*_claims, needed}:
+                by_name[name][uuid][row["pv_uuid"]] = path
     before, undecided = disks(), set()
     hidden: list[_Disk] = []
     for name, groups in ((name, groups) for name, groups in by_name.items() if len(groups) > 1):

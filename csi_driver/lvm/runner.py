@@ -46,7 +46,7 @@ def lvm(scope: Scope, command: str, *arguments: str, overrides: str = "") -> str
 
 
 def rows(scope: Scope, command: str, *arguments: str, overrides: str = "") -> list[dict[str, str]]:
-    """Those of `pvs` or `lvs`."""
+    """Those of `pvs`, `vgs` or `lvs`."""
     output = lvm(scope, command, "--reportformat=json", *arguments, overrides=overrides)
     return list(json.loads(output)["report"][0][command.removesuffix("s")])
 
@@ -67,7 +67,7 @@ def hide_namesakes(needed: str = "") -> None:
     """It reads every disk, whatever LVM's hints say. See `namesakes.sort_out`."""
     now = prepared()
     environment = now.environment_behind(Screen.now(now.scans_volumes, with_namesakes=True))
-    words = words_of((), "pvs", namesakes.LISTING, f'{_NO_BACKUP} devices{{hints="none"}}')
+    words = words_of((), "vgs", namesakes.LISTING, f'{_NO_BACKUP} devices{{hints="none"}}')
     namesakes.sort_out(run_hot("lvm", *words, environment=environment), needed)
 
 

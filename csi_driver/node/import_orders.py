@@ -9,9 +9,8 @@ from csi_driver.host import files, state
 class ImportOrder(msgspec.Struct, frozen=True, kw_only=True):
     # The path that each disk was named by, by its UUID.
     disks: dict[str, str]
-    # The UUID and the owner that their group had.
-    source: str
-    owner: str
+    # The owner that their group had, by its UUID. A rename that was cut off has left two.
+    sources: dict[str, str]
     # What this node is called.
     node: str
     # The name and the UUID that the group is given: for good, or until it is merged.
@@ -24,6 +23,11 @@ class ImportOrder(msgspec.Struct, frozen=True, kw_only=True):
     # For a command that follows the work from another process.
     remaining_bytes: int = 0
     trouble: str = ""
+
+    @property
+    def former_node(self) -> str:
+        """Empty if the group had no owner."""
+        return next((owner for owner in self.sources.values() if owner != self.node), self.node)
 
 
 def read(group: str) -> ImportOrder | None:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from csi_driver.config import Config, GroupSettings, StorageClass
 from csi_driver.errors import HeadroomError, NotFound, Unavailable, WrongState
 from csi_driver.metadata import State, ids
-from csi_driver.node import ownership
+from csi_driver.node import import_orders, ownership
 from csi_driver.node.group import Group, Projector
 from csi_driver.node.inventory import Volume
 from csi_driver.node.jobs import RunningJobs
@@ -58,6 +58,9 @@ class Lookup:
                 trouble = Gone(group, group.cache.last.volumes.get(id_))
             elif inventory is None and group.cache.last is None and self._is_from(group, id_):
                 trouble = Gone(group, None)
+        for group in self._groups if ids.node_of(id_) != self._node_label else ():
+            if import_orders.read(group.name):
+                trouble = trouble or Unavailable(f"{id_} may be among the volumes that are being imported")
         if trouble:
             raise trouble
         return None

@@ -141,6 +141,15 @@ TURNS = {
         "test_half_a_mirror_is_imported_only_on_the_operator_s_word",
         "test_a_group_of_another_name_from_a_host_of_other_settings",
     ): 1,
+    (
+        "test_an_import_waits_if_a_new_volume_has_taken_its_room",
+        "test_a_mirror_that_loses_a_disk_during_its_import_can_still_be_imported",
+        "test_groups_that_both_have_a_classic_snapshot_are_merged",
+        "test_copies_that_a_cancel_left_are_not_taken_for_the_volume",
+        "test_an_import_that_has_exactly_the_room_ends",
+        "test_an_import_that_is_cancelled_after_half_a_rename_can_be_made_again",
+        "test_the_disk_that_a_partial_import_lacked_does_not_bring_its_metadata_back",
+    ): 1,
     "test_a_group_that_is_gone_is_given_up_by_one_command": 1,
     "test_a_pod_has_the_host_s_system_id": 1,
     (

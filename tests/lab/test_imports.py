@@ -205,26 +205,28 @@ def test_the_driver_is_killed_at_every_commit_of_an_import(rig, no_wait):
     assert_merged(theirs, ours, driver.start(), ids)
 
 
+def cut_commit(rig, driver, name, missed):
+    """The driver dies at the commit to the group of this name, which the `missed` disks do not keep."""
+    save = [
+        f"dd bs=1M count=1 status=none iflag=direct if={it} of=/run/head{n}" for n, it in enumerate(missed)
+    ]
+    back = [f"dd bs=1M status=none oflag=direct of={it} if=/run/head{n}" for n, it in enumerate(missed)]
+    script = f'case "$*" in "vgcfgrestore "*" "{name}" --devices"*) {"; ".join(save)}; $REAL "$@"; '
+    driver.environment = shim(rig, lvm=f"{script}{'; '.join(back)}; kill -KILL $PPID; exit 1;; esac")
+    driver.restart()
+    driver.environment = {}
+
+
 @pytest.mark.parametrize("commit", ["rename", "merge"])
 def test_a_power_cut_leaves_a_commit_on_only_some_of_the_disks(rig, no_wait, commit):
-    """The disks that it is to miss are given back the metadata that they had."""
     theirs, ours, driver, ids = two_groups(rig, MIRROR)
-    await_healthy(driver, ids[1])
     paths = [disk.path for disk in theirs.disks]
-    missed = paths[1:] if commit == "rename" else [ours.disks[1].path, *paths]
-    name = "headroom_import_*" if commit == "rename" else ours.name
-    copies = [
-        f"dd bs=1M count=1 status=none iflag=direct if={each} of=/run/head{n}"
-        for n, each in enumerate(missed)
-    ]
-    back = [f"dd bs=1M status=none oflag=direct of={each} if=/run/head{n}" for n, each in enumerate(missed)]
-    script = f'case "$*" in "vgcfgrestore "*" "{name}" --devices"*) {"; ".join(copies)}; $REAL "$@"; '
-    script += f"{'; '.join(back)}; kill -KILL $PPID; exit 1;; esac"
-    driver.environment = shim(rig, lvm=script)
-    driver.restart()
+    if commit == "rename":
+        cut_commit(rig, driver, "headroom_import_*", paths[1:])
+    else:
+        cut_commit(rig, driver, ours.name, [ours.disks[1].path, *paths])
     headroom(driver, "import", *paths, "--apply", "--no-wait")
     eventually(lambda: not driver.running)
-    driver.environment = {}
     assert_merged(theirs, ours, rig.reboot(driver), ids)
 
 

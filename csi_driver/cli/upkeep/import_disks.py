@@ -117,13 +117,13 @@ def _home_of(own: dict[Group, Inventory], paths: Sequence[str]) -> Group | None:
 
 def _report_of(proposal: Proposal) -> Report:
     group, order, merge = proposal.group, proposal.order, proposal.merge
-    report = Report(volume_group=group.name, former_node=order.owner or None)
+    report = Report(volume_group=group.name, former_node=order.former_node or None)
 
     def add(action: str, text: str, size: int = 0) -> None:
         report.steps.append(StepRow(action=action, text=text, bytes=size))
 
-    if order.owner != order.node:
-        who = f"node {order.owner}" if order.owner else "another node"
+    if order.former_node != order.node:
+        who = f"node {order.former_node}" if order.former_node else "another node"
         add("wait", f"ask for {roll_call.WAIT_SECONDS:g} seconds whether {who} still uses the disks")
     if merge:
         for lv in merge.to_copy:

@@ -2,14 +2,14 @@
 
 import logging
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager, suppress
 
 from msgspec.structs import replace
 
 from csi_driver.disks.imports import merge as merges
-from csi_driver.disks.imports import take, validate
-from csi_driver.disks.imports.merge import Merge, staged_name
+from csi_driver.disks.imports import source, take, validate
+from csi_driver.disks.imports.merge import Merge
 from csi_driver.engine import Context, Job, Writer
 from csi_driver.errors import Busy, HeadroomError, Unavailable, WrongState
 from csi_driver.host import blocks, locks, targets
@@ -24,12 +24,14 @@ log = logging.getLogger(__name__)
 
 PROGRESS_SECONDS = 5.0
 STOP_SECONDS = 60.0
-# The rest of the pool is left to the volumes that are in use there.
+# The rest of an overprovisioned pool, and of any pool's metadata, is left to the volumes in use.
 _FULL_PERCENT = 95
 
 
 def due(group: Group) -> Iterator[Job]:
-    if import_orders.read(group.name):
+    """Also for copies that an import has left, as when it was cancelled while the group was away."""
+    last = None if group.cache.is_gone else group.cache.last
+    if import_orders.read(group.name) or (last and merges.staged_in(last.vg)):
         yield Import(f"disks into group {group.name}")
 
 
@@ -42,6 +44,7 @@ class Import(Job):
             raise Pending("a command is at work on the import")
         with lock:
             if (order := import_orders.read(group.name)) is None:
+                _remove_copies(context.writer, group, keep=())
                 return
             try:
                 import_orders.write(group.name, order := replace(order, trouble=""))
@@ -77,6 +80,9 @@ def _is_wanted(group: Group) -> bool:
 def cancel(writer: Writer, group: Group) -> None:
     """The disks keep all of their volumes, and can be imported again on any node."""
     with interrupting(group) as order:
+        if order and order.uuid in source.owners_on(source.disks_of(order.disks)):
+            with suppress(Unavailable, take.Taken):  # The rename may have reached only some of the disks.
+                take.take(writer, order, take.disks_of(order))
         ours = group.cache.read(report=True) if order and order.into else None
         if order is None or (ours and order.disks.keys() <= ours.vg.disks.keys()):
             raise WrongState(f"it is too late: the disks are in group {group.name}")
@@ -86,10 +92,15 @@ def cancel(writer: Writer, group: Group) -> None:
 def _abandon(writer: Writer, group: Group, order: ImportOrder) -> None:
     if order.into:
         writer.remove_devices(order.uuid)
-        with group.lock.held():
-            for lv in merges.staged_in(ours.vg) if (ours := group.cache.read()) else ():
-                writer.remove_loose_part(group.cache.require().vg, lv)
+        _remove_copies(writer, group, keep=())
     import_orders.remove(group.name)
+
+
+def _remove_copies(writer: Writer, group: Group, keep: Collection[str]) -> None:
+    with group.lock.held():
+        for lv in merges.staged_in(ours.vg) if (ours := group.cache.read()) else ():
+            if lv.name not in keep:
+                writer.remove_loose_part(group.cache.require().vg, lv)
 
 
 def _carry_out(context: Context, order: ImportOrder) -> None:
@@ -104,11 +115,13 @@ def _carry_out(context: Context, order: ImportOrder) -> None:
             writer.merge_groups(vg, disks, lambda text: text)
             return
     theirs = take.group_on(disks)
-    merge = _checked(group, order, theirs)
+    with group.lock.held():
+        merge = _checked(group, order, theirs)
+        _make_copies(context, merge)
     remaining = sum(lv.size_bytes for lv in merge.uncopied)
     noted, pace = 0.0, Pace({group: set(merge.ours.disks)}, context.stop)
     for lv in merge.uncopied:
-        for done in _copy(context, theirs, lv):
+        for done in _fill(context, merge, lv):
             remaining -= len(done)
             pace.after(len(done), lambda: Urgency.URGENT)
             if time.monotonic() - noted > PROGRESS_SECONDS:
@@ -130,30 +143,37 @@ def _ours(group: Group, order: ImportOrder) -> VolumeGroup:
 
 
 def _checked(group: Group, order: ImportOrder, theirs: VolumeGroup) -> Merge:
-    merge = Merge(_ours(group, order), theirs)
+    merge = Merge(_ours(group, order), theirs, order.uuid)
     if reasons := [*merge.obstacles(), *validate.hidden_disks(theirs)]:
         raise WrongState("; ".join(reasons))
     return merge
 
 
-def _copy(context: Context, theirs: VolumeGroup, lv: LogicalVolume) -> blocks.Progress:
+def _make_copies(context: Context, merge: Merge) -> None:
+    """All at once and with the group locked, so that no new volume gets their room. One that was not finished
+    is made again, since its pool may never have made it."""
+    writer, group = context.writer, context.group
+    _remove_copies(writer, group, keep={merge.staged_name(lv, is_whole=True) for lv in merge.to_copy})
+    if reasons := list(validate.lack_of_room(group, context.inventory, merge.uncopied)):
+        raise WrongState("; ".join(reasons))
+    for lv in merge.uncopied:
+        writer.create_thin_like(context.vg, lv, merge.staged_name(lv, is_whole=False))
+
+
+def _fill(context: Context, merge: Merge, lv: LogicalVolume) -> blocks.Progress:
     """Only what is not zeros is written, and so takes room in the pool."""
-    writer, group, name = context.writer, context.group, staged_name(lv.name, is_whole=False)
-    with group.lock.held():
-        if unfinished := context.vg.volumes.get(name):  # Its pool may never have made it.
-            writer.remove_loose_part(context.vg, unfinished)
-        writer.create_thin_like(context.vg, lv, name)
-        vg = context.vg
-        target = writer.open_lv(vg, vg.volumes[name])
-    original, pool = writer.open_lv(theirs, lv), vg.volumes[lv.pool]
+    writer, name, vg = context.writer, merge.staged_name(lv, is_whole=False), context.vg
+    original, target = writer.open_lv(merge.theirs, lv), writer.open_lv(vg, vg.volumes[name])
+    pool = vg.volumes[lv.pool]
+    can_fill = sum(each.size_bytes for each in merges.volumes_in(vg, pool.name)) > pool.size_bytes
     for done in blocks.copy(original.path, target.path, [range(lv.size_bytes)], pool.zeroes_new_blocks):
         status = targets.thin_pool(pool.device_name)
-        if status is None or max(status.data_percent, status.metadata_percent) >= _FULL_PERCENT:
+        if status is None or max(status.data_percent * can_fill, status.metadata_percent) >= _FULL_PERCENT:
             raise WrongState(f"thin pool {pool.name} is too full for the volumes that are copied into it")
         yield done
-    with group.lock.held():
+    with context.group.lock.held():
         writer.deactivate(copy := context.vg.volumes[name])
-        writer.rename(copy, staged_name(lv.name, is_whole=True))
+        writer.rename(copy, merge.staged_name(lv, is_whole=True))
 
 
 def _merge(context: Context, order: ImportOrder, disks: Sequence[Disk]) -> None:
@@ -163,7 +183,7 @@ def _merge(context: Context, order: ImportOrder, disks: Sequence[Disk]) -> None:
         raise Pending("a pool that was empty has been given a volume")
     for pool in merge.pools_to_remove:
         writer.remove_lost(context.vg, pool, has_dependents=False)
-    merge = Merge(_ours(group, order), theirs)
+    merge = Merge(_ours(group, order), theirs, order.uuid)
     for lv in merges.staged_in(merge.ours):
         writer.deactivate(lv)
     if (their_text := GroupText.newest_on(disks, order.uuid)) is None:

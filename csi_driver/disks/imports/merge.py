@@ -13,26 +13,26 @@ from functools import cached_property
 from csi_driver.classes.thin import own_pools
 from csi_driver.lvm import LogicalVolume, VolumeGroup
 from csi_driver.lvm.group_text import GroupText
-from csi_driver.metadata import Kind, group_tags, volume_tags
+from csi_driver.metadata import Kind, group_tags, ids, volume_tags
 from csi_driver.node import Inventory
 
 # These speak of one group's disks as a whole, or of its one spare.
 _NOT_CARRIED = tuple(volume_tags.PREFIX + each for each in ("sharing=", "owner=", "stuck=", "spare:"))
 
 
-def staged_name(name: str, is_whole: bool) -> str:
-    """The udev rule knows a temporary volume by its name."""
-    return f"{Kind.TEMPORARY}_{hashlib.sha256(f'import/{name}/{is_whole}'.encode()).hexdigest()[:24]}"
+def _digest(words: str) -> str:
+    return hashlib.sha256(f"import/{words}".encode()).hexdigest()[:12]
 
 
 def staged_in(vg: VolumeGroup) -> list[LogicalVolume]:
-    """The copies that an import has made, whole or not. Each has the tags of its original."""
+    """The copies that any import has made, whole or not. Each has the tags of its original."""
     start = f"{volume_tags.PREFIX}id="
     return [
         lv
         for lv in vg.volumes.values()
-        for name in (tag.removeprefix(start).partition(".")[0] for tag in lv.tags if tag.startswith(start))
-        if lv.name in (staged_name(name, False), staged_name(name, True))
+        if lv.is_thin and lv.name.startswith(Kind.TEMPORARY)
+        for id_ in (tag.removeprefix(start) for tag in lv.tags if tag.startswith(start))
+        if lv.name.startswith(f"{Kind.TEMPORARY}_{_digest(ids.lv_name_of(id_))}")
     ]
 
 
@@ -44,6 +44,12 @@ def volumes_in(vg: VolumeGroup, pool: str) -> list[LogicalVolume]:
 class Merge:
     ours: VolumeGroup
     theirs: VolumeGroup
+    # The UUID that this import has given their group.
+    uuid: str
+
+    def staged_name(self, lv: LogicalVolume, is_whole: bool) -> str:
+        """The udev rule knows a temporary volume by its name. An earlier import's copy may be out of date."""
+        return f"{Kind.TEMPORARY}_{_digest(lv.name)}{_digest(f'{self.uuid}/{is_whole}')}"
 
     @cached_property
     def _common_pools(self) -> list[str]:
@@ -70,7 +76,7 @@ class Merge:
 
     @property
     def uncopied(self) -> list[LogicalVolume]:
-        return [lv for lv in self.to_copy if staged_name(lv.name, True) not in self.ours.volumes]
+        return [lv for lv in self.to_copy if self.staged_name(lv, True) not in self.ours.volumes]
 
     def obstacles(self) -> Iterator[str]:
         ours, theirs = self.ours, self.theirs
@@ -90,7 +96,9 @@ class Merge:
     @cached_property
     def tags(self) -> frozenset[str]:
         """What the dropped pools held is wiped. The legs of each class are assigned anew."""
-        carried = (tag for tag in self.theirs.tags if not tag.startswith(_NOT_CARRIED))
+        parts = {part.name for pool in self.pools_to_drop for part in pool.parts}
+        kept = (tag for tag in self.theirs.tags if tag.partition("=")[2].partition("/")[0] not in parts)
+        carried = (tag for tag in kept if not tag.startswith(_NOT_CARRIED))
         tags = group_tags.parse(self.ours.tags.union(carried))
         tags = replace(tags, spare=tags.spare if self._keeps_its_spare else group_tags.of(self.theirs).spare)
         return tags.with_unwiped(run for pool in self.pools_to_drop for run in pool.inner_runs).to_store()
@@ -104,7 +112,7 @@ class Merge:
     def text(self, ours: GroupText, theirs: GroupText) -> GroupText:
         """Once the empty pools are removed, and the copies are whole."""
         dropped = {lv.name for lv in (*self.pools_to_drop, *self.to_copy)}
-        names = {staged_name(lv.name, True): lv.name for lv in self.to_copy}
+        names = {self.staged_name(lv, True): lv.name for lv in self.to_copy}
         return ours.with_volumes_renamed(names).plus(theirs.without(dropped)).with_tags(self.tags)
 
     def outcome(self) -> VolumeGroup:

@@ -8,11 +8,12 @@ from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
+from csi_driver.disks.discovery import blank
 from csi_driver.disks.imports import source
 from csi_driver.engine import Writer
 from csi_driver.errors import Unavailable, WrongState
 from csi_driver.host import blocks, devices, state
-from csi_driver.lvm import Disk, VolumeGroup, roll_call
+from csi_driver.lvm import Disk, VolumeGroup, hidden, roll_call
 from csi_driver.lvm.group_text import GroupText
 from csi_driver.metadata import group_tags
 from csi_driver.node.import_orders import ImportOrder
@@ -22,6 +23,9 @@ log = logging.getLogger(__name__)
 # A roll call that is older is made again.
 ANSWER_LASTS_SECONDS = 60.0
 _MAX_WATCHED_RUNS = 256
+# The former node may have gone on with only the disks that are absent. Should one of them return, its
+# metadata must not seem the newer.
+_UNSEEN_COMMITS = 10_000_000
 
 
 class Taken(WrongState):
@@ -30,11 +34,11 @@ class Taken(WrongState):
 
 def call_the_roll(writer: Writer, vg: VolumeGroup, order: ImportOrder) -> None:
     """Raise if another node shows any sign of using the group. The disks are left as they were."""
-    if order.owner == order.node:
+    if order.former_node == order.node:
         return
     here = [disk for disk in vg.disks.values() if disk.is_here]
     question, deadline = roll_call.QUESTION + order.node.encode(), time.monotonic() + roll_call.WAIT_SECONDS
-    who = f"node {order.owner}" if order.owner else "another node"
+    who = f"node {order.former_node}" if order.former_node else "another node"
     before = _fingerprint(vg, here)
     with ExitStack() as questions:
         for disk in here:
@@ -71,30 +75,27 @@ def group_on(disks: Sequence[Disk]) -> VolumeGroup:
 
 def take(writer: Writer, order: ImportOrder, disks: Sequence[Disk]) -> None:
     """Give the group the name and the UUID that the order has for it, and this node as its owner."""
-    texts = [(text, group_tags.parse(text.tags).owner) for text in GroupText.all_on(disks)]
-    if any(text.uuid == order.into for text, _ in texts):
+    texts, owners = GroupText.all_on(disks), source.owners_on(disks)
+    if order.into in owners:
         return
-    for text, owner in texts:
-        if (text.uuid, owner) not in (
-            (order.source, order.owner),
-            (order.source, ""),
-            (order.uuid, order.node),
-        ):
-            raise Taken(f"its disks now hold the group {text.name} of node {owner or 'unknown'}")
-    taken = [text for text, owner in texts if (text.uuid, owner) == (order.uuid, order.node)]
-    if len(taken) == len(texts):
+    for uuid, owner in owners.items():
+        if (uuid, owner) != (order.uuid, order.node) and order.sources.get(uuid) != owner:
+            raise Taken(f"its disks now hold another group, of node {owner or 'unknown'}")
+    taken = [it for it in texts if (it.uuid, group_tags.parse(it.tags).owner) == (order.uuid, order.node)]
+    text = max(taken or texts, key=lambda each: each.sequence)
+    if len(taken) == len(texts) and not text.is_exported and hidden.is_own(text.system_id):
         return
     if not taken and not 0 <= time.time() - order.asked < ANSWER_LASTS_SECONDS:
         call_the_roll(writer, group_on(disks), order)
-    if not taken:
-        writer.remove_devices(order.source)
+    for uuid in () if taken else order.sources:
+        writer.remove_devices(uuid)
         # What this node once knew of the group is out of date.
         for kind in ("zeros", "missing", "commits"):
-            state.forget(f"{kind}/{order.source}.json")
-    text = max(taken or [text for text, _ in texts], key=lambda each: each.sequence)
+            state.forget(f"{kind}/{uuid}.json")
     tags = replace(group_tags.parse(text.tags), owner=order.node).to_store()
-    if order.uuid == order.source and (vg := group_on(disks)).writable:
-        writer.retag_incoming(vg, tags)
-    else:
-        writer.take_group(text.renamed(order.name, order.uuid).with_tags(tags), disks)
+    if absent := text.disk_sizes.keys() - order.disks.keys():
+        text = text.ahead_by(_UNSEEN_COMMITS)
+    if text.uuid != order.uuid:  # They would come back as members, with another group's metadata.
+        text = text.with_disks_renamed({uuid: blank.new_uuid() for uuid in absent})
+    writer.take_group(text.renamed(order.name, order.uuid).with_tags(tags), disks, texts)
     log.info("took volume group %s on %s", text.name, devices.printable(", ".join(order.disks.values())))

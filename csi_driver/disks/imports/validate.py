@@ -1,6 +1,6 @@
 """Checking an import before it is ordered. Nothing here changes anything."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
@@ -11,7 +11,7 @@ from csi_driver.disks.discovery import blank
 from csi_driver.disks.imports import source
 from csi_driver.disks.imports.merge import Merge
 from csi_driver.errors import InvalidRequest, WrongState
-from csi_driver.lvm import VolumeGroup, advice, hidden, namesakes, settings, usage
+from csi_driver.lvm import LogicalVolume, VolumeGroup, advice, hidden, namesakes, settings, usage
 from csi_driver.lvm.group_text import GroupText
 from csi_driver.metadata import ids
 from csi_driver.node import Group, Inventory, Node
@@ -29,7 +29,7 @@ class Proposal:
 
     @property
     def merge(self) -> Merge | None:
-        return Merge(self.ours.vg, self.theirs.vg) if self.ours else None
+        return Merge(self.ours.vg, self.theirs.vg, self.order.uuid) if self.ours else None
 
     @property
     def makers(self) -> set[str]:
@@ -74,12 +74,12 @@ def propose(
     if cause := group.record.why_not_kept():
         raise WrongState(f"group {group.name}: {cause}")
     keeps_its_name = ours is None and vg.name == group.name
-    _require_whole(vg, partial, can_be_partial=keeps_its_name and vg.writable)
+    _require_whole(vg, partial, is_merged=ours is not None)
+    here = [disk for disk in vg.disks.values() if disk.is_here]
     uuid = vg.uuid if keeps_its_name else blank.new_uuid()
     order = ImportOrder(
-        disks={disk.uuid: disk.path for disk in vg.disks.values() if disk.is_here},
-        source=vg.uuid,
-        owner=theirs.tags.owner,
+        disks={disk.uuid: disk.path for disk in here},
+        sources=source.owners_on(here),
         node=node_label,
         name=f"headroom_import_{uuid[:6]}" if ours else group.name,
         uuid=uuid,
@@ -104,15 +104,14 @@ def _group_for(node: Node, theirs: Inventory) -> Group:
     return node.groups[names.pop()]
 
 
-def _require_whole(vg: VolumeGroup, partial: bool, can_be_partial: bool) -> None:
+def _require_whole(vg: VolumeGroup, partial: bool, is_merged: bool) -> None:
     absent = [disk.uuid for disk in vg.disks.values() if not disk.is_here]
     if unnamed := sorted(disk.path for disk in source.disks_of(absent)):
         raise InvalidRequest(f"that is only a part of group {vg.name}. Name {' and '.join(unnamed)} too")
-    if vg.missing_disks and not (partial and can_be_partial):
+    if absent and (is_merged or not partial):
         raise WrongState(
-            f"that is only a part of group {vg.name}, which is missing {vg.describe(vg.missing_disks)}. "
-            "If that is gone for good, --partial imports the rest. That needs a node which is configured for "
-            "a group of this name and has none, and a group that is not exported and has no system ID"
+            f"that is only a part of group {vg.name}, which is missing {vg.describe(absent)}. If that is "
+            "gone for good, --partial imports the rest, but only on a node that does not have the group"
         )
 
 
@@ -132,27 +131,31 @@ def _obstacles(proposal: Proposal, own: dict[Group, Inventory]) -> Iterator[str]
             yield f"its volumes of class {record.class_name} are {record.layout}, but here that is {layout}"
     if proposal.ours and (merge := proposal.merge):
         yield from merge.obstacles()
-        yield from _lack_of_room(group, proposal.ours, merge)
+        yield from lack_of_room(group, proposal.ours, merge.to_copy)
+        yield from _lack_of_metadata_room(group, proposal.ours, merge)
 
 
 def hidden_disks(vg: VolumeGroup) -> Iterator[str]:
     """A devices file is given them."""
     if not settings.current().lists_devices:
-        seen = {*(each.uuid for each in hidden.accepted()), *namesakes.disks()}
+        seen = {*(row["pv_uuid"] for row in hidden.members()), *namesakes.disks()}
         for disk in (each for each in vg.disks.values() if each.is_here and each.uuid not in seen):
             yield f"a filter in lvm.conf hides {disk.path}"
 
 
-def _lack_of_room(group: Group, ours: Inventory, merge: Merge) -> Iterator[str]:
+def lack_of_room(group: Group, ours: Inventory, to_copy: Collection[LogicalVolume]) -> Iterator[str]:
     for name, each in group.classes.items():
         pool = backend_of(each).pool_name(each)
-        needed = sum(lv.size_bytes for lv in merge.to_copy if lv.pool == pool)
+        needed = sum(lv.size_bytes for lv in to_copy if lv.pool == pool)
         capacity = capacity_in(group, ours, name)
         if needed > (room := max(0, (capacity.built or capacity).lendable_bytes)):
             yield (
                 f"its thin volumes have {needed} bytes, and must be copied into this node's pool {pool}, "
                 f"which has room for {room}. Import it on a node whose pool is empty, or has that room"
             )
+
+
+def _lack_of_metadata_room(group: Group, ours: Inventory, merge: Merge) -> Iterator[str]:
     layouts = (layout_of(each.layout) for each in group.classes.values())
     reserve = max(metadata_reserve_bytes(ours, layout) for layout in layouts)
     own_text, their_text = (_text_bytes(vg) for vg in (merge.ours, merge.theirs))

@@ -10,7 +10,7 @@ import re
 import struct
 import zlib
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
@@ -27,6 +27,7 @@ _MAGIC = b" LVM2 x[5A%r0N*>"
 _IGNORED = 1
 _CRC_START = 0xF597A6CF
 _HISTORY_BYTES = 8 << 20
+_GROUP = re.compile(rb'([\w+.-]+) \{\nid = "([\w-]+)"')
 _DISK_PATH = re.compile(rb'\nid = "([\w-]+)"\ndevice = "(/[^"\n]+)"')
 
 
@@ -135,6 +136,15 @@ def text_of(commit: Commit) -> bytes:
 def start_of(commit: Commit) -> bytes:
     """As far as the number of the commit, if its text is still there."""
     return _from_ring(commit._replace(length=min(commit.length, _SECTOR)))
+
+
+def group_on(uuid: str, path: str) -> tuple[str, str] | None:
+    """The name and the UUID of the group in this disk's own metadata, if it has any that can be read."""
+    with suppress(Unreadable, OSError, struct.error):
+        for commit in Labels(lambda: None).commits_on(Disk(uuid, path, frozenset(), True, False, ())):
+            if start := _GROUP.match(start_of(commit)):
+                return start[1].decode(), start[2].decode()
+    return None
 
 
 def _from_ring(commit: Commit) -> bytes:

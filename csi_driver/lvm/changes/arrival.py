@@ -7,11 +7,13 @@ simply be done again. It also lets a merge change tags and names in the same com
 
 import mmap
 import os
-from collections.abc import Callable, Iterable, Sequence, Set
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from csi_driver.errors import WrongState
-from csi_driver.host import mapper, stacks
+from csi_driver.errors import Busy, WrongState
+from csi_driver.host import files, mapper, stacks
+from csi_driver.host.programs import run_hot
 from csi_driver.lvm import hidden, lock_files, roll_call, usage
 from csi_driver.lvm.cache import ondisk
 from csi_driver.lvm.changes import devices_file, exchange
@@ -43,19 +45,35 @@ def remove_devices(group_uuid: str) -> None:
         mapper.remove(device.name)
 
 
-def retag(vg: VolumeGroup, tags: Set[str]) -> None:
-    """For a group that keeps its name, which may lack a disk."""
-    devices_file.add([Path(disk.path) for disk in vg.disks.values() if disk.is_here])
-    flags = [f"--deltag={tag}" for tag in vg.tags - tags] + [f"--addtag={tag}" for tag in tags - vg.tags]
-    if flags:
-        change(vg.scope, "vgchange", *sorted(flags), vg.name)
+def take(text: GroupText, disks: Sequence[Disk], before: list[GroupText]) -> None:
+    """Write it to these disks, as a group that this host may use, if they still have the texts from `before`.
+    It may have other disks, which are absent."""
+    paths = [disk.path for disk in disks]
+    devices_file.add(list(map(Path, paths)))
+    absent = text.disk_sizes.keys() - {disk.uuid for disk in disks}
+    with ExitStack() as stack:
+        stand_ins = [stack.enter_context(_stand_in(uuid, text.disk_sizes[uuid])) for uuid in absent]
+        lock = stack.enter_context(lock_files.exclusive_named(f"V_{text.name}"))
+        if GroupText.all_on(disks) != before:
+            raise Busy(f"group {text.name} was changed meanwhile")
+        exchange.restore(
+            text.name, str(text.on_host(hidden.own_system_id())), lock, (*paths, *stand_ins), paths
+        )
+    if absent:  # Any commit marks them as missing, so that LVM does not use one that returns.
+        change(tuple(paths), "vgchange", "--deltag=headroom.none", text.name)
 
 
-def take(text: GroupText, disks: Sequence[Disk]) -> None:
-    """Write it to these disks, as a group that this host may use."""
-    devices_file.add([Path(disk.path) for disk in disks])
-    with lock_files.exclusive_named(f"V_{text.name}") as lock:
-        _restore(text.on_host(hidden.own_system_id()), disks, lock)
+@contextmanager
+def _stand_in(uuid: str, size_bytes: int) -> Iterator[str]:
+    """LVM restores a group only if it finds every disk. This one is in memory, and has nothing but a label.
+    The kernel removes it once it is closed, even if the process is killed."""
+    with os.fdopen(os.memfd_create("stand-in"), "wb") as file:
+        file.truncate(size_bytes)
+        loop = run_hot("losetup", "--find", "--show", f"/proc/{os.getpid()}/fd/{file.fileno()}").strip()
+    with files.opened(loop):
+        run_hot("losetup", "--detach", loop)
+        change((loop,), "pvcreate", f"--uuid={uuid}", "--norestorefile", "--pvmetadatacopies=0", loop)
+        yield loop
 
 
 def merge(vg: VolumeGroup, disks: Sequence[Disk], edit: Callable[[GroupText], GroupText]) -> None:
@@ -65,9 +83,5 @@ def merge(vg: VolumeGroup, disks: Sequence[Disk], edit: Callable[[GroupText], Gr
         text = GroupText.newest_on(everywhere, vg.uuid)
         if text is None or text.sequence != vg.sequence:
             raise WrongState(f"group {vg.name} was changed meanwhile")
-        _restore(edit(text), everywhere, lock)
-
-
-def _restore(text: GroupText, disks: Iterable[Disk], lock: int) -> None:
-    paths = tuple(disk.path for disk in disks)
-    exchange.restore(text.name, str(text), lock, paths, paths)
+        paths = tuple(disk.path for disk in everywhere)
+        exchange.restore(vg.name, str(edit(text)), lock, paths, paths)
