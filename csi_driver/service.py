@@ -12,7 +12,7 @@ from csi_driver.disks import monitor, owner
 from csi_driver.disks.discovery.discovery_job import Discovery
 from csi_driver.disks.imports import import_job
 from csi_driver.disks.replace import recovery
-from csi_driver.engine import Periodic, Runner, Situation
+from csi_driver.engine import Periodic, Runner, Situation, carry_out
 from csi_driver.errors import Busy, HeadroomError
 from csi_driver.metadata import group_tags
 from csi_driver.node import Group, Inventory, Node, ownership
@@ -35,7 +35,7 @@ def start(node: Node, standing_in: bool = False) -> Runner:
     before they are read, since any of them may show a copy that reads the volume. A command that is
     `standing_in` for a driver takes no disk."""
     runner = Runner(node, LvmWriter(node), partial(due.changes, node))
-    first_reads = {group: in_thread(group.cache.read) for group in node.groups.values()}
+    first_reads = {group: in_thread(partial(_first_read, runner, group)) for group in node.groups.values()}
     for first_read in wait(first_reads.values(), START_SECONDS).done:
         if isinstance(error := first_read.exception(), ownership.OtherDriver):
             raise error
@@ -54,6 +54,14 @@ def start(node: Node, standing_in: bool = False) -> Runner:
     for group in answered & discoveries.keys():
         discoveries[group].settled.wait(deadline - time.monotonic())
     return runner
+
+
+def _first_read(runner: Runner, group: Group) -> None:
+    """A group that has no owner gets one before any volume of it is staged."""
+    node = runner.node
+    inventory = group.cache.read()
+    if inventory and node.is_driver and any(owner.due(inventory, node.node_label)):
+        list(carry_out(runner.context(group), partial(owner.due, node_label=node.node_label)))
 
 
 def _work_out_figures(group: Group, inventory: Inventory) -> None:
@@ -76,7 +84,7 @@ class _Loop:
         self._runner, self._node, self._group = runner, runner.node, group
         self._disks_seen: object = None
 
-    def run(self, first_read: Future[Inventory | None], discovery: Discovery | None) -> None:
+    def run(self, first_read: Future[None], discovery: Discovery | None) -> None:
         wait([first_read])
         self._resume()
         if discovery:  # Pools and legs are then laid out on all the disks that are here.
