@@ -16,7 +16,7 @@ BUILD = $(AS_ROOT) unshare --mount --pid --fork --kill-child --mount-proc tests/
 
 .PHONY: test-cluster test-cluster-nodes test-cluster-whole bench-cluster cluster-programs sidecars image
 .PHONY: test-e2e test-e2e-mirror test-e2e-thin e2e-suite released-image release test-release
-.PHONY: test-all test-lab-rest test-host-and-release test-quick test-variants test-older-lvm test-bare
+.PHONY: test-all test-lab-rest test-host-and-release test-quick test-variants test-older-lvm test-bare test-systemd
 .PHONY: demo test test-unit test-host test-lab test-faults lint proto bench picture schemas lab clients
 
 demo: lab
@@ -38,8 +38,9 @@ test-quick: lab
 BUILT = $(addprefix -o ,lab clients cluster-programs sidecars image released-image e2e-suite)
 test-all: lab clients cluster-programs
 	@$(MAKE) --no-print-directory -j3 -O -o lab -o cluster-programs released-image sidecars e2e-suite test-bare
-	@$(MAKE) --no-print-directory -j3 -O -k $(BUILT) FOCUS='$(SAMPLE)' \
-		test-lab-rest test-cluster-whole test-host-and-release test-cluster-nodes test-older-lvm test-e2e-mirror
+	@$(MAKE) --no-print-directory -j3 -O -k $(BUILT) FOCUS='$(SAMPLE)' BY_TURNS='$(SAMPLED)' \
+		test-lab-rest test-cluster-whole test-host-and-release test-cluster-nodes test-older-lvm test-e2e-mirror \
+		test-systemd
 
 test-lab-rest: lab clients
 	$(SAMPLED) $(LAB_PYTEST) tests/lab $(addprefix --ignore=,$(QUICK))
@@ -58,15 +59,18 @@ test-host: lab
 test-lab: lab clients
 	$(LAB_PYTEST) tests/lab
 
-# The tests that are marked `everywhere`, on the older LVM and kernel, and on the other profile.
+# The tests that are marked `everywhere`, on the older LVM and kernel, and without udev. And those that need systemd.
 test-variants: lab
-	@$(MAKE) --no-print-directory -j2 -O test-older-lvm test-bare
+	@$(MAKE) --no-print-directory -j2 -O test-older-lvm test-bare test-systemd
 
 test-older-lvm: lab
 	HEADROOM_LAB_LVM=2.03.16 HEADROOM_LAB_KERNEL=$${HEADROOM_LAB_KERNEL:-uml-stable} $(LAB) $(PYTEST) -m everywhere tests/lab
 
 test-bare: lab
 	HEADROOM_LAB_PROFILE=bare $(LAB) $(PYTEST) -m everywhere tests/lab
+
+test-systemd: lab
+	$(BY_TURNS) HEADROOM_LAB_PROFILE=systemd $(LAB) $(PYTEST) tests/lab/test_systemd.py
 
 # Every file that has a long form, as pieces: test-faults-crashes is test_crashes.py. ONLY is an expression for
 # pytest's -k. A second run of the same source leaves out what has passed.
@@ -93,7 +97,7 @@ test-cluster-nodes: cluster-programs sidecars
 	$(CLUSTER_PYTEST) tests/cluster --ignore=tests/cluster/test_whole_node.py
 
 test-cluster-whole: cluster-programs sidecars released-image
-	$(CLUSTER_PYTEST) --exitfirst tests/cluster/test_whole_node.py
+	$(CLUSTER) env HEADROOM_TURN=$(HEADROOM_TURN) $(PYTEST) --exitfirst tests/cluster/test_whole_node.py
 
 # Kubernetes' own storage suite. FOCUS is a regular expression for the names of the tests. A second run of the
 # same source leaves out what has passed.

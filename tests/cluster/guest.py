@@ -1,5 +1,6 @@
-"""One whole node: the lab's kernel with a kubelet and containerd, joined to a plane by a tap device."""
+"""One whole node: the lab's kernel with systemd, a kubelet and containerd, on a plane's tap device."""
 
+import contextlib
 import json
 import re
 import shutil
@@ -8,6 +9,7 @@ import threading
 from tests.cluster import images
 from tests.cluster.plane import CHART, NAMESPACE, eventually, run
 from tests.lab import machine
+from tests.lab.setting import PROFILE
 
 NAME, ADDRESS = "whole", "192.0.2.130"
 MODULES_DIR = "/run/kernel/lib/modules"
@@ -18,9 +20,7 @@ _KUBELET = {
     "kind": "KubeletConfiguration",
     "authentication": {"anonymous": {"enabled": True}, "webhook": {"enabled": False}},
     "authorization": {"mode": "AlwaysAllow"},
-    "cgroupsPerQOS": False,
-    "enforceNodeAllocatable": [],
-    "cpuCFSQuota": False,
+    "cgroupDriver": "systemd",
     "makeIPTablesUtilChains": False,
     "localStorageCapacityIsolation": False,
     "failSwapOn": False,
@@ -35,6 +35,9 @@ path = "/var/lib/containerd-opt"
 [plugins."io.containerd.grpc.v1.cri"]
 sandbox_image = "{pause}"
 disable_hugetlb_controller = true
+[plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc]
+runtime_type = "io.containerd.runc.v2"
+options = {{SystemdCgroup = true}}
 [plugins."io.containerd.grpc.v1.cri".cni]
 bin_dir = "/usr/lib/cni"
 conf_dir = "{settings}/cni"
@@ -81,7 +84,7 @@ def boot(plane, kubelet_dir, disk_gib=4, add_files=None):
     if add_files:
         add_files(settings)
 
-    is_alive = start(plane, ["tests/cluster/guest.sh", str(settings)])
+    is_alive = start(plane, ["tests/cluster/guest.sh", str(settings)], "systemd")
 
     def ready():
         assert is_alive(), last_words(plane)
@@ -96,24 +99,52 @@ def _images_in(manifest):
     return set(re.findall(r'image: "(.*)"', manifest))
 
 
-def start(plane, command):
+def start(plane, command, profile=PROFILE):
     """Boot the lab's kernel on a tap device. Returns a function that tells whether the command still runs."""
     run("ip", "tuntap", "add", "guest", "mode", "tap", "vnet_hdr")
     plane.callback(run, "ip", "link", "delete", "guest")
     run("ip", "address", "add", "192.0.2.129/25", "dev", "guest")
     run("ip", "link", "set", "guest", "up")
     run("ip", "route", "add", PODS, "via", ADDRESS)
-    guest = plane.enter_context(machine.Machine(_Kernel()))
+    guest = plane.enter_context(machine.Machine(_Kernel(), profile))
     log_file = plane.directory / "guest.log"
+
+    def reboots(log):
+        """The kernel would start itself again, but could not open the tap device a second time."""
+        with contextlib.closing(guest.run(command, seconds=4 * 3600)) as lines:
+            for line in lines:
+                print(line, file=log, flush=True)
+                if line.endswith("reboot: Restarting system"):
+                    return True
+        return False
 
     def keep_log():
         with log_file.open("w") as log:
-            for line in guest.run(command, seconds=4 * 3600):
-                print(line, file=log, flush=True)
+            while reboots(log):
+                pass
 
     thread = threading.Thread(target=keep_log, daemon=True)
     thread.start()
     return thread.is_alive
+
+
+def on_host(script):
+    """Run it on the node, outside any pod."""
+    shell = ("socat", "-t", "600", "STDIO", f"TCP:{ADDRESS}:7000")
+    *lines, status = run(*shell, input=f"(set -e\n{script}\n) </dev/null; echo $?\n").splitlines()
+    assert status == "0", lines
+    return "\n".join(lines)
+
+
+def reboot(plane):
+    """systemd stops everything, and the kernel starts anew on the same disks. Waits for the kubelet."""
+
+    def boot_id():
+        return plane.get("nodes", NAME)["status"]["nodeInfo"]["bootID"]
+
+    before = boot_id()
+    on_host("systemd-run --quiet --property=DefaultDependencies=no sh -c 'sleep 1; systemctl reboot'")
+    eventually(lambda: boot_id() != before, 600, pause=1)
 
 
 def last_words(plane):

@@ -1,4 +1,4 @@
-"""The chart and the image, under a real kubelet and containerd. The tests are one story, in order."""
+"""The chart and the image, under systemd, a kubelet and containerd. The tests are one story, in order."""
 
 import itertools
 import json
@@ -11,9 +11,11 @@ from ruamel.yaml import YAML
 from csi_driver import VERSION
 from tests import manual
 from tests.cluster import guest, images, workloads
-from tests.cluster.guest import driver_pod, in_driver, running
+from tests.cluster.guest import driver_pod, in_driver, on_host, running
 from tests.cluster.plane import CHART, NAMESPACE, Plane, eventually, run
-from tests.cluster.steps import published
+from tests.cluster.scribe import RECORD_BYTES, Scribe
+from tests.cluster.steps import STOCK, published
+from tests.lab.sample import TURN
 from tests.pools import MIB
 
 # Not the usual one, which shows that the chart's setting reaches every place.
@@ -29,6 +31,10 @@ VALUES = {
 }
 # Of two disks of 6 GiB: each has 1535 extents, and sets one aside for each volume.
 TOTAL_MIB = 4 * (1535 - 8)
+# After the uninstall, the chart runs with its scheduler and without it by turns.
+LATER_SCHEDULER = ("headroom", STOCK)[TURN % 2]
+CLASSES = ("dev", "safe", "scratch")
+NESTED = ("array", "group")
 METRIC = r"headroom_\w+"
 
 
@@ -183,16 +189,31 @@ def test_the_chart_s_accounts_were_refused_nothing(plane):
     assert not [each for each in plane.forbidden() if "groupsnapshot" not in each[2]]
 
 
+def later_values():
+    """The manual's, for blank disks and for encryption. One install serves all the tests below."""
+    text = manual.block("for blank disks").replace(
+        "/dev/disk/by-id/nvme-SAMSUNG_MZQL2*", "/dev/mapper/blank*"
+    )
+    blank = YAML(typ="safe").load(text.replace("data", "fresh"))
+    values = YAML(typ="safe").load(manual.block("values.yaml, with encryption").replace("safe", "locked"))
+    values["classes"]["locked"]["share"] = "40%"
+    values["classes"] |= blank["classes"] | {"default": {"share": "60%"}}
+    values["storageClasses"]["held"] = values["storageClasses"]["per-claim"] | {
+        "writeBPS": str(RECORD_BYTES),
+        "rootMode": "0750",
+    }
+    scheduler = {"enabled": LATER_SCHEDULER != STOCK}
+    return blank | values | {"volumeGroup": "data", "host": VALUES["host"], "scheduler": scheduler}
+
+
 def test_an_uninstall_leaves_the_data_for_the_next_install(plane):
     plane.delete("pods", "notes", gracePeriodSeconds=1)
     slowly(lambda: not plane.list("pods"))
     plane.helm("uninstall", "headroom")
     slowly(lambda: not plane.list("pods", NAMESPACE))
     assert plane.get("persistentvolumeclaims", "notes")["status"]["phase"] == "Bound"
-    host = (f"--set=host.{key}={value}" for key, value in VALUES["host"].items())
-    layout = '--set-json=classes.default.layout={"type":"raid1","copies":2}'
-    plane.helm("install", "headroom", CHART, "--set=volumeGroup=data", layout, *host)
-    start(plane, "later", "notes", scheduler="default-scheduler")
+    plane.install(later_values())
+    start(plane, "later", "notes", scheduler=STOCK)
     assert inside(plane, "later", "cat /notes/file") == "second"
 
 
@@ -200,90 +221,59 @@ def test_the_released_driver_s_volume_is_deleted(plane):
     plane.delete("pods", "later")
     plane.kubectl("delete", "volumesnapshots,persistentvolumeclaims", "--all")
     # The adopted one is retained.
-    slowly(lambda: in_driver(plane, "lvs", "--noheadings", "-o", "lv_size") == ["16.00m"])
+    slowly(lambda: in_driver(plane, "lvs", "--noheadings", "-o", "lv_size", "data") == ["16.00m"])
 
 
 def test_the_adopted_volume_is_deleted_once_its_policy_says_so(plane):
     names = [each["metadata"]["name"] for each in plane.list("persistentvolumes")]
     (name,) = [each for each in names if each.startswith("adopted-")]
     plane.patch("persistentvolumes", name, {"spec": {"persistentVolumeReclaimPolicy": "Delete"}})
-    slowly(lambda: not in_driver(plane, "lvs", "--noheadings", "-o", "lv_size"))
+    slowly(lambda: not in_driver(plane, "lvs", "--noheadings", "-o", "lv_size", "data"))
 
 
-def test_the_manual_s_claim_of_1g_is_snapshotted_and_restored_under_both_schedulers(plane):
-    def reinstall(scheduler):
-        old = driver_pod(plane)
-        plane.install({"volumeGroup": "data", "host": VALUES["host"], "scheduler": {"enabled": scheduler}})
-        slowly(lambda: [running(each) for each in plane.list("pods", NAMESPACE)] == [True] * (3 + scheduler))
-        return old
-
-    old = reinstall(scheduler=False)
-    slowly(lambda: driver_pod(plane) not in (old, None))
+def test_the_manual_s_claim_of_1g_is_snapshotted_and_restored(plane):
     plane.kubectl("apply", "-f-", input=manual.block("kind: Pod"))
     slowly(lambda: running(plane.get("pods", "notes")))
     inside(plane, "notes", "echo monday >/notes/file; sync")
     take_and_restore(plane, "1G")
-    start(plane, "stock", "restored", scheduler="default-scheduler")
-    reinstall(scheduler=True)
-    plane.create("persistentvolumeclaims", workloads.restore("again", "1G", "monday"))
-    start(plane, "ours", "again")
-    assert (
-        inside(plane, "stock", "cat /restored/file") == inside(plane, "ours", "cat /again/file") == "monday"
-    )
+    start(plane, "restored", "restored", scheduler=LATER_SCHEDULER)
+    assert inside(plane, "restored", "cat /restored/file") == "monday"
+    plane.delete("pods", gracePeriodSeconds=1)
 
 
 def test_one_values_file_takes_blank_disks_to_three_storage_classes(plane):
-    text = manual.block("for blank disks").replace(
-        "/dev/disk/by-id/nvme-SAMSUNG_MZQL2*", "/dev/mapper/blank*"
-    )
-    values = YAML(typ="safe").load(text.replace("data", "fresh"))
-    names = [f"headroom-{name}" for name in values["classes"]]
-    # For the tests below, which so need no further restart of the driver.
-    more = YAML(typ="safe").load(manual.block("values.yaml, with encryption").replace("safe", "locked"))
-    more["storageClasses"]["slow"] = {"class": "scratch", "writeBPS": "64Ki", "rootMode": "0750"}
-    more["classes"] |= values["classes"]
-    # This kubelet makes no cgroup for its pods, and containerd puts them there.
-    plane.install(values | more | {"host": VALUES["host"], "node": {"ioCgroup": "/k8s.io"}})
+    names = [f"headroom-{name}" for name in CLASSES]
     slowly(lambda: all(published(plane, name).get(guest.NAME, "0") != "0" for name in names))
     for name in names:
         plane.create("persistentvolumeclaims", workloads.claim(name, "20Mi", name))
-    plane.create("pods", workloads.pod("three", names, scheduler="default-scheduler"))
+    plane.create("pods", workloads.pod("three", names, scheduler=STOCK))
     slowly(lambda: running(plane.get("pods", "three")))
     script = "; ".join(f"echo {name} >/{name}/file; sync; cat /{name}/file" for name in names)
     assert inside(plane, "three", script).split() == names
     rows = json.loads("".join(in_driver(plane, "headroom", "capacity", "--json")))
-    assert [row["total"] - row["available"] for row in rows if row["class"] != "locked"] == [20 * MIB] * 3
+    assert [row["total"] - row["available"] for row in rows if row["class"] in CLASSES] == [20 * MIB] * 3
 
 
-def test_a_pod_is_held_to_its_ceiling_and_its_neighbour_is_not(plane):
-    plane.create("persistentvolumeclaims", workloads.claim("slow", "40Mi", "slow"))
-    start(plane, "slow", "slow", scheduler="default-scheduler")
-    assert inside(plane, "slow", "stat -c %a /slow") == "750"
-    # At its ceiling this takes eight minutes.
-    inside(
-        plane, "slow", "(dd if=/dev/zero of=/slow/file bs=64k count=500 oflag=direct; : >/done) >&- 2>&- &"
-    )
-    slowly(lambda: inside(plane, "slow", "[ ! -s /slow/file ] || echo begun"))
-    same = "dd if=/dev/zero of=/headroom-scratch/large bs=64k count=200 oflag=direct"
-    inside(plane, "three", "; ".join([same] * 10))
-    assert 0 < int(inside(plane, "slow", "[ ! -e /done ]; stat -c %s /slow/file")) < 500 << 16
-    plane.delete("pods", "slow")
+def set_secret(plane, name, **keys):
+    secret = {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name}, "stringData": keys}
+    plane.kubectl("apply", "-f-", input=json.dumps(secret))
+
+
+def volume_of(plane, claim):
+    """The name of its logical volume."""
+    pv = plane.get("persistentvolumes", plane.get("persistentvolumeclaims", claim)["spec"]["volumeName"])
+    return pv["spec"]["csi"]["volumeHandle"].partition(".")[0]
 
 
 def test_an_encrypted_mirror_is_grown_snapshotted_restored_and_given_a_new_passphrase(plane):
-    def set_secret(name, **keys):
-        secret = {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name}, "stringData": keys}
-        plane.kubectl("apply", "-f-", input=json.dumps(secret))
-
     def holds(device, text):
         return in_driver(plane, "sh", "-c", f"grep -c {text} {device} || :") != ["0"]
 
-    set_secret("vault", passphrase="the first")
+    set_secret(plane, "vault", passphrase="the first")
     plane.create("persistentvolumeclaims", workloads.claim("vault", "16Mi", "per-claim"))
-    start(plane, "vault", "vault", scheduler="default-scheduler")
+    start(plane, "vault", "vault", scheduler=STOCK)
     inside(plane, "vault", "echo for-nobody-else >/vault/file; sync")
-    pv = plane.get("persistentvolumes", plane.get("persistentvolumeclaims", "vault")["spec"]["volumeName"])
-    name = pv["spec"]["csi"]["volumeHandle"].partition(".")[0]
+    name = volume_of(plane, "vault")
     (opened,) = in_driver(plane, "sh", "-c", f"ls /dev/mapper/headroom.crypt-{name}")
     assert holds(opened, "for-nobody-else")
     assert not any(holds(f"/dev/mapper/data-{name}_rimage_{leg}", "for-nobody-else") for leg in (0, 1))
@@ -292,16 +282,128 @@ def test_an_encrypted_mirror_is_grown_snapshotted_restored_and_given_a_new_passp
     slowly(lambda: int(inside(plane, "vault", "df -Pk /vault").split()[-5]) * 1024 > 20 * MIB)
     plane.create("volumesnapshots", workloads.snapshot("vault", "vault"))
     slowly(lambda: plane.get("volumesnapshots", "vault").get("status", {}).get("readyToUse"))
-    set_secret("copy", passphrase="the second", previousPassphrase="the first")
+    set_secret(plane, "copy", passphrase="the second", previousPassphrase="the first")
     plane.create("persistentvolumeclaims", workloads.restore("copy", "32Mi", "vault", "per-claim"))
-    start(plane, "copy", "copy", scheduler="default-scheduler")
+    start(plane, "copy", "copy", scheduler=STOCK)
     assert inside(plane, "copy", "cat /copy/file") == "for-nobody-else"
 
-    set_secret("vault", passphrase="the third", previousPassphrase="the first")
+    set_secret(plane, "vault", passphrase="the third", previousPassphrase="the first")
     plane.delete("pods", "vault")
     slowly(lambda: name not in " ".join(in_driver(plane, "dmsetup", "ls", "--target=crypt")))
-    start(plane, "after", "vault", scheduler="default-scheduler")
+    start(plane, "after", "vault", scheduler=STOCK)
     assert inside(plane, "after", "cat /vault/file") == "for-nobody-else"
     opens = "echo the {} | cryptsetup open --test-passphrase /dev/data/" + name + " && echo yes || echo no"
     assert in_driver(plane, "sh", "-c", f"{opens.format('first')}; {opens.format('third')}") == ["no", "yes"]
     assert "the first" not in plane.kubectl("--namespace", NAMESPACE, "logs", driver_pod(plane))
+    plane.delete("pods", "after")
+    plane.delete("pods", "copy")
+
+
+@pytest.fixture(scope="module")
+def scribe(plane):
+    """It writes to an encrypted mirror, whose ceiling is one record a second."""
+    set_secret(plane, "scribe", passphrase="its own")
+    plane.create("persistentvolumeclaims", workloads.claim("scribe", "128Mi", "held"))
+    scribe = Scribe(plane, "scribe")
+    slowly(lambda: running(plane.get("pods", "scribe")))
+    return scribe
+
+
+def assert_held(plane, scribe):
+    device = f"/dev/mapper/headroom.crypt-{volume_of(plane, scribe.name)}"
+    number, *rules = on_host(
+        f"stat -Lc %Hr:%Lr {device}; cat /sys/fs/cgroup/kubepods.slice/io.max"
+    ).splitlines()
+    assert rules == [f"{number} rbps=max wbps={RECORD_BYTES} riops=max wiops=max"]
+    # A busy machine can only make this longer.
+    assert scribe.seconds_for(4) > 3
+
+
+def legs_of(plane, claim):
+    """As the kernel has them: `A` for each that is in sync, and `D` for one that has dropped out."""
+    return on_host(f"dmsetup status data-{volume_of(plane, claim)}").split()[5]
+
+
+def assert_nothing_is_assembled():
+    """The kubelet has a loop device on each raw volume, and the driver has taken its size away."""
+    slowly(lambda: on_host("cat /sys/block/loop*/loop/../size").split() == ["0"] * len(NESTED))
+    assert on_host("vgs --noheadings --options=vg_name").split() == ["data", "fresh"]
+    assert not on_host("ls -d /sys/block/md*/slaves/* /dev/mapper/in_* 2>/dev/null || :")
+
+
+def test_a_pod_is_held_to_its_ceiling_and_its_neighbour_is_not(plane, scribe):
+    assert inside(plane, "scribe", "stat -c %a /scribe") == "750"
+    assert_held(plane, scribe)
+    # At that ceiling this would take half an hour.
+    same = "timeout 400 dd if=/dev/zero of=/headroom-scratch/large bs=64k count=200 oflag=direct"
+    inside(plane, "three", "; ".join([same] * 10))
+
+
+def test_the_host_assembles_nothing_that_a_tenant_keeps_in_a_raw_volume(plane):
+    pod = workloads.pod("tenant", NESTED, scheduler=STOCK)
+    (container,) = pod["spec"]["containers"]
+    container["volumeDevices"] = [{"name": name, "devicePath": f"/dev/{name}"} for name in NESTED]
+    del container["volumeMounts"]
+    for name, of in zip(NESTED, ("headroom-scratch", "headroom-dev"), strict=True):
+        plane.create("persistentvolumeclaims", workloads.claim(name, "4Mi", of, volumeMode="Block"))
+    plane.create("pods", pod)
+    on_host("tests/lab/nested.sh /run/nested")
+    slowly(lambda: running(plane.get("pods", "tenant")))
+    for name in NESTED:
+        write = f"base64 -d | gunzip | dd of=/dev/{name} bs=64k conv=fsync"
+        image = on_host(f"gzip </run/nested/{name} | base64")
+        plane.kubectl("exec", "--stdin", "tenant", "--", "sh", "-ec", write, input=image)
+    on_host("udevadm trigger --settle --action=add --subsystem-match=block")
+    assert_nothing_is_assembled()
+
+
+def test_the_pod_writes_on_while_a_disk_is_pulled_and_returns_under_another_name(plane, scribe):
+    slowly(lambda: legs_of(plane, "scribe") == "AA")
+    name = on_host("readlink /dev/disk/by-id/scsi-one")
+    on_host("tests/lab/scsi.sh pull one")
+    slowly(lambda: "D" in legs_of(plane, "scribe"))
+    assert_held(plane, scribe)
+    on_host("tests/lab/scsi.sh plug one")
+    assert on_host("readlink /dev/disk/by-id/scsi-one") != name
+    slowly(lambda: legs_of(plane, "scribe") == "AA")
+    slowly(lambda: in_driver(plane, "sh", "-c", "headroom check >/dev/null; echo $?") == ["0"])
+    assert_held(plane, scribe)
+
+
+def test_systemd_leaves_the_ceiling_and_the_mounts_alone_when_it_reloads(plane, scribe):
+    mounts = (
+        f"findmnt --source /dev/mapper/headroom.crypt-{volume_of(plane, 'scribe')} --noheadings -o target"
+    )
+    before = on_host(mounts).splitlines()
+    on_host("systemctl daemon-reload; udevadm trigger --settle --subsystem-match=block")
+    assert_held(plane, scribe)
+    assert on_host(mounts).splitlines() == before
+    assert len(before) == 2
+    assert scribe.restarts == 0
+    scribe.check()
+
+
+def test_after_a_reboot_nothing_is_lost_or_assembled_and_the_ceiling_holds(plane, scribe):
+    """The guest's /etc begins anew, so the udev rule is gone until the driver's pod has run."""
+
+    def is_back(name):
+        pod = plane.get("pods", name)
+        return running(pod) and pod["status"]["containerStatuses"][0]["restartCount"]
+
+    contents = "md5sum /dev/array /dev/group"
+    before, last = inside(plane, "tenant", contents), max(scribe.synced())
+    guest.reboot(plane)
+    slowly(lambda: all(map(is_back, ("scribe", "three", "tenant"))))
+    assert_held(plane, scribe)
+    assert min(scribe.synced()) > last
+    scribe.check()
+    assert inside(plane, "three", "cat /headroom-*/file").split() == [f"headroom-{name}" for name in CLASSES]
+    assert inside(plane, "tenant", contents) == before
+    assert_nothing_is_assembled()
+    assert not re.findall(r".*(?:in_array|in_volume|md\d).*", on_host("journalctl --output=cat"))
+    assert "lvm-activate-data.service" in on_host("journalctl --output=cat --identifier=systemd")
+    slowly(lambda: legs_of(plane, "scribe") == "AA")
+
+    # The disk that was away now stands alone.
+    on_host("tests/lab/scsi.sh pull two")
+    scribe.check()
