@@ -36,7 +36,8 @@ def test_format_1(rig):
     sharings = set(re.findall(r'headroom\.sharing=[^"]+', file.read_text()))
     driver = rig.driver(classes(group), node="another-node")
     eventually(lambda: len(group.volumes()) == 8)
-    assert set(run("lvm", "vgs", "--noheadings", "-o", "vg_tags", group.name).strip().split(",")) == sharings
+    tags = set(run("lvm", "vgs", "--noheadings", "-o", "vg_tags", group.name).strip().split(","))
+    assert tags == sharings | {"headroom.owner=another-node"}
 
     used, blank = driver.create("used, été", 1), driver.create("blank", 1, of="raid5")
     snapshot = driver.snapshot("snapshot", used.volume_id)
