@@ -309,6 +309,17 @@ def test_a_volume_that_the_released_version_has_opened_grows_and_is_hidden_from_
     assert uuid().startswith("LVM-")
 
 
+def test_a_device_that_a_crash_has_left_with_no_table_is_in_nobody_s_way(rig):
+    _, driver = rig.serve(8, encrypted=True)
+    staged, deleted = (driver.create(name, EXTENT).volume_id for name in "vw")
+    for id_ in (staged, deleted):
+        dmsetup("create", f"headroom.crypt-{id_.partition('.')[0]}", "--notable")
+    write(driver.stage(staged) / "file", TEXT)
+    driver.unstage(staged)
+    driver.delete(deleted)
+    assert "headroom.crypt" not in dmsetup("ls")
+
+
 def test_a_copy_onto_larger_sectors_is_refused(rig):
     small, large = rig.group(8), rig.group(8, sector_bytes=4096)
     driver = rig.driver({"small": class_on(small, encrypted=True), "large": class_on(large, encrypted=True)})

@@ -45,7 +45,7 @@ def unlock(volume: Volume, device: Path, given: Passphrases, settings: StorageCl
     discards = backend_under(volume.lv).needs_discards or bool(settings and settings.trim_every)
     name = layers.CRYPT.device_name(volume.id)
     is_open = mapper.is_live(name)
-    if not is_open and mapper.by_name(name):
+    if not is_open and mapper.number_of(name):
         luks.close(name)
     is_new = not is_open and volume.record.content == BLANK and _is_unused(volume, device)
     if is_new:

@@ -66,7 +66,8 @@ def close_unused(id_: str) -> None:
     """Remove layers from the top, as far as nothing is mounted from them."""
     luks.close_draft(CRYPT.device_name(id_))
     for layer in reversed(LAYERS):
-        if mapper.by_name(name := layer.device_name(id_)):
+        # sysfs does not show one that a crash has left with no table.
+        if mapper.number_of(name := layer.device_name(id_)):
             if any(mount.device and mount.device.name == name for mount in attachments.mounts_of(id_)):
                 return
             try:
