@@ -130,6 +130,33 @@ TURNS = {
         "test_a_stale_leg_that_the_host_has_started_does_not_win",
         "test_once_a_stale_leg_is_accepted_the_other_does_not_come_back_over_it",
     ): 1,
+    (
+        "test_a_copy_and_a_wipe_end_beside_a_tenant_who_never_pauses",
+        "test_a_copy_does_not_give_way_until_its_temporary_snapshot_overflows",
+    ): 1,
+    (
+        "test_a_pool_s_metadata_grows_while_the_extents_for_its_data_are_zeroed",
+        "test_a_replacement_is_learned_and_the_other_disks_stay_known",
+    ): 1,
+    (
+        "test_a_disk_that_returns_is_taken_back_by_default_even_after_a_forget",
+        "test_a_disk_that_returns_in_time_is_brought_back_into_step",
+        "test_the_time_until_a_repair_outlasts_restarts",
+    ): 1,
+    (
+        "test_the_disks_that_have_left_are_not_taken_for_the_group_even_if_all_are_there",
+        "test_a_replaced_disk_that_turns_up_is_not_used",
+    ): 1,
+    # What the metrics show of the work on disks, and how that work is tried again.
+    (
+        "test_a_scrub_of_a_mirror_and_of_a_thin_pool",
+        "test_a_drain_shows_progress_within_one_volume",
+        "test_a_failed_disk_and_its_replacement",
+    ): 1,
+    (
+        "test_a_move_is_tried_again_while_a_half_built_volume_cannot_be_removed",
+        "test_a_scrub_in_another_group_does_not_restart_work_that_is_stuck",
+    ): 1,
     # Fleets.
     "test_a_group_of_the_same_name_is_merged": 1,
     (
