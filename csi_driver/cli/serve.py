@@ -17,7 +17,8 @@ from csi_driver.host.options import HostOptions
 from csi_driver.node import Node, ownership
 from csi_driver.rpc.calls import Options
 from csi_driver.rpc.server import Server, free_socket
-from csi_driver.volumes.attach import ceilings
+from csi_driver.volumes.attach import ceilings, loops
+from csi_driver.waiting import in_thread
 from csi_driver.work.due import open_node
 
 log = logging.getLogger(__name__)
@@ -83,6 +84,7 @@ def _serve(
     runner = service.start(node)
     ownership.note_node_id(node.node_id)
     ceilings.keep(node)
+    in_thread(loops.empty_all)
     server = Server(runner, path, answers, observe)
     log.info("Headroom %s serves node %r on %s", VERSION, node.node_id, endpoint)
     log.info("stopping on %s", signal.Signals(os.read(signals, 1)[0]).name)

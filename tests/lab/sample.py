@@ -68,6 +68,10 @@ TURNS = {
     "test_malformed_requests": 8,
     "test_they_reach_mkfs_and_the_root": 1,
     "test_the_next_owner_reads_none_of_the_old_bytes": 2,
+    # Under systemd.
+    "test_a_scsi_disk_is_pulled_and_returns_under_another_name": 1,
+    "test_a_tenant_s_array_and_group_are_never_assembled": 1,
+    "test_the_host_s_lvm_finds_nothing_through_the_kubelet_s_loop_device": 1,
     # Copies.
     "test_a_copy_goes_on_after_a_reboot": 1,
     "test_a_journal_that_was_not_replayed_is_copied_with_all_it_points_to": 1,

@@ -204,6 +204,16 @@ def test_the_host_s_lvm_finds_nothing_through_the_kubelet_s_loop_device(rig, nes
     eventually(lambda: not Path("/sys/block", Path(loop).name, "loop").exists())
 
 
+def test_a_loop_device_from_before_the_driver_s_start_is_emptied_too(rig):
+    _, driver = rig.serve(4)
+    device = driver.attach(driver.create("v", EXTENT, "block").volume_id, "block")
+    driver.stop()
+    loop = lock_as_the_kubelet(rig, device)
+    assert size_of(loop) == EXTENT
+    driver.start()
+    eventually(lambda: size_of(loop) == 0)
+
+
 def test_the_host_s_lvm_does_not_wait_for_a_suspended_encrypted_volume(rig):
     group, driver = rig.serve(8, encrypted=True)
     id_ = driver.create("v", EXTENT).volume_id

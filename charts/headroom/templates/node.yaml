@@ -46,6 +46,8 @@ spec:
           securityContext: {privileged: true, runAsUser: 0}
           volumeMounts:
             - {name: udev-rules, mountPath: /rules}
+            # containerd 1.6 makes the container's own read-only.
+            - {name: sys, mountPath: /sys}
             {{- if not .Values.host.udevRulesDir }}
             - {name: etc, mountPath: /host/etc}
             {{- end }}
@@ -187,6 +189,7 @@ spec:
         - {name: config, configMap: {name: {{ include "headroom.poolName" (list $pool.pool "headroom") }}}}
         - {name: dev, hostPath: {path: /dev, type: Directory}}
         - {name: cgroups, hostPath: {path: /sys/fs/cgroup, type: Directory}}
+        - {name: sys, hostPath: {path: /sys, type: Directory}}
         - {name: modules, hostPath: {path: {{ .Values.host.modulesDir | quote }}}}
         - {name: init, hostPath: {path: /proc/1, type: Directory}}
         {{- if $udevRule }}
