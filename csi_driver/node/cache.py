@@ -48,7 +48,7 @@ class StaleGroup(NamedTuple):
 
 class GroupCache:
     def __init__(
-        self, name: str, lock: GroupLock, exclusive: bool, record: GroupRecord, noting: bool, owner: str
+        self, name: str, lock: GroupLock, exclusive: bool, record: GroupRecord, noting: bool, owner: str = ""
     ) -> None:
         """Unless `exclusive`, another process may be serving the group. With `noting`, the group is noted in
         the record before any caller learns of it. `owner` is what this node is called, if that is known."""
