@@ -193,3 +193,21 @@ def test_a_node_that_changes_its_pool_never_has_two_drivers_and_keeps_its_volume
     relabel(None, "headroom-node")
     eventually(lambda: offering(plane, "db") == {"pair"})
     eventually(lambda: figures(plane, "pair", "db") == before)
+
+
+def test_the_claims_of_a_group_that_is_given_up_are_told_and_can_be_made_anew(plane, nodes):
+    (partition,), lost = nodes.blank["single"], volume_of(plane, "single-fast")
+    in_guest(f"blkdiscard --force --zeroout {partition}")
+    nodes.exec("single", "headroom", "forget-group", "data", "--apply")
+    eventually(lambda: "its volume is no longer on node single" in plane.events("single-fast-0"), 180)
+    assert "no longer on" not in plane.events("pair-fast-0")
+
+    name = plane.get("persistentvolumeclaims", "single-fast-0")["spec"]["volumeName"]
+    plane.delete("pods", "single-fast", gracePeriodSeconds=0)
+    plane.kubectl("delete", "pvc", "single-fast-0")
+    eventually(lambda: name not in [each["metadata"]["name"] for each in plane.list("persistentvolumes")])
+    place(plane, "anew", "fast", **only("single"))
+    assert node_of(plane, "anew") == "single"
+    with nodes.mounted("single", volume_of(plane, "anew")) as path:
+        assert in_guest(f"ls {path}") == "lost+found"
+    assert volume_of(plane, "anew") != lost
