@@ -350,7 +350,7 @@ class LvmWriter:
             if inventory := changed.cache.read(report=True):
                 before, now = vg.disks[disk].extents, inventory.vg.disks[disk]
                 changed.zeros.add(
-                    inventory.vg, unread=within(now.free, [Run(disk, before, now.extents - before)])
+                    inventory.vg, doubted=within(now.free, [Run(disk, before, now.extents - before)])
                 )
 
     def zero_free(self, group: str, runs: Sequence[Run]) -> tuple[Run, ...]:

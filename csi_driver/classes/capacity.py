@@ -8,8 +8,9 @@ from csi_driver.capacity.sharing import Sharing
 from csi_driver.classes import shares
 from csi_driver.classes.backend import ClassCapacity, Members
 from csi_driver.classes.backends import backend_of
-from csi_driver.classes.disks import closed_disks, how_to_open
+from csi_driver.classes.disks import closed_disks, extra_partitions, how_to_open, why_left_out
 from csi_driver.classes.thin import pool_sites
+from csi_driver.config import StorageClass
 from csi_driver.engine import Context, Step
 from csi_driver.lvm import VolumeGroup
 from csi_driver.metadata import volume_tags
@@ -104,8 +105,8 @@ def _worked_out(
     capacity = backend_of(settings).capacity(inventory, name, settings, members)
     if members.budget and (why := shares.why_nothing(vg, classes, name, members.budget)):
         return ClassCapacity(Figures(capacity.figures.step).blocked(why), basis=capacity.basis)
-    if not capacity.figures.total and capacity.figures.obstacle and (closed := closed_disks(vg, settings)):
-        reason = f"{capacity.figures.obstacle}; {how_to_open(closed)}"
+    if not capacity.figures.total and capacity.figures.obstacle and (unused := _why_unused(vg, settings)):
+        reason = "; ".join((capacity.figures.obstacle, *unused))
         capacity = replace(capacity, figures=capacity.figures.blocked(reason))
     if obstacle := _obstacle(inventory, layout):
         return ClassCapacity(capacity.figures.blocked(obstacle), basis=capacity.basis)
@@ -115,6 +116,11 @@ def _worked_out(
     return capacity
 
 
+def _why_unused(vg: VolumeGroup, settings: StorageClass) -> list[str]:
+    closed, extra = closed_disks(vg, settings), [disk.name for disk in extra_partitions(vg, settings)]
+    return [say(disks) for say, disks in ((how_to_open, closed), (why_left_out, extra)) if disks]
+
+
 def _obstacle(inventory: Inventory, layout: Layout) -> str | None:
     """Why LVM could allocate nothing in this group, whatever is free."""
     vg = inventory.vg
@@ -122,6 +128,8 @@ def _obstacle(inventory: Inventory, layout: Layout) -> str | None:
         back = any(vg.disks[uuid].is_here for uuid in vg.missing_disks)
         restore = ", which is back and needs `headroom rejoin`" * back
         return f"group {vg.name} is missing {vg.describe(vg.missing_disks)}{restore}"
+    if shrunken := vg.shrunken_disks:
+        return f"group {vg.name} has extents beyond the end of {vg.describe(shrunken)}, which has shrunk"
     if not vg.writable:
         return f"group {vg.name} is read-only"
     if vg.metadata_free_bytes < metadata_reserve_bytes(inventory, layout):

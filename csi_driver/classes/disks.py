@@ -1,12 +1,36 @@
 """Which of a group's disks a class may use, and why it may not use the others."""
 
+from collections.abc import Iterable
+
+from csi_driver.capacity import layout_of
 from csi_driver.capacity.new_pool import needed_extents
 from csi_driver.config import StorageClass, Thin
 from csi_driver.lvm import Disk, VolumeGroup
 
 
 def disks_of(vg: VolumeGroup, settings: StorageClass) -> tuple[str, ...]:
-    return tuple(disk.uuid for disk in vg.disks.values() if disk.allocatable and _is_tagged(disk, settings))
+    left_out = extra_partitions(vg, settings)
+    return tuple(disk.uuid for disk in _open_disks(vg, settings) if disk not in left_out)
+
+
+def _open_disks(vg: VolumeGroup, settings: StorageClass) -> list[Disk]:
+    return [disk for disk in vg.disks.values() if disk.allocatable and _is_tagged(disk, settings)]
+
+
+def is_redundant(settings: StorageClass) -> bool:
+    layout = settings.layout
+    return bool(layout_of(layout.backing if isinstance(layout, Thin) else layout).metadata_extents)
+
+
+def extra_partitions(vg: VolumeGroup, settings: StorageClass) -> list[Disk]:
+    """Legs are kept apart by LVM's disks, so a redundant class uses only the largest on each drive."""
+    partitions = [disk for disk in _open_disks(vg, settings) if disk.drive]
+    largest = {disk.drive: disk for disk in sorted(partitions, key=lambda disk: (disk.extents, disk.uuid))}
+    return [disk for disk in partitions if disk is not largest[disk.drive] and is_redundant(settings)]
+
+
+def why_left_out(partitions: Iterable[str]) -> str:
+    return f"a redundant class uses only one partition of each drive, and so not {', '.join(partitions)}"
 
 
 def _is_tagged(disk: Disk, settings: StorageClass) -> bool:

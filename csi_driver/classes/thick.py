@@ -8,7 +8,7 @@ from csi_driver.capacity.sharing import share_out
 from csi_driver.capacity.thick import ThickLedger
 from csi_driver.classes import sectors, zeros
 from csi_driver.classes.backend import Backend, ClassCapacity, Members
-from csi_driver.classes.disks import closed_disks, disks_of, how_to_open
+from csi_driver.classes.disks import closed_disks, disks_of, extra_partitions, how_to_open, why_left_out
 from csi_driver.config import LayoutSettings, StorageClass
 from csi_driver.engine import Context, Legs
 from csi_driver.errors import HeadroomError, WrongState
@@ -132,8 +132,11 @@ class Thick(Backend):
         if len(set(disks)) < len(disks):
             return "two of its legs share a disk"
         if outside := sorted(vg.disks[disk].name for disk in set(disks) - set(disks_of(vg, settings))):
-            is_closed = set(outside) <= set(closed_disks(vg, settings))
-            why = how_to_open(outside) if is_closed else f"it takes only disks tagged {settings.disk_tag}"
+            why = f"it takes only disks tagged {settings.disk_tag}"
+            if set(outside) <= set(closed_disks(vg, settings)):
+                why = how_to_open(outside)
+            elif extra := [disk.name for disk in extra_partitions(vg, settings) if disk.name in outside]:
+                why = why_left_out(extra)
             return f"it lies on {', '.join(outside)}, which the class may not use: {why}"
         return None
 

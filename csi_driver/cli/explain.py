@@ -168,8 +168,11 @@ def _remarks(of: Explanation) -> Iterator[str]:
         yield f"The pool lies on {', '.join(of.pool_disks)}."
     for each in of.pool_use:
         yield f"Its {each.part} is {each.percent:g}% full. If it needs room: {each.advice}"
-    if untagged := [disk for disk in of.unused_disks if disk not in of.closed_disks and disk.startswith("/")]:
+    explained = (*of.closed_disks, *of.extra_partitions)
+    if untagged := [disk for disk in of.unused_disks if disk not in explained and disk.startswith("/")]:
         yield f"The class may not use {', '.join(untagged)}: see its diskTag, and `pvs -o +pv_tags`."
+    if of.extra_partitions:
+        yield f"The class may not use {', '.join(of.extra_partitions)}: it uses one partition of each drive."
     if of.closed_disks and (advice := how_to_open(of.closed_disks)) not in (of.note or ""):
         yield f"{advice}."
     if of.shares_with:

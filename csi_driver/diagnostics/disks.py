@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import msgspec
 
-from csi_driver.classes.disks import disks_of
+from csi_driver.classes.disks import disks_of, extra_partitions, why_left_out
 from csi_driver.diagnostics.overview import Row
 from csi_driver.disks.discovery import members
 from csi_driver.disks.discovery.blank import Match
@@ -165,6 +165,8 @@ def _member(inventory: Inventory, named: disk_names.Named) -> DiskEntry:
     elif not any(disk.uuid in disks_of(vg, settings) for settings in group.classes.values()):
         tags = sorted({settings.disk_tag or "" for settings in group.classes.values()})
         state, reason = "unused", f"no class uses it, as it lacks the tag {' or '.join(tags)}"
+        if any(disk in extra_partitions(vg, settings) for settings in group.classes.values()):
+            reason = why_left_out([disk.name])
     if unused := unused_room(group, vg, disk.uuid):
         reason = "; ".join(filter(None, (reason, f"{unused.message}. {unused.advice}")))
     if any(mark.uuid == disk.uuid for mark in unwritable.marks(vg.name)):

@@ -12,7 +12,7 @@ from csi_driver.capacity.sharing import leg_sizes, usable_extents
 from csi_driver.capacity.thick import ThickLedger
 from csi_driver.capacity.thin import ThinPool
 from csi_driver.classes import backend_of, capacity_in, rivals_of
-from csi_driver.classes.disks import closed_disks
+from csi_driver.classes.disks import closed_disks, extra_partitions
 from csi_driver.classes.shares import division_of
 from csi_driver.config import Percent, StorageClass, Thin
 from csi_driver.diagnostics.overview import Row, class_row
@@ -82,6 +82,8 @@ class Explanation(Row):
     unused_disks: list[str] = msgspec.field(default_factory=list)
     # Those that it would use, if LVM were allowed to allocate on them.
     closed_disks: list[str] = msgspec.field(default_factory=list)
+    # And those that are on the drive of another of its disks.
+    extra_partitions: list[str] = msgspec.field(default_factory=list)
     # Other classes on the same disks or pool.
     shares_with: list[str] = msgspec.field(default_factory=list)
     # How the group is divided. Empty if none of its classes has a share.
@@ -122,6 +124,7 @@ def explain(
         result.legs = _legs(vg, capacity.basis)
         result.unused_disks = sorted(disk.name for disk in vg.disks.values() if disk not in disks)
         result.closed_disks = closed_disks(vg, settings)
+        result.extra_partitions = sorted(disk.name for disk in extra_partitions(vg, settings))
     elif isinstance(capacity.basis, ThinPool) and isinstance(settings.layout, Thin):
         result.raw = capacity.basis.size_bytes
         result.parts = thin_account(settings, settings.layout, capacity.basis, capacity.figures, wiping)

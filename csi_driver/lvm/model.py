@@ -1,7 +1,7 @@
 """A volume group as one report showed it."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Set
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -35,6 +35,8 @@ class Disk:
     sector_bytes: int = 0
     # In bytes from the start of the device.
     first_extent_at: int = 0
+    # Of a partition that is here, the kernel's name for its drive.
+    drive: str = ""
 
     @property
     def is_here(self) -> bool:
@@ -200,6 +202,20 @@ class VolumeGroup:
     @property
     def missing_disks(self) -> list[str]:
         return [disk.uuid for disk in self.disks.values() if disk.missing]
+
+    @property
+    def shrunken_disks(self) -> list[str]:
+        """Their devices end before their last extents. LVM only warns of that, and still allocates those."""
+        return [
+            uuid
+            for uuid, disk in self.disks.items()
+            if 0 < disk.size_bytes < disk.first_extent_at + disk.extents * self.extent_bytes
+        ]
+
+    def on_drives_of(self, disks: Set[str]) -> set[str]:
+        """These disks, and the partitions that would fail with them."""
+        drives = {self.disks[uuid].drive for uuid in disks if uuid in self.disks} - {""}
+        return {*disks, *(uuid for uuid, disk in self.disks.items() if disk.drive in drives)}
 
     @property
     def placeholder(self) -> LogicalVolume | None:

@@ -9,7 +9,7 @@ import logging
 import re
 import time
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection
 from typing import NamedTuple
 
 from csi_driver.errors import WrongState
@@ -35,14 +35,16 @@ class _Disk(NamedTuple):
     group: str
 
 
-# By name, what gives the UUIDs that our group may have, the likeliest first.
-_claims: dict[str, Callable[[], Sequence[str]]] = {}
+# It picks our group's UUID from those of several groups, if it can.
+_Chooser = Callable[[Collection[str]], str | None]
+# By the group's name.
+_claims: dict[str, _Chooser] = {}
 _hidden: tuple[_Disk, ...] = ()
 _listed_at = 0.0
 
 
-def claim(name: str, uuids: Callable[[], Sequence[str]]) -> None:
-    _claims[name] = uuids
+def claim(name: str, choose: _Chooser) -> None:
+    _claims[name] = choose
 
 
 def disks() -> dict[str, str]:
@@ -83,7 +85,7 @@ def sort_out(listing: str, needed: str = "") -> None:
     before, undecided = disks(), set()
     hidden: list[_Disk] = []
     for name, groups in ((name, groups) for name, groups in by_name.items() if len(groups) > 1):
-        ours = next((uuid for uuid in _claims.get(name, tuple)() if uuid in groups), None)
+        ours = _claims[name](groups) if name in _claims else None
         if ours is None:
             undecided.add(name)
             continue

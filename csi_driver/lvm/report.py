@@ -7,7 +7,7 @@ from pathlib import Path
 
 from csi_driver.capacity.extents import Leg, Run, merged, section
 from csi_driver.errors import ProgramFailed
-from csi_driver.host import blocks
+from csi_driver.host import blocks, devices
 from csi_driver.lvm import hidden
 from csi_driver.lvm.model import CACHES, Disk, LogicalVolume, Part, Pvmove, Scope, VolumeGroup
 from csi_driver.lvm.runner import lvm
@@ -98,6 +98,7 @@ class _Report:
                 size_bytes=int(row["dev_size"] or 0),
                 sector_bytes=_sector_bytes(row["pv_name"]),
                 first_extent_at=int(row["pe_start"] or 0),
+                drive=devices.drive_of(row["pv_name"]),
             )
             for row in self.sections["pv"]
         }

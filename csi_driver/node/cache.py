@@ -68,7 +68,7 @@ class GroupCache:
         # before they get to see one. Each reader would otherwise do it too, and wait for the interpreter.
         self.prepare: Callable[[Inventory], object] = lambda _: None
         self._view = View(name)
-        namesakes.claim(name, record.served)
+        namesakes.claim(name, record.own_among)
         # The UUID of a group of this name that is not ours.
         self._ignored = ""
         self._waiters = Holders()

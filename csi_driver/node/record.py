@@ -4,7 +4,7 @@ is away from one that never was."""
 import logging
 import os
 import threading
-from collections.abc import Iterable, Set
+from collections.abc import Collection, Iterable, Set
 from pathlib import Path
 
 import msgspec
@@ -130,6 +130,13 @@ class GroupRecord:
         """The UUIDs by which the group is known, the likeliest first."""
         known = self.read_if_sound()
         return self._unwritten or known.served or (known.uuid,) * bool(known.uuid)
+
+    def own_among(self, uuids: Collection[str]) -> str | None:
+        """Of several groups of this name. A crash can keep one that was just made anew from its record."""
+        if served := self.served():
+            return next((uuid for uuid in served if uuid in uuids), None)
+        others = set(uuids).difference(self.read_if_sound().forgotten)
+        return others.pop() if len(others) == 1 else None
 
     def note_served(self, uuid: str, has_volumes: bool, owner: str) -> None:
         """An empty group displaces none, as it may be a stranger's that came up before ours did."""

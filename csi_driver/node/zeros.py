@@ -53,9 +53,13 @@ class Known(msgspec.Struct, frozen=True):
         runs, unread, doubted = (without(each, holes) for each in (self.runs, self.unread, self.doubted))
         return replace(self, runs=runs, unread=unread, doubted=doubted)
 
-    def plus(self, runs: Sequence[Run] = (), unread: Sequence[Run] = ()) -> "Known":
-        rest = self.less((*runs, *unread))
-        return replace(rest, runs=(*rest.runs, *runs), unread=(*rest.unread, *unread))
+    def plus(
+        self, runs: Sequence[Run] = (), unread: Sequence[Run] = (), doubted: Sequence[Run] = ()
+    ) -> "Known":
+        rest = self.less((*runs, *unread, *doubted))
+        return replace(
+            rest, runs=(*rest.runs, *runs), unread=(*rest.unread, *unread), doubted=(*rest.doubted, *doubted)
+        )
 
 
 _Change = Callable[[Known], Known]
@@ -83,13 +87,19 @@ class Zeros:
         outcome = self._submit(vg, lambda known: known, saves=False)
         return outcome.result() if wait([outcome], LATE_SECONDS).done else Known()
 
-    def add(self, vg: VolumeGroup, runs: Sequence[Run] = (), unread: Sequence[Run] = ()) -> None:
+    def add(
+        self,
+        vg: VolumeGroup,
+        runs: Sequence[Run] = (),
+        unread: Sequence[Run] = (),
+        doubted: Sequence[Run] = (),
+    ) -> None:
         """With the group locked: for extents that are free, or whose volume is about to be removed."""
         is_late = False
 
         def enter(known: Known) -> Known:
             """Once the caller has gone on, someone else may have had them."""
-            return known if is_late else known.plus(runs, unread)
+            return known if is_late else known.plus(runs, unread, doubted)
 
         wait([self._submit(vg, enter, saves=True, is_urgent=True)], LATE_SECONDS)
         is_late = True
@@ -120,7 +130,7 @@ class Zeros:
 
     def follow(self, vg: VolumeGroup) -> None:
         """Catch up in the background, before the ring comes round."""
-        known, version = self._known.get(vg.uuid), (vg.uuid, vg.sequence, vg.missing_disks)
+        known, version = self._known.get(vg.uuid), (vg.uuid, vg.sequence, vg.missing_disks, vg.shrunken_disks)
         is_behind = version != self._followed and (not known or self._has_work(vg, known))
         if (is_behind or known != self._saved.get(vg.uuid)) and (not self._latest or self._latest.done()):
             self._followed = version
@@ -193,7 +203,7 @@ class Zeros:
     def _commits(self, vg: VolumeGroup) -> tuple[dict[str, Commit], set[str]]:
         """Those that are the same as the first disk's. And the disks that are away, and so can be written to
         unseen."""
-        found, away = dict[str, Commit](), set(vg.missing_disks)
+        found, away = dict[str, Commit](), {*vg.missing_disks, *vg.shrunken_disks}
         for disk in (each for each in vg.disks.values() if not each.missing):
             try:
                 if commits := self._labels.commits_on(disk):

@@ -1,3 +1,4 @@
+import contextlib
 from collections import Counter
 
 import pytest
@@ -25,3 +26,9 @@ def record_count():
 def pytest_terminal_summary(terminalreporter):
     for what, count in _counts.items():
         terminalreporter.write_line(f"{what}: {count}")
+
+
+@pytest.fixture
+def undo(rig):
+    with contextlib.ExitStack() as stack:
+        yield stack

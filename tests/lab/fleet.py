@@ -3,8 +3,10 @@
 import shutil
 from pathlib import Path
 
-from tests.lab.disks import VolumeGroup, disk_of, run, settle
+from tests.lab.disks import VolumeGroup, disk_of, dmsetup, run, settle
 from tests.lab.rig import STATE
+
+CLAIM = {"csi.storage.k8s.io/pvc/namespace": "shop", "csi.storage.k8s.io/pvc/name": "orders"}
 
 
 def other_node(rig, classes, **options):
@@ -35,3 +37,9 @@ def namesake_of(theirs, *extents, options=()):
     group.disks = [disk_of(count).fill_with_noise() for count in extents]
     run("lvm", "vgcreate", *options, group.name, *(disk.path for disk in group.disks))
     return group
+
+
+def rename(disk, name):
+    dmsetup("rename", disk.name, name)
+    disk.name, disk.path = name, f"/dev/mapper/{name}"
+    settle()

@@ -7,6 +7,7 @@ import time
 from pathlib import Path
 
 from csi_driver.host import locks
+from tests.lab.contents import read
 from tests.lab.disks import dmsetup, run
 from tests.lab.driver import eventually
 from tests.lab.rig import lv_of, noise, write
@@ -108,3 +109,12 @@ def recipe(heading, **variables):
     section = (ROOT / "docs/recovery.md").read_text().partition(f"\n### {heading}\n")[2]
     script = re.search("```sh\n(.*?)```", section, re.DOTALL)[1]
     run("timeout", "100", "sh", "-e", "-c", script, env=os.environ | variables)
+
+
+def secrets_in_a_new_volume(driver):
+    """In bytes. It takes all the room, and is written to here and there so that a pool gives it blocks."""
+    size = driver.figures()[1]
+    device = driver.stage(driver.create("all", size, "block").volume_id, "block") / "headroom-device"
+    for at in range(0, size, MIB):
+        write(device, bytes(512), at)
+    return read(device).count(SECRET) * len(SECRET)

@@ -181,7 +181,32 @@ TURNS = {
         "test_an_import_that_is_cancelled_after_half_a_rename_can_be_made_again",
         "test_the_disk_that_a_partial_import_lacked_does_not_bring_its_metadata_back",
     ): 1,
+    (
+        "test_a_node_that_was_lost_in_the_middle_of_a_call_is_imported",
+        "test_a_snapshot_that_was_being_copied_keeps_its_moment_through_an_import",
+    ): 1,
     "test_a_group_that_is_gone_is_given_up_by_one_command": 1,
+    (
+        "test_a_group_whose_disk_is_here_is_not_given_up",
+        "test_a_group_that_is_made_anew_shows_no_old_bytes",
+        "test_a_disk_that_came_too_late_for_its_ephemeral_group_can_be_imported",
+        "test_the_old_disk_returns_after_a_crash_in_making_the_group_anew",
+        "test_a_forgotten_mirror_returns_with_a_stale_leg",
+    ): 1,
+    (
+        "test_partitions_that_are_in_use_are_left_alone",
+        "test_a_label_s_link_moves_to_a_tenant_s_partition",
+        "test_two_replacements_do_not_put_a_mirror_on_one_drive",
+        "test_only_one_standby_partition_of_a_drive_is_used",
+        "test_a_new_mirror_is_not_put_on_two_partitions_of_one_drive",
+    ): 1,
+    (
+        "test_the_new_room_of_a_disk_is_not_written_to_before_a_volume_needs_it",
+        "test_a_disk_with_metadata_at_its_end_is_enlarged",
+        "test_nothing_is_allocated_while_a_disk_is_smaller_than_lvm_has_it",
+        "test_room_that_a_disk_loses_and_regains_shows_no_old_bytes",
+        "test_a_new_disk_under_an_old_name_keeps_the_old_one_in_the_devices_file",
+    ): 1,
     "test_a_pod_has_the_host_s_system_id": 1,
     (
         "test_new_disks_beside_a_pool_can_replace_the_old_ones_until_their_room_is_needed",

@@ -1,80 +1,22 @@
-"""Disks as a fleet has them: partitions, tags by pattern, enlarged disks, and groups that are lost."""
+"""Disks as a fleet has them: tags by pattern, sizes that change, and hosts with other settings of LVM."""
 
-import contextlib
-import json
 import re
-import shutil
-import struct
 import uuid
 from pathlib import Path
 
 import pytest
 
 from tests.lab.commands import as_json, headroom
-from tests.lab.disks import Disk, disk_of, dmsetup, lvs, mapped_devices, run, settle
+from tests.lab.contents import read
+from tests.lab.disks import LAB_DISK, Disk, disk_of, dmsetup, lvs, run
 from tests.lab.driver import Code, eventually, refused
-from tests.lab.mishaps import await_healthy, has_data, with_data
-from tests.lab.rig import SECRETS, checksum, class_on, noise, write
-from tests.lab.test_blank_disks import Intake
+from tests.lab.fleet import CLAIM, rename
+from tests.lab.mishaps import SECRET, await_healthy, has_data, secrets_in_a_new_volume, with_data
+from tests.lab.rig import class_on, noise, write
 from tests.lab.test_host import settings_of
 from tests.lab.test_lvm_files import live_a_life, problems
 from tests.lab.upkeep import members
-from tests.pools import EXTENT, MIB, MIRROR, THIN
-
-CLAIM = {"csi.storage.k8s.io/pvc/namespace": "shop", "csi.storage.k8s.io/pvc/name": "orders"}
-LABELS = Path("/dev/disk/by-partlabel")
-
-
-@pytest.fixture
-def undo(rig):
-    with contextlib.ExitStack() as stack:
-        yield stack
-
-
-def partitioned(undo, *mebibytes):
-    """A drive, and its partitions."""
-    disk, table, start = Disk((1 + sum(mebibytes)) * MIB), b"", 2048
-    for size in mebibytes:
-        table, start = table + struct.pack("<4xB3xII", 0x83, start, size * 2048), start + size * 2048
-    write(disk.path, table.ljust(64, b"\0") + b"\x55\xaa", 446)
-    loop = run("losetup", "--find", "--show", "--partscan", disk.path).strip()
-    undo.callback(run, "losetup", "--detach", loop)
-    settle()
-    return loop, [f"{loop}p{number + 1}" for number in range(len(mebibytes))]
-
-
-def test_a_partition_is_taken_only_by_name_and_never_for_two_legs(rig, undo):
-    (_, (system, free, beside)), (other, (labelled, unnamed)) = (
-        partitioned(undo, 9, 21, 21),
-        partitioned(undo, 21, 21),
-    )
-    run("mkfs.ext4", "-q", system)
-    (root := rig.directory / "root").mkdir()
-    run("mount", system, root)
-    LABELS.mkdir(parents=True, exist_ok=True)
-    undo.callback(shutil.rmtree, LABELS)
-    (LABELS / "headroom-1").symlink_to(labelled)
-    # The lab's own filter hides loop devices, and the disks under these two must not be seen as well.
-    (rig.directory / "lvm.conf").write_text(
-        Path("/etc/lvm/lvm.conf").read_text().replace(', "r|^/dev/loop|"', "")
-    )
-    group = rig.group(create=False)
-    listed = {group.name: {"disks": [system, free, beside, f"{LABELS}/headroom-*", f"{other}p*"]}}
-    before = checksum(unnamed), checksum(beside)
-    environment = {"LVM_SYSTEM_DIR": str(rig.directory)}
-    driver = rig.driver(
-        {"main": class_on(group, MIRROR, maxVolumes=1)}, groups=listed, environment=environment
-    )
-    undo.callback(rig.power_off)
-    assert driver.figures() == (4 * EXTENT, 4 * EXTENT)
-    assert has_data(driver, with_data(driver, "v", 4 * EXTENT))
-    for path, words in (
-        (system, "it is mounted"),
-        (unnamed, "it is a partition"),
-        (beside, "the group has another partition"),
-    ):
-        assert f"does not take {path}: {words}" in driver.log
-    assert (checksum(unnamed), checksum(beside)) == before
+from tests.pools import EXTENT, LINEAR, MIB, MIRROR, THIN
 
 
 def test_patterns_give_disks_their_tags(rig):
@@ -125,16 +67,6 @@ def test_a_listed_group_uses_the_room_of_an_enlarged_disk(rig):
     assert has_data(driver, id_)
 
 
-def test_a_failed_disk_is_listed_once_and_check_names_the_claim(rig):
-    group = rig.blank_group(4, 4)
-    driver = rig.driver({"main": class_on(group, MIRROR, maxVolumes=1)}, groups=group.listed)
-    await_healthy(driver, id_ := driver.create("v", EXTENT, parameters=CLAIM).volume_id)
-    for after in (group.disks[0].fail, rig.power_off):
-        after()
-        assert sorted(each["state"] for each in as_json(driver, "disks")["disks"]) == ["missing", "ok"]
-    assert f"{id_} (shop/orders)" in headroom(driver, "check", status=1).stdout
-
-
 def test_any_other_group_tells_of_an_enlarged_disk(rig):
     group, driver = rig.serve(3)
     enlargeable(group.disks[0], 2)()
@@ -145,97 +77,80 @@ def test_any_other_group_tells_of_an_enlarged_disk(rig):
     assert not problems(driver)
 
 
-@pytest.mark.parametrize("is_listed", [pytest.param(True, marks=pytest.mark.everywhere), False])
-def test_a_group_that_is_gone_is_given_up_by_one_command(rig, is_listed):
-    group = rig.blank_group(6) if is_listed else rig.group(6)
-    classes = {"main": class_on(group, encrypted=True)}
-    driver = rig.driver(classes, groups=group.listed if is_listed else None)
-    driver.secrets, (disk,) = SECRETS, group.disks
-    id_ = driver.create("v", EXTENT, parameters=CLAIM).volume_id
-    write(driver.stage(id_) / "file", noise(MIB))
-    assert "shop/orders" in headroom(driver, "disks").stdout
+def test_the_new_room_of_a_disk_is_not_written_to_before_a_volume_needs_it(rig):
+    group = rig.group(3)
+    enlarge = enlargeable(disk := group.disks[0], 2)
+    driver = rig.driver({"main": class_on(group)}, groups={group.name: {"disks": [disk.path]}})
+    eventually(lambda: "reading of the free space" in driver.log)
+    driver.stop()
+    enlarge()
+    before, readings = read(disk.path)[-2 * EXTENT :], driver.log.count("reading of the free space")
+    driver.start().await_available(5 * EXTENT)
+    eventually(lambda: driver.log.count("reading of the free space") > readings)
+    assert read(disk.path)[-2 * EXTENT :] == before
 
-    def forget(*options, status=0):
-        return headroom(driver, "forget-group", group.name, *options, status=status).output
 
-    assert f"its disk {disk.path} is here" in forget("--apply", status=1)
-    assert "no class has the group" in headroom(driver, "forget-group", "other", status=1).output
-    disk.fail()
-    assert [each["state"] for each in as_json(driver, "disks")["disks"]] == ["missing"] * is_listed
-    assert f"headroom forget-group {group.name}" in problems(driver, 1)
-    assert "Stop the pods" in forget("--apply", status=1)
-    driver.unstage(id_)
-    (lost,) = json.loads(forget("--json"))["lost"]
-    assert lost["claim"] == ("orders" if Path("/etc/lvm/backup", group.name).exists() else None)
-    assert id_.startswith(lost["id"])
-    with refused(Code.UNAVAILABLE, "the device is gone"):
-        driver.delete(id_)
+def test_a_disk_with_metadata_at_its_end_is_enlarged(rig):
+    group = rig.group(create=False)
+    enlarge = enlargeable(disk := Disk(4 * EXTENT + 2 * MIB), 2)
+    run("lvm", "vgcreate", "--pvmetadatacopies=2", group.name, disk.path)
+    driver = rig.driver({"main": class_on(group)}, groups={group.name: {"disks": [disk.path]}})
+    id_, before = with_data(driver, "v", EXTENT), driver.figures()[1]
+    enlarge()
+    eventually(lambda: driver.figures()[1] > before)
+    raw = driver.create("raw", size := driver.figures()[1], "block").volume_id
+    is_blank = not read(target := driver.attach(raw, "block")).strip(b"\0")
+    data = write(target, noise(size))
+    run("lvm", "vgchange", "--addtag=a_commit", group.name)
+    assert has_data(rig.reboot(driver), id_)
+    is_whole = read(driver.stage(raw, "block") / "headroom-device") == data
+    assert (is_blank, is_whole) == (True, True)
 
-    forget("--apply")
-    assert "nothing to do" in forget("--apply")
-    assert not [name for name in mapped_devices() if "vol_" in name]
-    for _ in range(2):
-        with refused(Code.NOT_FOUND):
-            driver.stage(id_)
-        driver.delete(id_)
-        driver.restart()
 
-    # If the disk does return, only an import brings its volumes back.
+def shrink(disk, extents):
+    disk.size_bytes -= extents * EXTENT
     disk.recover()
-    with refused(Code.FAILED_PRECONDITION, "was given up"):
-        driver.stage(id_)
-    headroom(driver, "import", disk.path, "--apply")
-    assert has_data(driver, id_)
 
 
-@pytest.fixture
-def boot(rig, undo):
-    """A function that gives the kernel another ID, as a real boot does."""
-    file, kernel_s = rig.directory / "boot_id", "/proc/sys/kernel/random/boot_id"
-    file.write_text(Path(kernel_s).read_text())
-    run("mount", "--bind", file, kernel_s)
-    undo.callback(run, "umount", kernel_s)
-    return lambda: file.write_text(f"{uuid.uuid4()}\n")
+@pytest.mark.parametrize("layout", [LINEAR, THIN], ids=["linear", "thin"])
+def test_nothing_is_allocated_while_a_disk_is_smaller_than_lvm_has_it(rig, layout):
+    group = rig.blank_group()
+    enlarge = enlargeable(disk := group.plug(8), 8)
+    driver = rig.driver({"main": class_on(group, layout, share="100%")}, groups=group.listed)
+    id_, small = with_data(driver, "v", EXTENT), driver.figures()[0]
+    driver.stop()
+    enlarge()
+    run("lvm", "pvresize", disk.path)
+    rig.reboot(driver, lambda: shrink(disk, 8))
+    assert driver.figures()[1] == 0
+    assert "which has shrunk" in problems(driver)
+    driver.stage(id_)
+    with refused(Code.OUT_OF_RANGE, "which has shrunk"):
+        driver.expand(id_, small + 2 * EXTENT)
+    assert has_data(rig.reboot(driver), id_)
 
 
-def test_an_ephemeral_group_is_made_anew_only_after_a_boot_that_left_nothing(rig, boot):
-    group = rig.blank_group(6, 6)
-    listed = {group.name: {"disks": [group.pattern], "ephemeral": True}}
-    driver = rig.driver({"main": class_on(group, MIRROR, maxVolumes=2)}, groups=listed)
-    id_, figures = with_data(driver, "v", EXTENT), driver.figures()
-    assert has_data(rig.reboot(driver, boot), id_)
-    rig.power_off()
-    contents = [Path(disk.path).read_bytes() for disk in group.disks]
+def test_room_that_a_disk_loses_and_regains_shows_no_old_bytes(rig):
+    group = rig.blank_group(5)
+    driver, (disk,) = rig.driver({"main": class_on(group)}, groups=group.listed), group.disks
+    eventually(lambda: "reading of the free space" in driver.log)
+    shrink(disk, 2)
+    driver.await_available(0)
+    # The storage under the disk gives that room to someone else for a while.
+    write(LAB_DISK, SECRET * (2 * EXTENT // len(SECRET)), disk.offset + disk.size_bytes)
+    shrink(disk, -2)
+    driver.await_available(5 * EXTENT)
+    assert not secrets_in_a_new_volume(driver)
 
-    def blank(*disks):
-        for disk in disks:
-            run("blkdiscard", "--force", "--zeroout", disk.path)
 
-    def obstacle():
-        plan = Intake(driver).plan()
-        assert not plan.due
-        return plan.obstacle.message
-
-    blank(*group.disks)
-    assert "it was here before" in obstacle()
-    boot()
-    write(group.disks[0].path, contents[0])
-    assert "a replacement must stay blank" in obstacle()
-    write(group.disks[0].path, bytes(MIB))
-    assert "may hold a part of it" in obstacle()
-    group.disks[0].fail()
-    assert "cannot be read, and may hold it" in obstacle()
-    group.disks[0].recover()
-    blank(group.disks[0])
-
-    assert driver.start().figures() == (figures[0], figures[0])
-    with refused(Code.NOT_FOUND):
-        driver.stage(id_)
-    with refused(Code.NOT_FOUND):
-        driver.create("clone", EXTENT, source=id_)
-    driver.delete(id_)
-    assert has_data(driver, again := with_data(driver, "v", EXTENT))
-    assert again != id_
+def test_a_failed_disk_is_listed_once_and_check_names_the_claim(rig):
+    group = rig.blank_group(4, 4)
+    driver = rig.driver({"main": class_on(group, MIRROR, maxVolumes=1)}, groups=group.listed)
+    await_healthy(driver, id_ := driver.create("v", EXTENT, parameters=CLAIM).volume_id)
+    for after in (group.disks[0].fail, rig.power_off):
+        after()
+        assert sorted(each["state"] for each in as_json(driver, "disks")["disks"]) == ["missing", "ok"]
+    assert f"{id_} (shop/orders)" in headroom(driver, "check", status=1).stdout
 
 
 def test_new_disks_beside_a_pool_can_replace_the_old_ones_until_their_room_is_needed(rig):
@@ -308,6 +223,24 @@ def test_a_host_that_uses_a_devices_file_by_default(rig, monkeypatch):
     assert "cannot be written" in refusal
     headroom(driver, "replace", new.path, listed.path, "--apply")
     assert has_data(driver, id_)
+
+
+@pytest.mark.parametrize("whose", ["driver's", "host's"])
+def test_a_new_disk_under_an_old_name_keeps_the_old_one_in_the_devices_file(rig, monkeypatch, whose):
+    """A disk with no serial number is listed by its name, which can change at a boot."""
+    monkeypatch.setenv("LVM_SYSTEM_DIR", str(rig.directory))
+    environment = settings_of(rig, "devices { use_devicesfile=1 }")
+    (file := rig.directory / "devices/system.devices").parent.mkdir()
+    file.write_text("VERSION=1.1.1\n")
+    group, host_s = rig.blank_group(4), rig.group(2)
+    old = (host_s if whose == "host's" else group).disks[0]
+    listed = {group.name: {"disks": [group.pattern, old.path]}}
+    driver = rig.driver({"main": class_on(group)}, groups=listed, environment=environment)
+    id_, name = with_data(driver, "v", EXTENT), old.name
+    assert has_data(rig.reboot(driver, lambda: rename(old, f"{name}_next")), id_)
+    rig.reboot(driver, lambda: rename(disk_of(4), name)).figures()
+    assert has_data(rig.reboot(driver), id_)
+    assert host_s.name in run("lvm", "vgs", "--noheadings", "-o", "vg_name").split()
 
 
 @pytest.mark.parametrize("source", ["uname", "machineid", "appmachineid"])

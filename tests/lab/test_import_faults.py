@@ -1,18 +1,23 @@
 """Imports that meet a fault, a cancel or a new volume halfway."""
 
+import contextlib
+
+import grpc
 import pytest
 
 from csi_driver.lvm import roll_call
+from tests.lab import faults
 from tests.lab.commands import headroom
+from tests.lab.contents import read
 from tests.lab.disks import disk_of, run
 from tests.lab.driver import Code, eventually, refused
 from tests.lab.fleet import fit, lose_node, namesake_of, other_node
-from tests.lab.mishaps import has_data, with_data, with_secret
+from tests.lab.mishaps import SECRET, copy_gate, has_data, secrets_in_a_new_volume, with_data, with_secret
 from tests.lab.rig import STATE, class_on, lv_of, noise, write
 from tests.lab.shims import Gate, shim
 from tests.lab.test_imports import cut_commit, two_groups
 from tests.lab.test_lvm_files import problems
-from tests.pools import EXTENT, MIB, MIRROR, THIN
+from tests.pools import EXTENT, LINEAR, MIB, MIRROR, THIN
 
 LATER = noise(MIB // 4, 7)
 
@@ -151,3 +156,65 @@ def test_the_disk_that_a_partial_import_lacked_does_not_bring_its_metadata_back(
     soon(lambda: driver.figures()[1])
     new = with_data(driver, "new", EXTENT)
     assert has_data(rig.reboot(driver, absent.replug), new)
+
+
+def start_other_node(rig, classes, environment):
+    other = other_node(rig, classes, start=False)
+    other.environment |= environment
+    return other.start()
+
+
+def import_beside_a_volume(rig, theirs, classes):
+    lose_node(rig, theirs)
+    namesake_of(theirs, 10)
+    driver = rig.driver(classes)
+    own = with_data(driver, "ours", EXTENT)
+    headroom(driver, "import", *fit(theirs), "--apply")
+    assert has_data(driver, own)
+    return driver
+
+
+@pytest.mark.parametrize(
+    ("layout", "call", "commit"),
+    [
+        *(("thin", call, commit) for call in ("create", "clone", "delete") for commit in (1, 2)),
+        ("linear", "clone", 2),
+        ("linear", "delete", 2),
+    ],
+)
+def test_a_node_that_was_lost_in_the_middle_of_a_call_is_imported(rig, layout, call, commit):
+    theirs, countdown = rig.group(10), faults.Countdown(rig.directory)
+    classes = {
+        "main": class_on(theirs, THIN | {"size": "24Mi"} if layout == "thin" else LINEAR, maxVolumes=6)
+    }
+    other = start_other_node(rig, classes, countdown.environment)
+    id_, secret = with_data(other, "theirs", EXTENT), with_secret(other, "secret", EXTENT)
+    countdown.start(commit, other.pid)
+    with contextlib.suppress(grpc.RpcError):
+        if call == "delete":
+            other.delete(secret)
+        else:
+            other.create("half", EXTENT, source=id_ if call == "clone" else None)
+    countdown.end(5)
+    driver = import_beside_a_volume(rig, theirs, classes)
+    assert has_data(driver, id_)
+    if call == "clone":
+        assert has_data(driver, driver.create("half", EXTENT, source=id_).volume_id)
+    driver.delete(secret)
+    soon(lambda: not theirs.disks[0].holds(SECRET))
+    assert not secrets_in_a_new_volume(driver)
+    assert countdown.cuts
+
+
+def test_a_snapshot_that_was_being_copied_keeps_its_moment_through_an_import(rig):
+    theirs, gate = rig.group(12), copy_gate(rig)
+    classes = {"main": class_on(theirs, maxVolumes=6)}
+    other = start_other_node(rig, classes, gate.environment)
+    id_ = with_data(other, "theirs", 2 * EXTENT)
+    snapshot = other.snapshot("s", id_, wait=False).snapshot_id
+    soon(gate.reached)
+    write(other.stage(id_) / "file", LATER)
+    driver = import_beside_a_volume(rig, theirs, classes)
+    soon(lambda: driver.snapshots()[snapshot].ready_to_use)
+    assert has_data(driver, driver.create("restored", 0, source=snapshot).volume_id)
+    assert read(driver.stage(id_) / "file").startswith(LATER)

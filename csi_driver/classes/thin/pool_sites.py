@@ -73,7 +73,8 @@ def due(inventory: Inventory, classes: Classes, to_spread: frozenset[str] = froz
 
 @derived
 def _all_due(inventory: Inventory, classes: Classes, to_spread: frozenset[str]) -> list[Work]:
-    if not inventory.vg.writable or inventory.vg.missing_disks or inventory.tags.leaving:
+    vg = inventory.vg
+    if not vg.writable or vg.missing_disks or vg.shrunken_disks or inventory.tags.leaving:
         return []
     # A pool that has a size is foreign, and so bears on the shares.
     names = sorted(classes, key=lambda name: bool(classes[name].share))

@@ -52,7 +52,7 @@ class CreatePool(Step):
 def absent(vg: VolumeGroup, classes: Classes) -> list[CreatePool]:
     """Empty while the group cannot be changed."""
     found: dict[str, CreatePool] = {}
-    can_change = vg.writable and not (vg.missing_disks or group_tags.of(vg).leaving)
+    can_change = vg.writable and not (vg.missing_disks or vg.shrunken_disks or group_tags.of(vg).leaving)
     for settings in classes.values() if can_change else ():
         if isinstance(thin := settings.layout, Thin) and thin.size and thin.pool not in vg.volumes:
             found.setdefault(thin.pool, CreatePool(thin.pool, thin.size, settings))

@@ -70,7 +70,7 @@ class Discovery(Job):
             plan = scan.plan_for(group, self._matcher) if plan.due else plan
             if plan.survey.vg:
                 members.give_tags(context.writer, group)
-                members.use_added_room(context.writer, group)
+                members.follow_sizes(context.writer, group)
         except (HeadroomError, OSError) as error:
             group.why_absent = printable(str(error))
             raise

@@ -3,10 +3,11 @@
 import json
 import logging
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
+from csi_driver.disks.discovery.blank import Match
 from csi_driver.engine import Writer
 from csi_driver.errors import WrongState
 from csi_driver.host import devices, kernel, mapper, state, udev
@@ -42,9 +43,12 @@ def _backup(name: str) -> str:
     return text_of(directory / name) if directory else ""
 
 
-def is_to_be_made_anew(group: Group) -> bool:
-    """For a group that is not here. Disks that go while the node runs have failed, and may return."""
-    return group.settings.ephemeral and group.record.read().boot not in ("", kernel.boot_id())
+def is_to_be_made_anew(group: Group, matches: Iterable[Match]) -> bool:
+    """For a group that LVM does not find. Disks that go while the node runs have failed, and may return.
+    A disk whose label is still here may only have damaged metadata, or another name for the group."""
+    known = group.record.read()
+    is_left = bool(known.uuid) and any(match.label in known.disks for match in matches)
+    return group.settings.ephemeral and known.boot not in ("", kernel.boot_id()) and not is_left
 
 
 def loss_of(group: Group) -> Loss:

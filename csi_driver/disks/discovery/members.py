@@ -45,8 +45,13 @@ def enlarged(group: Group, vg: VolumeGroup) -> list[str]:
     return [uuid for uuid in larger if group.record.read_if_sound().full.get(uuid) == vg.disks[uuid].extents]
 
 
-def use_added_room(writer: Writer, group: Group) -> None:
-    if not enlarged(group, group.cache.require().vg):
+def follow_sizes(writer: Writer, group: Group) -> None:
+    vg = group.cache.require().vg
+    # A new size changes no metadata, so the cache does not see it.
+    if any(disk.size_bytes != devices.size_of(disk.path) for disk in vg.disks.values()):
+        group.cache.read(report=True)
+        group.passes.wake()
+    if not enlarged(group, vg):
         return
     with group.lock.held():
         vg = group.cache.require().vg

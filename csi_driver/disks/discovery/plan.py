@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 from csi_driver.capacity import Run, layout_of
 from csi_driver.capacity.figures import round_up
-from csi_driver.classes import backend_of, capacity_of
+from csi_driver.classes import capacity_of
+from csi_driver.classes.disks import is_redundant
 from csi_driver.config import StorageClass
 from csi_driver.disks.discovery import blank
 from csi_driver.disks.discovery.blank import Match
@@ -71,8 +72,6 @@ class Survey:
     vg: VolumeGroup | None = None
     # Those of the group's disks.
     sector_sizes: frozenset[int] = frozenset()
-    # The kernel's name for the drive under each of its partitions, by the disk's UUID.
-    drives: Mapping[str, str] = field(default_factory=dict)
     # What was met on the host, such as a trace of the group while it is absent.
     obstacles: tuple[Obstacle, ...] = ()
     # None if LVM was not asked.
@@ -106,7 +105,8 @@ class NewDisk(NamedTuple):
         size = self.match.device.size_bytes
         extents = (size - self.head_bytes) // vg.extent_bytes
         device, free = self.match.device, (Run(uuid, 0, extents),)
-        return Disk(uuid, device.path, frozenset(), True, False, free, extents, size, "", device.sector_bytes)
+        disk = Disk(uuid, device.path, frozenset(), True, False, free, extents, size)
+        return replace(disk, sector_bytes=device.sector_bytes, drive=device.drive)
 
 
 @dataclass(frozen=True)
@@ -222,14 +222,16 @@ def _commonest_sector_size(fit: list[NewDisk]) -> frozenset[int]:
 
 
 def _shared_drive(survey: Survey, taken: list[NewDisk], new_disk: NewDisk) -> str | None:
-    """Legs are kept apart by LVM's disks, so two partitions of one drive could get both copies."""
-    drive = new_disk.match.device.drive
-    others = [name for uuid, name in survey.drives.items() if uuid != survey.replacing]
-    if not drive or drive not in (*others, *(each.match.device.drive for each in taken)):
-        return None
-    for name, settings in survey.classes.items():
-        if layout_of(backend_of(settings).extent_layout(settings)).metadata_extents:
-            return f"the group has another partition of {drive}, and class {name} needs a drive for each leg"
+    """A redundant class could not use both. Of the candidates for a replacement, only one is taken."""
+    drive, vg = new_disk.match.device.drive, survey.vg
+    orders = group_tags.of(vg).leaving.values() if vg else ()
+    coming = {order.onto for order in orders if order.onto and order.disk != survey.replacing}
+    others = [disk.drive for uuid, disk in (vg.disks if vg else {}).items() if uuid != survey.replacing]
+    others += [match.device.drive for match in survey.matches if match.label in coming]
+    others += [each.match.device.drive for each in taken if not survey.replacing]
+    name = next((name for name, settings in survey.classes.items() if is_redundant(settings)), None)
+    if drive and drive in others and name:
+        return f"the group has another partition of {drive}, and class {name} needs a drive for each leg"
     return None
 
 

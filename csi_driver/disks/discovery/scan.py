@@ -35,14 +35,11 @@ def plan_for(group: Group, matcher: Matcher, replacing: str = "") -> Selection:
     try:
         if inventory := group.cache.read(fresh=True):
             vg = inventory.vg
-            drives = {uuid: devices.drive_of(disk.path) for uuid, disk in vg.disks.items()}
-            survey = replace(
-                survey, vg=vg, matches=matcher.matches(), sector_sizes=_sector_sizes(vg), drives=drives
-            )
+            survey = replace(survey, vg=vg, matches=matcher.matches(), sector_sizes=_sector_sizes(vg))
         elif stale := group.cache.stale:
             return replace(plan(survey), obstacle=Obstacle(stale.reason, advice.FOR_STALE_METADATA))
         else:
-            if not survey.obstacles and lost_group.is_to_be_made_anew(group):
+            if not survey.obstacles and lost_group.is_to_be_made_anew(group, survey.matches):
                 known = survey.known.without_group(lost_group.loss_of(group).uuids)
                 survey = replace(survey, known=known, renews=True)
             traces = traces_of(group.name, survey.known)

@@ -71,8 +71,14 @@ class Merge:
         return [self.theirs.volumes[name] for name in self._common_pools if name not in removed]
 
     @cached_property
-    def to_copy(self) -> list[LogicalVolume]:
+    def _in_dropped_pools(self) -> list[LogicalVolume]:
         return [lv for pool in self.pools_to_drop for lv in volumes_in(self.theirs, pool.name)]
+
+    @cached_property
+    def to_copy(self) -> list[LogicalVolume]:
+        """Nobody was given the ID of a half-built volume, and its pool may never have made it."""
+        half_built = {ids.lv_name_of(id_) for id_ in Inventory(self.theirs).half_built}
+        return [lv for lv in self._in_dropped_pools if lv.name not in half_built]
 
     @property
     def uncopied(self) -> list[LogicalVolume]:
@@ -111,7 +117,7 @@ class Merge:
 
     def text(self, ours: GroupText, theirs: GroupText) -> GroupText:
         """Once the empty pools are removed, and the copies are whole."""
-        dropped = {lv.name for lv in (*self.pools_to_drop, *self.to_copy)}
+        dropped = {lv.name for lv in (*self.pools_to_drop, *self._in_dropped_pools)}
         names = {self.staged_name(lv, True): lv.name for lv in self.to_copy}
         return ours.with_volumes_renamed(names).plus(theirs.without(dropped)).with_tags(self.tags)
 

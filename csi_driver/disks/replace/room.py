@@ -55,6 +55,8 @@ class Room:
             raise NoPlace("its new disk is missing or closed" if order.onto else "no other disk is open")
         others = {run.disk for n, runs in enumerate(self.legs_of(part)) if n != leg for run in runs}
         limits = [("two of its legs would be on one disk", disks - others)]
+        if part.is_raid:
+            limits.append(("two of its legs would be on one drive", disks - self._vg.on_drives_of(others)))
         # A disk's replacement has the same tags and the same volumes, so it meets the same rules.
         if holder and not (order.onto and part.legs[leg]):
             limits += self._limits(holder, open_disks, apart=not order.onto)

@@ -1,7 +1,8 @@
 """A group's last report, which is checked against the disks before every use and seldom made again.
 
 It stands while the host's LVM settings, each disk's label and metadata header, and the state of each thin
-pool are unchanged. A group that is absent, lacks a disk, or is read around a hung one is always reported.
+pool are unchanged. A group that is absent, lacks a disk or the end of one, or is read around a hung one is
+always reported.
 """
 
 import logging
@@ -73,7 +74,7 @@ class View:
             if any(not mark.hidden and mark.uuid in vg.disks for mark in unwritable.marks(vg.name)):
                 vg = replace(vg, writable=False)
             self._known = vg = self._with_last_paths(vg)
-            if not vg.missing_disks and not vg.scope:
+            if not (vg.missing_disks or vg.shrunken_disks or vg.scope):
                 self._entry = self._from_disks(lambda: self._first_entry(vg, now, hang))
             if self._writes.after_report(vg, disks_agree=bool(self._entry or vg.scope) or self._agree(vg)):
                 return self.read(report=True)

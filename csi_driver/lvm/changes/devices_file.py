@@ -16,6 +16,7 @@ from csi_driver.lvm import hidden, lock_files, settings
 from csi_driver.lvm.runner import explained
 
 _ENTRY = re.compile(rb"^(IDTYPE=\S+ IDNAME=\S+) .*\bPVID=(\S+)(?: (PART=\d+))?.*\n?", re.MULTILINE)
+_BY_NAME = b"IDTYPE=devname IDNAME="
 _SETTINGS = 'devices{use_devicesfile=1 hints="none" search_for_devnames="none"}'
 
 
@@ -43,10 +44,16 @@ def add(nodes: Sequence[Path]) -> None:
 
 
 def _without(text: bytes, new: re.Match[bytes]) -> bytes:
-    def is_replaced(entry: re.Match[bytes]) -> bool:
-        return entry.group(1, 3) == new.group(1, 3) or entry[2] == new[2] != b"."
+    def what_stays(entry: re.Match[bytes]) -> bytes:
+        if entry[2] == new[2] != b".":
+            return b""
+        if entry.group(1, 3) != new.group(1, 3):
+            return entry[0]
+        # A name can go to another disk at a boot. LVM looks for the label of an entry that has none.
+        is_by_name = entry[1].startswith(_BY_NAME) and entry[2] != b"."
+        return entry[0].replace(entry[1], _BY_NAME + b".") if is_by_name else b""
 
-    return _ENTRY.sub(lambda entry: b"" if is_replaced(entry) else entry[0], text)
+    return _ENTRY.sub(what_stays, text)
 
 
 def _entry_for(node: Path) -> re.Match[bytes]:
