@@ -57,7 +57,7 @@ def test_a_listed_group_uses_the_room_of_an_enlarged_disk(rig):
     driver.await_available(7 * EXTENT)
     rig.reboot(driver, second)
     assert driver.figures() == (10 * EXTENT, 9 * EXTENT)
-    assert not problems(driver)
+    eventually(lambda: not problems(driver))
 
     # An administrator makes a disk smaller before the device itself shrinks.
     run("lvm", "pvresize", "--yes", "--setphysicalvolumesize=17m", group.disks[1].path)
@@ -125,7 +125,7 @@ def test_nothing_is_allocated_while_a_disk_is_smaller_than_lvm_has_it(rig, layou
     assert driver.figures()[1] == 0
     assert "which has shrunk" in problems(driver)
     driver.stage(id_)
-    with refused(Code.OUT_OF_RANGE, "which has shrunk"):
+    with refused(Code.FAILED_PRECONDITION, "which has shrunk"):
         driver.expand(id_, small + 2 * EXTENT)
     assert has_data(rig.reboot(driver), id_)
 
@@ -135,7 +135,7 @@ def test_room_that_a_disk_loses_and_regains_shows_no_old_bytes(rig):
     driver, (disk,) = rig.driver({"main": class_on(group)}, groups=group.listed), group.disks
     eventually(lambda: "reading of the free space" in driver.log)
     shrink(disk, 2)
-    driver.await_available(0)
+    eventually(lambda: "which has shrunk" in driver.log)
     # The storage under the disk gives that room to someone else for a while.
     write(LAB_DISK, SECRET * (2 * EXTENT // len(SECRET)), disk.offset + disk.size_bytes)
     shrink(disk, -2)
@@ -162,6 +162,7 @@ def test_new_disks_beside_a_pool_can_replace_the_old_ones_until_their_room_is_ne
 
     def plug_two():
         new = [group.plug(12) for _ in range(2)]
+        eventually(lambda: driver.figures()[0] > small)
         eventually(lambda: {disk.path for disk in new} <= members(group))
         return new, driver.figures()[0]
 

@@ -15,7 +15,6 @@ from tests.lab.disks import Disk, dmsetup, run, settle
 from tests.lab.driver import Code, eventually, refused
 from tests.lab.mishaps import SECRET, await_healthy, has_data, with_data
 from tests.lab.rig import checksum, class_on, noise, write
-from tests.lab.test_lvm_files import problems
 from tests.pools import EXTENT, MIB, MIRROR
 
 LABELS = Path("/dev/disk/by-partlabel")
@@ -139,10 +138,14 @@ def test_two_replacements_do_not_put_a_mirror_on_one_drive(rig, drive):
     driver = rig.driver({"main": class_on(group, MIRROR)}, environment=drive.environment)
     id_ = with_data(driver, "v", EXTENT)
     driver.stop()
-    for disk, partition in zip(group.disks, new.parts, strict=True):
-        headroom(driver, "replace", disk.path, partition, "--apply", "--no-wait")
+    headroom(driver, "replace", group.disks[0].path, new.parts[0], "--apply", "--no-wait")
+    second = ("replace", group.disks[1].path, new.parts[1], "--apply")
+    assert "is on the same drive" in headroom(driver, *second, status=1).output
     driver.start()
-    eventually(lambda: "two of its legs would be on one drive" in problems(driver), 60)
+    eventually(lambda: "has ended" in driver.log, 60)
+    assert "has another partition" in headroom(driver, *second, status=1).output
+    run("lvm", "vgextend", group.name, new.parts[1])
+    assert "two of its legs would be on one drive" in headroom(driver, *second, status=1).output
     await_healthy(driver, id_)
     assert has_data(rig.reboot(driver, new.pull), id_)
 

@@ -224,10 +224,7 @@ def _commonest_sector_size(fit: list[NewDisk]) -> frozenset[int]:
 def _shared_drive(survey: Survey, taken: list[NewDisk], new_disk: NewDisk) -> str | None:
     """A redundant class could not use both. Of the candidates for a replacement, only one is taken."""
     drive, vg = new_disk.match.device.drive, survey.vg
-    orders = group_tags.of(vg).leaving.values() if vg else ()
-    coming = {order.onto for order in orders if order.onto and order.disk != survey.replacing}
     others = [disk.drive for uuid, disk in (vg.disks if vg else {}).items() if uuid != survey.replacing]
-    others += [match.device.drive for match in survey.matches if match.label in coming]
     others += [each.match.device.drive for each in taken if not survey.replacing]
     name = next((name for name, settings in survey.classes.items() if is_redundant(settings)), None)
     if drive and drive in others and name:

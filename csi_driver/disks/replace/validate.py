@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from csi_driver.classes import shares
+from csi_driver.classes.disks import is_redundant
 from csi_driver.disks.discovery import blank
 from csi_driver.disks.discovery.plan import NewDisk, Survey
-from csi_driver.disks.replace import opening, planner
+from csi_driver.disks.replace import disk_names, opening, planner
 from csi_driver.disks.replace.arrays import observe
 from csi_driver.disks.replace.move import Move
 from csi_driver.disks.replace.planner import Plan
@@ -100,6 +101,8 @@ def check(group: Group, proposal: Proposal) -> Proposal:
         return proposal
     if order.action is Action.FORGET and disk and disk.is_here:
         raise InvalidRequest(f"{disk.path} is here. Use `headroom drain` or `headroom replace`")
+    if rival := _coming_on_the_same_drive(group, proposal):
+        raise Refused(f"{rival} is about to replace another disk, and is on the same drive")
     if all(each.missing and not each.is_here for each in plan.after.disks.values()):
         raise Refused(f"group {vg.name} would have no disk left")
     if reasons := [str(each) for each in plan.left if each.refuses] or _beyond_shares(group, proposal):
@@ -107,6 +110,15 @@ def check(group: Group, proposal: Proposal) -> Proposal:
     if any(isinstance(step, Move) for step in plan.steps) and not kernel.has("dm-mirror"):
         raise Refused("moving needs the kernel module dm-mirror")
     return proposal
+
+
+def _coming_on_the_same_drive(group: Group, proposal: Proposal) -> str | None:
+    """The new disk of another order is in no plan until it has joined the group."""
+    drive = proposal.newcomer and proposal.newcomer.match.device.drive
+    if not drive or not any(map(is_redundant, group.classes.values())):
+        return None
+    coming = {order.onto for order in proposal.tags.leaving.values()} - {"", *proposal.ordered.vg.disks}
+    return next((each.path for each in disk_names.find_former(coming).values() if each.drive == drive), None)
 
 
 def _newer_than(vg: VolumeGroup, disk: str) -> set[str]:
