@@ -98,9 +98,12 @@ guest)
         download trixie cryptsetup-bin,lvm2,dmeventd,udev,thin-provisioning-tools,e2fsprogs,xfsprogs,btrfs-progs,util-linux,mount,kmod
         make_layer trixie "$debs"/*.deb
     fi
-    if [ ! -d "$cache/layers/bookworm-lvm" ]; then
-        download bookworm lvm2,dmeventd
-        make_layer bookworm-lvm "$debs"/*lvm2*.deb "$debs"/dm*.deb "$debs"/libdevmapper*.deb "$debs"/libaio*.deb
+    # The newer cryptsetup does not run on the older libdevmapper.
+    if [ ! -x "$cache/layers/bookworm-lvm/usr/sbin/cryptsetup" ]; then
+        rm -rf "$cache/layers/bookworm-lvm"
+        download bookworm lvm2,dmeventd,cryptsetup-bin
+        make_layer bookworm-lvm "$debs"/*lvm2*.deb "$debs"/dm*.deb "$debs"/libdevmapper*.deb "$debs"/libaio*.deb \
+            "$debs"/*cryptsetup*.deb "$debs"/libargon2*.deb
     fi
     if [ ! -d "$cache/layers/trixie-mdadm" ]; then
         download trixie mdadm
