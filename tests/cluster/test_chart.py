@@ -161,11 +161,11 @@ def test_the_udev_rule_is_installed_unless_that_is_turned_off():
 
     assert installer() == (
         ["udev-rule", "--install=/rules", "--also=/host/etc/udev/rules.d"],
-        {"/rules": "/run/udev/rules.d", "/host/etc": "/etc", "/run/udev": "/run/udev"},
+        {"/rules": "/run/udev/rules.d", "/sys": "/sys", "/host/etc": "/etc", "/run/udev": "/run/udev"},
     )
     assert installer(udevRulesDir="/etc/udev/rules.d") == (
         ["udev-rule", "--install=/rules"],
-        {"/rules": "/etc/udev/rules.d", "/run/udev": "/run/udev"},
+        {"/rules": "/etc/udev/rules.d", "/sys": "/sys", "/run/udev": "/run/udev"},
     )
     assert "udev-rule" not in str(render({"volumeGroup": "data", "host": {"udevRule": False}}))
 

@@ -197,6 +197,9 @@ def test_a_node_that_changes_its_pool_never_has_two_drivers_and_keeps_its_volume
 
 def test_the_claims_of_a_group_that_is_given_up_are_told_and_can_be_made_anew(plane, nodes):
     (partition,), lost = nodes.blank["single"], volume_of(plane, "single-fast")
+    # The nodes share a kernel, where the others' volumes would pass for traces of this node's group.
+    for node in ("pair", "mixed"):
+        nodes.lvm(node, "vgchange", "--activate=n", "data")
     in_guest(f"blkdiscard --force --zeroout {partition}")
     nodes.exec("single", "headroom", "forget-group", "data", "--apply")
     eventually(lambda: "its volume is no longer on node single" in plane.events("single-fast-0"), 180)

@@ -22,6 +22,8 @@ Code = grpc.StatusCode
 Mode = csi.VolumeCapability.AccessMode
 # On a busy emulated processor every scan is late, and a snapshot then takes minutes.
 _WAIT_SECONDS = 600 if KERNEL == "qemu" else 120
+# From before any test has changed it, since the zygote outlives the test that starts it.
+_ENVIRONMENT = dict(os.environ)
 
 
 def capability(kind="ext4", mode=Mode.SINGLE_NODE_WRITER, flags=()):
@@ -67,7 +69,9 @@ def refused(code, *words):
 @functools.cache
 def _zygote():
     command = [sys.executable, "-m", "tests.lab.zygote"]
-    return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+    return subprocess.Popen(
+        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=_ENVIRONMENT
+    )
 
 
 class Driver:
