@@ -169,8 +169,12 @@ def test_new_disks_beside_a_pool_can_replace_the_old_ones_until_their_room_is_ne
     new, large = plug_two()
     assert large > 2 * small
     await_healthy(driver, second := with_data(driver, "w", small - 2 * EXTENT))
+    # Between two orders the pool could grow on its own disks, as the third has room for its metadata.
+    driver.stop()
     for leaving, coming in zip(old, new, strict=True):
-        headroom(driver, "replace", leaving.path, coming.path, "--apply")
+        headroom(driver, "replace", leaving.path, coming.path, "--apply", "--no-wait")
+    driver.start()
+    eventually(lambda: driver.log.count("has ended") == 2)
     assert members(group) == {disk.path for disk in new}
     assert driver.figures() == (small, 0)
 
