@@ -199,11 +199,13 @@ TURNS = {
         "test_two_replacements_do_not_put_a_mirror_on_one_drive",
         "test_only_one_standby_partition_of_a_drive_is_used",
         "test_a_new_mirror_is_not_put_on_two_partitions_of_one_drive",
+        "test_a_mirror_on_a_partition_that_its_class_no_longer_uses_grows_after_a_drain",
     ): 1,
     (
         "test_the_new_room_of_a_disk_is_not_written_to_before_a_volume_needs_it",
         "test_a_disk_with_metadata_at_its_end_is_enlarged",
         "test_nothing_is_allocated_while_a_disk_is_smaller_than_lvm_has_it",
+        "test_nothing_is_moved_onto_a_disk_that_has_shrunk",
         "test_room_that_a_disk_loses_and_regains_shows_no_old_bytes",
         "test_a_new_disk_under_an_old_name_keeps_the_old_one_in_the_devices_file",
     ): 1,

@@ -130,6 +130,15 @@ def test_nothing_is_allocated_while_a_disk_is_smaller_than_lvm_has_it(rig, layou
     assert has_data(rig.reboot(driver), id_)
 
 
+def test_nothing_is_moved_onto_a_disk_that_has_shrunk(rig):
+    group, driver = rig.serve(3)
+    id_, small = with_data(driver, "v", 2 * EXTENT), disk_of(3)
+    run("lvm", "vgextend", group.name, small.path)
+    rig.reboot(driver, lambda: shrink(small, 2))
+    assert "have shrunk" in headroom(driver, "drain", group.disks[0].path, "--apply", status=1).output
+    assert has_data(driver, id_)
+
+
 def test_room_that_a_disk_loses_and_regains_shows_no_old_bytes(rig):
     group = rig.blank_group(5)
     driver, (disk,) = rig.driver({"main": class_on(group)}, groups=group.listed), group.disks

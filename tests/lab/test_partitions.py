@@ -184,3 +184,16 @@ def test_a_new_mirror_is_not_put_on_two_partitions_of_one_drive(rig, drive, way)
     driver.await_available(6 * EXTENT, "main")
     id_ = with_data(driver, "v", 6 * EXTENT, of="main")
     assert has_data(rig.reboot(driver, both.pull), id_)
+
+
+def test_a_mirror_on_a_partition_that_its_class_no_longer_uses_grows_after_a_drain(rig, drive):
+    group, both = rig.group(9), drive(41, 25)
+    run("lvm", "vgextend", group.name, both.parts[1])
+    driver = rig.driver({"main": class_on(group, MIRROR, maxVolumes=1)}, environment=drive.environment)
+    id_ = with_data(driver, "v", EXTENT)
+    run("lvm", "vgextend", group.name, both.parts[0])
+    assert has_data(driver, id_)
+    headroom(driver, "drain", both.parts[1], "--apply")
+    driver.expand(id_, 8 * EXTENT)
+    await_healthy(driver, id_)
+    assert has_data(rig.reboot(driver, group.disks[0].fail), id_)

@@ -55,6 +55,7 @@ class Room:
             raise NoPlace("its new disk is missing or closed" if order.onto else "no other disk is open")
         others = {run.disk for n, runs in enumerate(self.legs_of(part)) if n != leg for run in runs}
         limits = [("two of its legs would be on one disk", disks - others)]
+        limits.append(("the disks that it could go to have shrunk", disks - set(self._vg.shrunken_disks)))
         if part.is_raid:
             limits.append(("two of its legs would be on one drive", disks - self._vg.on_drives_of(others)))
         # A disk's replacement has the same tags and the same volumes, so it meets the same rules.
