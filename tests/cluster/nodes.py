@@ -31,6 +31,10 @@ backup {{ backup=0 archive=0 }}
 """
 
 
+class _MissingSourceError(Exception):
+    """A pod's ConfigMap or service account is not there, as in the middle of an install or an uninstall."""
+
+
 class Nodes:
     def __init__(self, plane):
         self._plane = plane
@@ -120,7 +124,9 @@ class Nodes:
             pods = [pod for pod in self._plane.list("pods", NAMESPACE) if "nodeName" in pod["spec"]]
             with self._lock:
                 for pod in pods:
-                    self._sync(pod)
+                    # Like a kubelet, leave the pod pending and try again.
+                    with contextlib.suppress(_MissingSourceError):
+                        self._sync(pod)
 
     def _sync(self, pod):
         name, ending = pod["metadata"]["name"], "deletionTimestamp" in pod["metadata"]
@@ -204,13 +210,16 @@ def _files(plane, root, pod, volume):
     directory = root / "pods" / pod["metadata"]["name"] / volume["name"]
     if not directory.exists():
         if "configMap" in volume:
-            files = eventually(lambda: plane.get("configmaps", volume["configMap"]["name"], NAMESPACE))[
-                "data"
-            ]
+            config_map = plane.get("configmaps", volume["configMap"]["name"], NAMESPACE)
+            if config_map is None:
+                raise _MissingSourceError
+            files = config_map["data"]
         else:
-            account = f"{pod['spec']['serviceAccountName']}/token"
-            granted = plane.request("POST", "serviceaccounts", account, NAMESPACE, json={"spec": {}})
-            files = {"token": granted["status"]["token"], "namespace": NAMESPACE}
+            account = f"/api/v1/namespaces/{NAMESPACE}/serviceaccounts/{pod['spec']['serviceAccountName']}"
+            response = plane.http.post(f"{account}/token", json={"spec": {}})
+            if response.status_code == 404:
+                raise _MissingSourceError
+            files = {"token": response.raise_for_status().json()["status"]["token"], "namespace": NAMESPACE}
             files["ca.crt"] = plane.certificate.read_text()
         directory.mkdir(parents=True)
         for name, text in files.items():
