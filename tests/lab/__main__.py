@@ -2,14 +2,20 @@
 
 import argparse
 import contextlib
+import re
 import signal
 import sys
 import tempfile
+from collections import deque
 from concurrent.futures import ThreadPoolExecutor
 
 from tests.lab.machine import Machine
 from tests.lab.setting import EXCHANGE
 from tests.pools import MIB
+
+# Where pytest names a test that failed, and says why.
+_TROUBLE = re.compile(r"E  |(FAILED|ERROR) |\S+\.py:\d+: \w*(Error|Exception|Failed)$")
+MAX_REPEATED = 12
 
 
 def say(line):
@@ -18,13 +24,20 @@ def say(line):
 
 
 def run(machine, command, prefix, seconds):
+    """Returns its status, and the lines that tell what went wrong."""
+    troubles, last = [], deque(maxlen=MAX_REPEATED)
     for line in machine.run(command, seconds):
         say(prefix + line)
+        last.append(prefix + line)
+        if _TROUBLE.match(line):
+            troubles.append(prefix + line)
     if machine.status is None:
-        say(f"{prefix}the lab's kernel stopped, or ran out of time, before the command ended")
+        last.append(f"{prefix}the lab's kernel stopped, or ran out of time, before the command ended")
+        say(last[-1])
+        troubles += last
     if "pytest" in command:
         say(f"{prefix}the lab's disk took at most {machine.disk.peak_bytes // MIB} MiB")
-    return 1 if machine.status is None else machine.status
+    return 1 if machine.status is None else machine.status, troubles[-MAX_REPEATED:] or last
 
 
 def main():
@@ -48,7 +61,12 @@ def main():
             pool.submit(run, machine, command, prefix, options.timeout)
             for machine, prefix in zip(machines, prefixes, strict=True)
         ]
-        return max(each.result() for each in runs)
+        results = [each.result() for each in runs]
+    # The end of a log may be all that is kept, and another shard's summary can fill that.
+    for status, troubles in results:
+        if status and options.shards > 1:
+            say("\n".join(troubles))
+    return max(status for status, _ in results)
 
 
 sys.exit(main())
