@@ -73,12 +73,12 @@ host:
   # If empty: /run/udev/rules.d, and also /etc/udev/rules.d where that can be written.
   udevRulesDir: ""
 
-# The driver's pods. The resizer and the controller run on their nodes too.
+# The driver's pods.
 node:
   nodeSelector:
     kubernetes.io/os: linux
   affinity: {}
-  # If you list any, the driver tolerates only those. The resizer and the controller get them too.
+  # If you list any, the driver tolerates only those. The controller gets them too.
   tolerations: []
   # If you list none, the driver runs on tainted nodes as well.
   tolerateAllTaints: true
@@ -102,10 +102,15 @@ node:
   resources:
     requests: {cpu: 20m, memory: 100Mi}
 
-# `headroom controller`, which sends restores and clones to their source's node.
+# `headroom controller`, with the provisioner, the resizer and the snapshotter. See docs/controller.md.
 controller:
+  # One acts, and the others stand by.
+  replicas: 2
   resources:
     requests: {cpu: 10m, memory: 80Mi}
+  # If both are empty: those of `node`.
+  nodeSelector: {}
+  affinity: {}
   # If empty: node.priorityClassName.
   priorityClassName: ""
   # Besides those of `node` and of the pools.
@@ -114,17 +119,20 @@ controller:
   podAnnotations: {}
   env: []
 
-# The sidecar that grows claims. It runs beside one of the drivers.
+# The sidecar that grows claims.
 resizer:
   # If empty: sidecars.resources.
   resources: {}
-  # If empty: node.priorityClassName.
+  env: []
+  # These are for the controller's pods, in which it runs. Those under `controller` win.
   priorityClassName: ""
-  # Besides those of `node` and of the pools.
   tolerations: []
   podLabels: {}
   podAnnotations: {}
-  env: []
+
+# Lets only the controller's pods connect to the port on which a driver takes its calls.
+networkPolicy:
+  enabled: true
 
 # A quota that admits pods of the two critical priority classes to the namespace, which GKE demands.
 resourceQuota:
@@ -155,7 +163,7 @@ sidecars:
     livenessProbe: registry.k8s.io/sig-storage/livenessprobe:v2.20.0
   resources:
     requests: {cpu: 5m, memory: 32Mi}
-  # They run as root, which owns the driver's socket.
+  # They run as root, which owns a driver's socket.
   securityContext:
     runAsUser: 0
     allowPrivilegeEscalation: false

@@ -128,6 +128,11 @@ class ThickLedger:
         located = [self._located(new, *old[-1:]) for old, new in zip(volume.legs, chosen.data, strict=True)]
         return placement.extend(located, volume.legs, extents)
 
+    @property
+    def lendable_bytes(self) -> int:
+        """On all legs together. That includes `spare`."""
+        return sum(max(0, room) for room in self._unreserved) * self.pool.extent_bytes
+
     def lend(self, extents: int) -> list[Run]:
         """Up to so many extents for a temporary snapshot, from the legs that will miss them least."""
         rooms = [max(0, room) for room in self._unreserved]

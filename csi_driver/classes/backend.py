@@ -30,7 +30,7 @@ class ClassCapacity:
     # What the figures were worked out from, be the class usable or not.
     basis: ThickLedger | ThinPool | None = None
     choice: Choice = ANYWHERE
-    # For a thin class that can be used: what its pool can lend to a temporary snapshot.
+    # For a class that can be used: what it can lend to a temporary snapshot.
     lendable_bytes: int = 0
     # While work on the disks holds the class up briefly: its capacity without that obstacle.
     soon: "ClassCapacity | None" = None

@@ -33,6 +33,12 @@ def figures_in(group: Group, inventory: Inventory | None, name: str, hints: Hint
     return (Space(group, inventory, name, hints.required).hinted(capacity) if hints else capacity).figures
 
 
+def leaving_ids(inventory: Inventory) -> frozenset[str]:
+    """The volumes whose space comes back when wipes and copies end."""
+    temporary = {each.id for each in inventory.temporary()}
+    return frozenset(inventory.ids_where(State.DELETED, State.WIPING) | temporary)
+
+
 def _unrecorded(group: Group) -> str | None:
     """With no record, the group could be made anew while its disks are away, so it gets no data."""
     return group.record.failure and f"volume group {group.name}: {group.record.failure}"
@@ -73,7 +79,7 @@ class Space(NamedTuple):
         message = f"class {name} has no room for {what}: {group.figure_log.note(name, plain.figures)}"
         if capacity.figures != plain.figures:
             message += f", and {capacity.figures.room} where {str(hints.required)!r} allows"
-        leaving = inventory.ids_where(State.DELETED, State.WIPING) | {it.id for it in inventory.temporary()}
+        leaving = leaving_ids(inventory)
         later = capacity_in(group, inventory, name, leaving)
         if (leaving or later.soon) and fits(self.hinted(later.soon or later)):
             group.room_wanted_at = time.monotonic()

@@ -53,7 +53,7 @@ class Thick(Backend):
         sharing = share_out(pool, layout, recorded)
         ledger = ThickLedger(settings, pool, sharing.shares)
         unrecorded = sharing if layout.legs > 1 and sharing != recorded else None
-        return ClassCapacity(ledger.figures, ledger, unrecorded, basis=ledger)
+        return ClassCapacity(ledger.figures, ledger, unrecorded, ledger, lendable_bytes=ledger.lendable_bytes)
 
     def allocate(self, context: Context, capacity: ClassCapacity, record: Record, size: int) -> Volume:
         assert capacity.ledger

@@ -36,6 +36,10 @@ def run(namespace: str, kubeconfig: Path | None, context: str | None, as_json: b
     for row in found.classes:
         if row.note:
             console.print(show.text(f"{row.node}, {row.class_name}: {row.note}", "yellow"))
+    for node, reason in sorted(found.unreachable.items()):
+        console.print(show.text(f"Node {node} cannot be reached: {reason}", "red"))
+    if not found.controllers:
+        console.print(show.text("No controller runs, so no volume can be made, grown or deleted.", "red"))
     for line in _without_driver(found.nodes_without_driver):
         console.print(show.text(line, "yellow"))
     for claim in found.pending:

@@ -13,6 +13,10 @@ from csi_driver.cli.upkeep import options as upkeep
 from csi_driver.errors import HeadroomError
 from csi_driver.host.options import DEFAULT_COMMAND_TIMEOUT
 
+_health_option = click.option(
+    "--advertise-health", is_flag=True, help="List the capabilities of CSI 1.14's health calls."
+)
+
 
 class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> object:
@@ -64,10 +68,15 @@ def completion(shell: str) -> None:
     metavar="NAME",
     help="In a Kubernetes pod: keep this node's figures in a Lease there.",
 )
+@click.option(
+    "--peer-address",
+    metavar="HOST:PORT",
+    help="Listen there for the cluster's controller, with mutual TLS. It needs --report-namespace.",
+)
 @click.option("--location", metavar="DOTTED.NAME", default="", help="For hints, such as rack7.dc1.example.")
 @click.option("--metrics-address", metavar="HOST:PORT", help="Serve Prometheus metrics there.")
 @click.option("--log-format", type=click.Choice(["text", "json"]), default="text", show_default=True)
-@click.option("--advertise-health", is_flag=True, help="List the capabilities of CSI 1.14's health calls.")
+@_health_option
 @click.option(
     "--snapshot-size",
     type=click.Choice(["granted", "requested"]),
@@ -104,7 +113,14 @@ def scheduler(**options: Any) -> None:
 
 
 @main.command()
-@click.option("--namespace", metavar="NAME", required=True, help="The drivers' --report-namespace.")
+@click.option("--endpoint", metavar="unix:///PATH", help="Serve CSI there, for the sidecars.")
+@click.option(
+    "--namespace",
+    metavar="NAME",
+    default="headroom",
+    show_default=True,
+    help="The drivers' --report-namespace.",
+)
 @click.option(
     "--steer",
     type=click.Choice(["ahead", "late"]),
@@ -112,11 +128,12 @@ def scheduler(**options: Any) -> None:
     show_default=True,
     help="Select a copy's node at once, or only after a scheduler has chosen a wrong one.",
 )
-def controller(namespace: str, steer: str) -> None:
-    """Send restores, clones and snapshots to the node that has their data."""
-    from csi_driver.cli.scheduler import run_controller
+@_health_option
+def controller(**options: Any) -> None:
+    """Serve CSI for a Kubernetes cluster, and send each call and each copy to its node."""
+    from csi_driver.cli.controller import run
 
-    run_controller(namespace, steer)
+    run(**options)
 
 
 @main.command()

@@ -1,4 +1,4 @@
-"""`headroom scheduler` and `headroom controller`: the two processes that follow the whole cluster."""
+"""`headroom scheduler`, and how it and `headroom controller` start."""
 
 import asyncio
 import logging
@@ -12,7 +12,6 @@ from csi_driver import VERSION
 from csi_driver.addresses import host_and_port
 from csi_driver.errors import ConfigError
 from csi_driver.kubernetes import api, report
-from csi_driver.kubernetes.controller.loop import Controller
 from csi_driver.kubernetes.extender import pending_claims, web
 from csi_driver.kubernetes.extender.extender import Extender
 from csi_driver.kubernetes.extender.scores import Strategy
@@ -29,7 +28,7 @@ def run_extender(namespace: str, listen: str, strategy: str, metrics_address: st
     host, port = host_and_port("--listen", listen, lowest_port=0)
     if not host:
         raise ConfigError(f"--listen must be HOST:PORT, not {listen[:80]!r}")
-    client = _start(namespace)
+    client = start(namespace)
     extender = Extender(Strategy(strategy))
     try:
         server = web.Server((host, port), extender)
@@ -43,18 +42,11 @@ def run_extender(namespace: str, listen: str, strategy: str, metrics_address: st
     log.info("Headroom %s is set to %s, and listens on %s:%d", VERSION, strategy, host, server.server_port)
     time.sleep(START_DELAY_SECONDS)
     asyncio.run(
-        _together(watches.follow(client, extender, namespace), pending_claims.explain(client, extender))
+        together(watches.follow(client, extender, namespace), pending_claims.explain(client, extender))
     )
 
 
-def run_controller(namespace: str, steer: str) -> None:
-    client = _start(namespace)
-    controller = Controller(client, namespace, steer_ahead=steer == "ahead")
-    log.info("Headroom %s steers restores and clones %s", VERSION, steer)
-    asyncio.run(_together(watches.follow(client, controller, namespace), controller.run()))
-
-
-def _start(namespace: str) -> api.Api:
+def start(namespace: str) -> api.Api:
     report.check_namespace("--namespace", namespace)
     logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(message)s")
     logging.getLogger("csi_driver").setLevel(logging.INFO)
@@ -63,5 +55,5 @@ def _start(namespace: str) -> api.Api:
     return api.of_pod()
 
 
-async def _together(*loops: Awaitable[None]) -> None:
+async def together(*loops: Awaitable[None]) -> None:
     await asyncio.gather(*loops)

@@ -8,8 +8,10 @@ import signal
 import sys
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from csi_driver import VERSION, config, service
+from csi_driver.addresses import host_and_port
 from csi_driver.capacity import hints
 from csi_driver.errors import ConfigError
 from csi_driver.host import options, programs
@@ -20,6 +22,9 @@ from csi_driver.rpc.server import Server, free_socket
 from csi_driver.volumes.attach import ceilings, loops
 from csi_driver.waiting import in_thread
 from csi_driver.work.due import open_node
+
+if TYPE_CHECKING:
+    from csi_driver.rpc.peer_server import PeerServer
 
 log = logging.getLogger(__name__)
 
@@ -34,6 +39,7 @@ def run(
     node_id: str,
     command_timeout: float,
     report_namespace: str | None,
+    peer_address: str | None,
     location: str,
     metrics_address: str | None,
     log_format: str,
@@ -48,14 +54,30 @@ def run(
         raise ConfigError(
             f"--location must be a dotted name of at most {MAX_LOCATION_BYTES} bytes, such as rack7.dc1"
         )
+    if peer_address is not None:
+        peer_address = _checked_peer_address(peer_address, report_namespace)
     with options.using(HostOptions(command_timeout, io_cgroup)):
         node = open_node(config.load(config_path), node_id, location, is_driver=True)
         answers = Options(advertise_health, snapshot_size == "requested")
-        _serve(node, endpoint, answers, report_namespace, metrics_address)
+        _serve(node, endpoint, answers, report_namespace, peer_address, metrics_address)
+
+
+def _checked_peer_address(address: str, report_namespace: str | None) -> str:
+    host, port = host_and_port("--peer-address", address)
+    if report_namespace is None:
+        raise ConfigError("--peer-address needs --report-namespace, where the certificates are exchanged")
+    if host in ("", "0.0.0.0", "::"):
+        raise ConfigError("--peer-address must have a host that the controller can connect to")
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
 def _serve(
-    node: Node, endpoint: str, answers: Options, report_namespace: str | None, metrics_address: str | None
+    node: Node,
+    endpoint: str,
+    answers: Options,
+    report_namespace: str | None,
+    peer_address: str | None,
+    metrics_address: str | None,
 ) -> None:
     programs.locate("lvm")
     path = free_socket(endpoint)
@@ -67,10 +89,7 @@ def _serve(
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: None)
 
-    if report_namespace is not None:
-        from csi_driver.kubernetes.reporter import lease
-
-        lease.start(node, report_namespace)
+    peer_server = None if report_namespace is None else _join_cluster(node, report_namespace, peer_address)
     observe = None
     if metrics_address is not None:
         from csi_driver.diagnostics import metrics
@@ -85,11 +104,28 @@ def _serve(
     ownership.note_node_id(node.node_id)
     ceilings.keep(node)
     in_thread(loops.empty_all)
-    server = Server(runner, path, answers, observe)
+    server = Server(runner, path, answers, observe, peer_server)
     log.info("Headroom %s serves node %r on %s", VERSION, node.node_id, endpoint)
     log.info("stopping on %s", signal.Signals(os.read(signals, 1)[0]).name)
     server.stop(grace_seconds=2 * options.current().command_timeout)
     node.jobs.stop(JOB_GRACE_SECONDS)
+
+
+def _join_cluster(node: Node, namespace: str, peer_address: str | None) -> "PeerServer | None":
+    from csi_driver.kubernetes.reporter import lease
+
+    if peer_address is None:
+        lease.start(node, namespace, None)
+        return None
+    from csi_driver.kubernetes.keys import Keys
+    from csi_driver.kubernetes.reporter.controllers import Controllers
+    from csi_driver.rpc.peer_server import PeerServer
+
+    keys, controllers = Keys(node.node_id), Controllers(namespace)
+    server = PeerServer(peer_address, keys, controllers)
+    lease.start(node, namespace, (peer_address, keys))
+    controllers.start(node)
+    return server
 
 
 class _Json(logging.Formatter):

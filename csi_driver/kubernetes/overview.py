@@ -1,7 +1,9 @@
 """The whole cluster at one moment: each node's classes, the nodes that have none, and why claims wait."""
 
+import contextlib
 import time
 from collections.abc import Iterator
+from datetime import datetime
 from http import HTTPStatus
 
 import msgspec
@@ -13,6 +15,8 @@ from csi_driver.kubernetes.ledger import cached, watches
 from csi_driver.kubernetes.ledger.fit import Until, refusals_of, roomiest_first
 from csi_driver.kubernetes.ledger.ledger import Ledger, Need
 from csi_driver.kubernetes.ledger.objects import PodObject
+
+_UNREACHABLE = "the controller cannot reach its driver"
 
 
 class ClassRow(msgspec.Struct, rename={"class_name": "class"}):
@@ -59,6 +63,9 @@ class Overview(msgspec.Struct, rename="camel"):
     unreadable: list[UnreadableObject]
     # None if the account may not list nodes.
     nodes_without_driver: list[BareNode] | None = None
+    # The replicas of the controller that serve CSI, and why any of them cannot reach a node.
+    controllers: int = 0
+    unreachable: dict[str, str] = {}
 
 
 async def read(api: Api, namespace: str) -> Overview:
@@ -69,9 +76,23 @@ async def read(api: Api, namespace: str) -> Overview:
         pages = api.pages("/api/v1/pods", fieldSelector="spec.nodeName=")
         found = overview_of(ledger, [pod async for page in pages for pod in page["items"]])
         found.nodes_without_driver = await _nodes_besides(api, {row.node for row in found.classes})
+        await _add_controllers(api, namespace, found)
         return found
     finally:
         await api.close()
+
+
+async def _add_controllers(api: Api, namespace: str, found: Overview) -> None:
+    async for page in api.pages(report.leases_in(namespace), labelSelector=report.CONTROLLER_KEY):
+        for lease in page["items"]:
+            with contextlib.suppress(KeyError, ValueError):
+                age = time.time() - datetime.fromisoformat(lease["spec"]["renewTime"]).timestamp()
+                if age <= report.STALE_SECONDS:
+                    found.unreachable |= report.of_controller(lease).unreachable
+                    found.controllers += 1
+    for row in found.classes:
+        if row.node in found.unreachable:
+            row.note = row.note or _UNREACHABLE
 
 
 async def _nodes_besides(api: Api, reported: set[str]) -> list[BareNode] | None:

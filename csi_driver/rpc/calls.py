@@ -50,6 +50,14 @@ _LOGGED_FIELDS = (
 Observer = Callable[[str, str, float], None]
 
 
+class Relayed(errors.HeadroomError):
+    """A node's answer, which the cluster's controller passes on."""
+
+    def __init__(self, code: grpc.StatusCode, message: str) -> None:
+        super().__init__(message)
+        self.code = code
+
+
 @dataclass(frozen=True)
 class Options:
     """Where callers differ in what they can take, the answers that `headroom serve` was told to give."""
@@ -72,7 +80,6 @@ class Calls:
         self, method: Callable[[Any], Message], limited: bool
     ) -> Callable[[Message, grpc.ServicerContext], Message]:
         name = method.__name__
-        changing = name.removeprefix("Node").startswith(_CHANGING)
 
         def handle(request: Message, context: grpc.ServicerContext) -> Message:
             started = time.monotonic()
@@ -80,19 +87,13 @@ class Calls:
             try:
                 reply = self._admit(method, request) if limited else method(request)
             except Exception as error:
-                code = next(_CODES[kind] for kind in type(error).__mro__ if kind in _CODES)
-                message = str(error)[:MAX_MESSAGE_CHARS]
-                bug = not isinstance(error, errors.HeadroomError | OSError)
                 seconds = time.monotonic() - started
-                call, facts = f"{name}{_subject(request)}: {code.name}", _facts(name, code.name, seconds)
-                log.warning("%s in %.3f s: %r", call, seconds, message, exc_info=bug, extra=facts)
+                code, message = failure(name, request, error, seconds)
                 self._observe(name, code.name, seconds)
                 context.abort(code, message)
             seconds = time.monotonic() - started
             self._observe(name, "OK", seconds)
-            if changing:
-                facts = _facts(name, "OK", seconds)
-                log.info("%s%s: OK in %.3f s%s", name, _subject(request), seconds, _made(reply), extra=facts)
+            log_success(name, request, reply, seconds)
             return reply
 
         return lambda request, context: self._context.copy().run(handle, request, context)
@@ -112,6 +113,22 @@ class Calls:
         allowed = min(context.time_remaining(), MAX_WAIT_SECONDS)
         until = started + allowed - min(2.0, allowed / 4)
         return lambda: until - time.monotonic() if context.is_active() and not self.closing.is_set() else 0
+
+
+def failure(method: str, request: Message, error: Exception, seconds: float) -> tuple[grpc.StatusCode, str]:
+    """Log it, and return the status to answer with."""
+    own = next(_CODES[kind] for kind in type(error).__mro__ if kind in _CODES)
+    code, message = error.code if isinstance(error, Relayed) else own, str(error)[:MAX_MESSAGE_CHARS]
+    bug = not isinstance(error, errors.HeadroomError | OSError)
+    call, facts = f"{method}{_subject(request)}: {code.name}", _facts(method, code.name, seconds)
+    log.warning("%s in %.3f s: %r", call, seconds, message, exc_info=bug, extra=facts)
+    return code, message
+
+
+def log_success(method: str, request: Message, reply: Message, seconds: float) -> None:
+    if method.removeprefix("Node").removeprefix("Controller").startswith(_CHANGING):
+        facts = _facts(method, "OK", seconds)
+        log.info("%s%s: OK in %.3f s%s", method, _subject(request), seconds, _made(reply), extra=facts)
 
 
 def _facts(method: str, code: str, seconds: float) -> dict[str, object]:

@@ -12,13 +12,14 @@ from csi_driver.rpc import replies, requests
 from csi_driver.rpc.calls import Options
 from csi_driver.rpc.parameters import NAMES, must_be_encrypted, volume_options
 from csi_driver.rpc.requests import KUBERNETES_PREFIX, Unsupported
-from csi_driver.volumes import create, delete, snapshot
+from csi_driver.volumes import create, delete, expand, snapshot
 from csi_driver.volumes.attach import access
 from csi_proto import csi_pb2 as csi
 
 _RPC = csi.ControllerServiceCapability.RPC
-# Not EXPAND_VOLUME: the resizer has no per-node mode, so volumes grow in NodeExpandVolume.
-_CAPABILITIES = (
+# ControllerExpandVolume is served for the cluster's controller. It is not listed, as an orchestrator would
+# send it to any node, while NodeExpandVolume always reaches the right one.
+CAPABILITIES = (
     _RPC.CREATE_DELETE_VOLUME,
     _RPC.LIST_VOLUMES,
     _RPC.GET_CAPACITY,
@@ -29,14 +30,14 @@ _CAPABILITIES = (
     _RPC.CLONE_VOLUME,
     _RPC.SINGLE_NODE_MULTI_WRITER,
 )
-_HEALTH_CAPABILITIES = (_RPC.GET_VOLUME_HEALTH, _RPC.LIST_VOLUME_HEALTH)
+HEALTH_CAPABILITIES = (_RPC.GET_VOLUME_HEALTH, _RPC.LIST_VOLUME_HEALTH)
 _PARAMETERS = ("class", "hints", "infoFile", *NAMES)
 
 
 class ControllerService:
     def __init__(self, runner: Runner, options: Options) -> None:
         self._runner, self._node = runner, runner.node
-        self._capabilities = _CAPABILITIES + _HEALTH_CAPABILITIES * options.advertise_health
+        self._capabilities = CAPABILITIES + HEALTH_CAPABILITIES * options.advertise_health
         self._as_requested = options.snapshot_size_as_requested
         self._label = runner.node.node_label
         self._default_class = runner.node.config.default_class or ""
@@ -101,6 +102,15 @@ class ControllerService:
     def DeleteVolume(self, request: csi.DeleteVolumeRequest) -> csi.DeleteVolumeResponse:
         delete.delete(self._runner, requests.required(request.volume_id, "volume_id"), Kind.VOLUME)
         return csi.DeleteVolumeResponse()
+
+    def ControllerExpandVolume(
+        self, request: csi.ControllerExpandVolumeRequest
+    ) -> csi.ControllerExpandVolumeResponse:
+        id_ = requests.required(request.volume_id, "volume_id")
+        if not request.HasField("capacity_range"):
+            raise InvalidRequest("capacity_range is required")
+        volume = expand.expand(self._runner, id_, requests.sizes(request.capacity_range))
+        return csi.ControllerExpandVolumeResponse(capacity_bytes=volume.size_bytes)
 
     def ValidateVolumeCapabilities(
         self, request: csi.ValidateVolumeCapabilitiesRequest

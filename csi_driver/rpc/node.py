@@ -92,7 +92,7 @@ class NodeService:
     def NodeExpandVolume(self, request: csi.NodeExpandVolumeRequest) -> csi.NodeExpandVolumeResponse:
         id_ = requests.required(request.volume_id, "volume_id")
         path, sizes = _volume_path(request.volume_path), requests.sizes(request.capacity_range)
-        volume = expand.expand(self._runner, id_, path, _staging_path(request.staging_target_path), sizes)
+        volume = expand.expand_at(self._runner, id_, path, _staging_path(request.staging_target_path), sizes)
         return csi.NodeExpandVolumeResponse(capacity_bytes=volume.size_bytes)
 
 

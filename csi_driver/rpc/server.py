@@ -3,17 +3,21 @@
 import socket
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import grpc
 
 from csi_driver.engine import Runner
 from csi_driver.errors import ConfigError
+from csi_driver.rpc import handlers
 from csi_driver.rpc.calls import MAX_CALLS, Calls, Observer, Options
 from csi_driver.rpc.controller import ControllerService
 from csi_driver.rpc.identity import IdentityService
 from csi_driver.rpc.node import NodeService
 from csi_driver.waiting import poll
-from csi_proto import csi_pb2 as csi
+
+if TYPE_CHECKING:
+    from csi_driver.rpc.peer_server import PeerServer
 
 MAX_SOCKET_PATH_BYTES = 107
 # A driver that was killed while it started a program leaves its socket open in that child for a moment.
@@ -42,33 +46,33 @@ def _is_listening(path: Path) -> bool:
 
 
 class Server:
-    def __init__(self, runner: Runner, path: Path, options: Options, observe: Observer | None = None) -> None:
+    def __init__(
+        self,
+        runner: Runner,
+        path: Path,
+        options: Options,
+        observe: Observer | None,
+        peer: "PeerServer | None",
+    ) -> None:
         self._calls = Calls(observe)
-        identity = IdentityService(runner.node.config.classes)
-        services = (identity, ControllerService(runner, options), NodeService(runner, options))
-        self._server = grpc.server(ThreadPoolExecutor(MAX_CALLS + 16), list(map(self._handlers, services)))
+        identity, controller = IdentityService(runner.node.config.classes), ControllerService(runner, options)
+        services = (identity, controller, NodeService(runner, options))
+        server = grpc.server(
+            ThreadPoolExecutor(MAX_CALLS + 16), [handlers.of(each, self._calls.wrap) for each in services]
+        )
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
-            self._server.add_insecure_port(f"unix:{path}")
+            server.add_insecure_port(f"unix:{path}")
         except RuntimeError as error:
             raise ConfigError(f"cannot listen on {path}") from error
-        self._server.start()
-
-    def _handlers(self, service: object) -> grpc.GenericRpcHandler:
-        """Serve the methods that the class has. gRPC answers UNIMPLEMENTED for the others."""
-        descriptor = csi.DESCRIPTOR.services_by_name[type(service).__name__.removesuffix("Service")]
-        handlers = {
-            method.name: grpc.unary_unary_rpc_method_handler(
-                self._calls.wrap(getattr(service, method.name), limited=descriptor.name != "Identity"),
-                getattr(csi, method.input_type.name).FromString,
-                getattr(csi, method.output_type.name).SerializeToString,
-            )
-            for method in descriptor.methods
-            if hasattr(service, method.name)
-        }
-        return grpc.method_handlers_generic_handler(descriptor.full_name, handlers)
+        server.start()
+        self._servers = [server]
+        if peer:
+            peer.start(self._calls, (identity, controller), runner.node)
+            self._servers.append(peer.server)
 
     def stop(self, grace_seconds: float) -> None:
         """Take no new calls, and finish those that run. Those that only wait answer ABORTED."""
         self._calls.closing.set()
-        self._server.stop(grace_seconds).wait()
+        for stopped in [each.stop(grace_seconds) for each in self._servers]:
+            stopped.wait()

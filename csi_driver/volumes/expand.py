@@ -1,9 +1,4 @@
-"""Growing a volume that is in use, and the filesystem on it.
-
-After any error but `WrongState`, the kubelet mounts the volume for no new pod until it has grown or the
-request is lowered, and a request cannot be lowered to the present size. So what lasts is `WrongState`, unless
-a smaller growth would do. The kubelet then asks again when it next mounts the volume.
-"""
+"""Growing a volume, and the filesystem on it."""
 
 from pathlib import Path
 
@@ -21,32 +16,54 @@ from csi_driver.node import Group, Pending, Volume
 from csi_driver.volumes import info
 from csi_driver.volumes.attach import attachments, ceilings, layers, mkfs
 
-_UNTIL_MOUNTED = "The volume works at its present size. Once it can grow, restart its pod"
+_MEANWHILE = "The volume works at its present size"
 
 
-def expand(runner: Runner, id_: str, path: Path, staging: Path | None, sizes: SizeRange) -> Volume:
-    with runner.node.operations.locks.hold(id_):
+def expand(runner: Runner, id_: str, sizes: SizeRange) -> Volume:
+    """Wherever it is mounted, if anywhere. Otherwise its filesystem grows when it is next staged. Between two
+    tries the volume is not locked, so a growth that waits keeps no pod from mounting it."""
+
+    def attempt() -> Volume:
+        with runner.node.operations.locks.hold(id_):
+            return _with_filesystem(runner, runner.node.lookup.get(id_, Kind.VOLUME), sizes)
+
+    return runner.node.jobs.retry(attempt)
+
+
+def expand_at(runner: Runner, id_: str, path: Path, staging: Path | None, sizes: SizeRange) -> Volume:
+    """After any error but `WrongState`, the kubelet mounts the volume for no new pod until it has grown or
+    the request is lowered, and a request cannot be lowered to the present size. So what lasts is
+    `WrongState`, unless a smaller growth would do. The kubelet then asks again when it next mounts it."""
+
+    def attempt() -> Volume:
         volume = runner.node.lookup.get(id_, Kind.VOLUME)
-        group = runner.node.group_of(volume)
-        mount = attachments.mount_at(attachments.real(path), id_)
-        if mount is None and staging:
-            # For a raw block volume, the kubelet may give the path of a pod that has left.
-            mount = attachments.mount_at(attachments.real(staging), id_)
-        if mount is None:
+        # For a raw block volume, the kubelet may give the path of a pod that has left.
+        if not any(attachments.mount_at(attachments.real(each), id_) for each in (path, staging) if each):
             raise NotFound(f"{id_} is not mounted at {str(path)!r}")
-        writable = next(filter(_can_grow_at, attachments.mounts_of(id_)), None)
-        if writable is None:
+        if not any(map(_can_grow_at, attachments.mounts_of(id_))):
             raise WrongState(f"{id_} is staged read-only, so its filesystem cannot grow")
-        if not mount.is_node and sizes.required > volume.size_bytes:
-            with ceilings.lifted(volume):
-                mkfs.require_growable(runner.writer, volume, FILESYSTEMS[mount.fs_type], sizes.required)
-        volume = runner.node.jobs.retry(lambda: _grow(runner, group, id_, sizes))
+        return _with_filesystem(runner, volume, sizes)
+
+    with runner.node.operations.locks.hold(id_):
+        return runner.node.jobs.retry(attempt)
+
+
+def _with_filesystem(runner: Runner, volume: Volume, sizes: SizeRange) -> Volume:
+    mount = next(filter(_can_grow_at, attachments.mounts_of(volume.id)), None)
+    filesystem = FILESYSTEMS.get(mount.fs_type if mount and not mount.is_node else volume.record.content)
+    if sizes.required > volume.size_bytes and volume.lv.active is not None and not mount:
+        # LVM grows no array that is inactive, as after a reboot.
+        runner.writer.open_device(volume)
+    if sizes.required > volume.size_bytes and filesystem and volume.data_device():
         with ceilings.lifted(volume):
-            layers.grow(runner.writer, volume)
-            if not mount.is_node:
-                mkfs.fill(runner.writer, volume, FILESYSTEMS[mount.fs_type], writable.point)
-                info.keep_file(volume, writable.point)
-        return volume
+            mkfs.require_growable(runner.writer, volume, filesystem, sizes.required)
+    volume = _grow(runner, runner.node.group_of(volume), volume.id, sizes)
+    with ceilings.lifted(volume):
+        layers.grow(runner.writer, volume)
+        if filesystem and mount and not mount.is_node:
+            mkfs.fill(runner.writer, volume, filesystem, mount.point)
+            info.keep_file(volume, mount.point)
+    return volume
 
 
 def _can_grow_at(mount: Mount) -> bool:
@@ -86,7 +103,7 @@ def _grow(runner: Runner, group: Group, id_: str, sizes: SizeRange) -> Volume:
             if room := space.room_to_grow():
                 advice = f"Lower the request to at most {volume.size_bytes + room} bytes, or free space"
                 raise OutOfRange(f"{error}. {advice}") from None
-            raise WrongState(f"{error}. {_UNTIL_MOUNTED}") from None
+            raise WrongState(f"{error}. {_MEANWHILE}") from None
         if inventory.classic_snapshots_of(volume):
             raise Pending(f"{id_} is being copied, and can grow once that ends")
         _require_legs(runner.writer, volume)
@@ -102,4 +119,4 @@ def _require_legs(writer: Writer, volume: Volume) -> None:
     if volume.lv.segment_type.startswith("raid") and volume.lv.segment_type != "raid1":
         writer.open_device(volume)
         if any(part.lost for part in redundancy.examine(volume.vg, volume.lv).parts):
-            raise WrongState(f"{volume.id} can grow once its lost leg has been rebuilt. {_UNTIL_MOUNTED}")
+            raise WrongState(f"{volume.id} can grow once its lost leg has been rebuilt. {_MEANWHILE}")

@@ -20,7 +20,7 @@ class Outcome:
     bound: int
     # Pods that have some of their volumes, and no node.
     stuck: int
-    # CreateVolume calls that the drivers answered with an error.
+    # CreateVolume calls that were answered with an error.
     failed: int
     # Until the last pod that was bound at all.
     seconds: float
@@ -36,8 +36,8 @@ def sizes_of(pods, total_bytes, seed=1):
 
 
 def creates(nodes):
-    """The status codes of the drivers' answers to CreateVolume so far."""
-    return Counter(re.findall(r"CreateVolume.*?: ([A-Z_]+) in [\d.]+ s", nodes.log("driver")))
+    """The status codes of the answers that the provisioner has had to CreateVolume so far."""
+    return Counter(re.findall(r"CreateVolume.*?: ([A-Z_]+) in [\d.]+ s", nodes.log("controller")))
 
 
 def wait_until_empty(plane):
@@ -80,7 +80,7 @@ def run(plane, nodes, sizes, scheduler, midway=None, patience_seconds=60, restor
     }
     stuck = sum(0 < len(made.intersection(claims[pod])) < len(claims[pod]) for pod in waiting)
     codes = creates(nodes) - before
-    assert codes["OK"], "the drivers' logs were not understood"
+    assert codes["OK"], "the controller's log was not understood"
     failed = codes.total() - codes["OK"]
     return Outcome(len(claims), len(claims) - len(waiting), stuck, failed, latest - started)
 

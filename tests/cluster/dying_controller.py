@@ -6,7 +6,7 @@ import signal
 import sys
 from pathlib import Path
 
-from csi_driver.cli.scheduler import run_controller
+from csi_driver.cli.controller import run
 from csi_driver.kubernetes.api import Api
 
 _request = Api._request
@@ -24,4 +24,4 @@ async def _request_and_die(self, method, path, **options):
 
 if __name__ == "__main__":
     Api._request = _request_and_die
-    run_controller("headroom", "late")
+    run("headroom", "late")

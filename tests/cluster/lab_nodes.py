@@ -1,6 +1,6 @@
 """Several nodes whose drivers run in one kernel of the lab, where volumes can be activated and copied.
 
-Everything else runs as in `nodes`. Each driver's socket is relayed to its node's sidecars.
+Everything else runs as in `nodes`. Each driver's socket is relayed, for a test to act as its kubelet.
 """
 
 import contextlib
@@ -11,17 +11,15 @@ from pathlib import Path
 
 import grpc
 
-from csi_driver import DRIVER_NAME
 from csi_driver.host import state
 from csi_proto import csi_pb2 as csi
 from csi_proto import csi_pb2_grpc
 from tests.cluster import guest
-from tests.cluster.nodes import LVM_CONF, Container, Nodes
+from tests.cluster.nodes import LVM_CONF, SOCKET, Container, Nodes
 from tests.cluster.plane import eventually, run
 from tests.pools import MIB
 
 _SHELL = ("socat", "-t", "3600", "STDIO", f"TCP:{guest.ADDRESS}:7000")
-_SOCKET = f"var/lib/kubelet/plugins/{DRIVER_NAME}/csi.sock"
 _ROOTS = Path("/run/nodes")
 # The driver keeps no record on a tmpfs.
 _LASTING_ROOTS = Path("/run/state/mounted")
@@ -32,6 +30,11 @@ def in_guest(script):
     *lines, status = output.splitlines()
     assert status == "0", output
     return "\n".join(lines)
+
+
+def path_on(node, path):
+    """Where the guest has it."""
+    return f"{_ROOTS}/{node}{path}"
 
 
 class LabNodes(Nodes):
@@ -88,7 +91,7 @@ class LabNodes(Nodes):
         in_guest(f"mkdir -p {_ROOTS}/{node}{staging}")
         capability = {"mount": {"fs_type": "ext4"}, "access_mode": {"mode": "SINGLE_NODE_WRITER"}}
         staged = {"volume_id": volume_id, "staging_target_path": staging}
-        with grpc.insecure_channel(f"unix:{self._root(node) / _SOCKET}") as channel:
+        with grpc.insecure_channel(f"unix:{self._root(node) / SOCKET}") as channel:
             driver = csi_pb2_grpc.NodeStub(channel)
             driver.NodeStageVolume(csi.NodeStageVolumeRequest(**staged, volume_capability=capability))
             driver.NodePublishVolume(
@@ -118,11 +121,18 @@ class LabNodes(Nodes):
         in_guest(f"mkdir {_ROOTS}/{new}; cp -R {_ROOTS}/{old}/etc {_ROOTS}/{new}")
 
     def _register(self, name, labels):
-        port, outside = next(self._ports), self._root(name) / _SOCKET
+        port, outside = next(self._ports), self._root(name) / SOCKET
         outside.parent.mkdir(parents=True)
-        in_guest(f"socat TCP-LISTEN:{port},fork,nodelay UNIX-CONNECT:{_ROOTS / name / _SOCKET} >&- 2>&- &")
+        in_guest(f"socat TCP-LISTEN:{port},fork,nodelay UNIX-CONNECT:{_ROOTS / name / SOCKET} >&- 2>&- &")
         self._plane.spawn("socat", f"UNIX-LISTEN:{outside},fork", f"TCP:{guest.ADDRESS}:{port},nodelay")
         super()._register(name, labels)
+
+    def _address_for(self, pod):
+        if pod["metadata"]["labels"]["app.kubernetes.io/component"] != "node":
+            return super()._address_for(pod)
+        address = f"192.0.2.{130 + next(self._addresses)}"
+        in_guest(f"ip address add {address}/25 dev vec0")
+        return address
 
     def _container(self, pod, spec):
         if spec["name"] != "driver":

@@ -1,17 +1,19 @@
 """Several nodes on this machine, each with a volume group on loop devices.
 
 A thread stands in for their kubelets. It runs the pods that the real controllers make of the chart: each
-container with its own arguments, environment, mounts and service account, under bubblewrap. Other pods
-are only scheduled. There is no device-mapper here, so volumes are created but never activated.
+container with its own arguments, environment, mounts, address and token, under bubblewrap. Other pods are
+only scheduled. There is no device-mapper here, so volumes are created but never activated.
 """
 
 import contextlib
+import itertools
 import os
 import re
 import shutil
 import signal
 import subprocess
 import sys
+import tempfile
 import threading
 from pathlib import Path
 
@@ -23,6 +25,7 @@ from tests.pools import MIB
 
 # They serve a kubelet, and the whole node tests them.
 _LEFT_OUT = ("registrar", "liveness-probe")
+SOCKET = f"var/lib/kubelet/plugins/{DRIVER_NAME}/csi.sock"
 LVM_CONF = """
 global {{ activation={activation} use_aio=0 }}
 activation {{ udev_sync=0 udev_rules=0 monitoring=0 reserved_memory=0 reserved_stack=0 }}
@@ -39,6 +42,7 @@ class Nodes:
     def __init__(self, plane):
         self._plane = plane
         self._containers = {}
+        self._addresses = itertools.count(1)
         self._lock = threading.Lock()
         self._stop = threading.Event()
         self._thread = threading.Thread(target=self._run, daemon=True)
@@ -107,6 +111,57 @@ class Nodes:
         with self._lock:
             self._find(container, node).kill()
 
+    def running(self, container, pod=None):
+        with self._lock:
+            return [
+                each
+                for (name, own), each in self._containers.items()
+                if own == container and pod in (None, name)
+            ]
+
+    def leader(self):
+        """The name of the controller's pod whose provisioner acts."""
+        lease = eventually(lambda: self._plane.get("leases", "lvm-headroom-csi", NAMESPACE))
+        return lease["spec"]["holderIdentity"]
+
+    @contextlib.contextmanager
+    def down(self, *containers):
+        """They are killed, and stay away meanwhile."""
+        with self._lock:
+            for each in containers:
+                each.is_held_down = True
+                each.kill()
+        try:
+            yield
+        finally:
+            for each in containers:
+                each.is_held_down = False
+
+    @contextlib.contextmanager
+    def paused(self, *containers):
+        for each in containers:
+            each.signal(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            for each in containers:
+                each.signal(signal.SIGCONT)
+
+    def controller_endpoint(self):
+        """Of the replica that acts."""
+        (container,) = eventually(lambda: self.running("controller", self.leader()))
+        return _endpoint(container.directory / "socket/csi.sock")
+
+    def driver_endpoint(self, node):
+        return _endpoint(self._root(node) / SOCKET)
+
+    def driver(self, node):
+        with self._lock:
+            return self._find("driver", node)
+
+    def _address_for(self, pod):
+        return "127.1.{}.{}".format(*divmod(next(self._addresses), 250))
+
     def exec(self, node, *command):
         """With the mounts and the environment of the node's driver."""
         with self._lock:
@@ -130,6 +185,10 @@ class Nodes:
 
     def _sync(self, pod):
         name, ending = pod["metadata"]["name"], "deletionTimestamp" in pod["metadata"]
+        if not ending and "podIP" not in pod["status"]:
+            pod["status"]["podIP"] = address = self._address_for(pod)
+            status = {"podIP": address, "podIPs": [{"ip": address}]}
+            self._plane.patch("pods", f"{name}/status", {"status": status}, NAMESPACE)
         for spec in pod["spec"]["containers"]:
             key = name, spec["name"]
             if ending and key in self._containers:
@@ -154,7 +213,8 @@ class Nodes:
 class Container:
     def __init__(self, plane, root, pod, spec):
         self.name, self.node = spec["name"], pod["spec"]["nodeName"]
-        self._log, self._process = root / f"{self.name}.log", None
+        self._log, self._process, self.is_held_down = root / f"{self.name}.log", None, False
+        self.directory = root / "pods" / pod["metadata"]["name"]
         self.environment = {"PATH": os.environ["PATH"], "PYTHONPATH": str(ROOT)}
         self.environment |= {"KUBERNETES_SERVICE_HOST": ADDRESS, "KUBERNETES_SERVICE_PORT": "443"}
         for variable in spec.get("env", []):
@@ -179,7 +239,9 @@ class Container:
                 source = self._host_path(root, path) if path else _files(plane, root, pod, volume)
                 target = re.sub("^/var/run/", "/run/", mount["mountPath"])
                 mounts += ["--ro-bind" if mount.get("readOnly") else "--dev-bind", source, target]
-        self.sandbox = ["bwrap", *map(str, mounts), *self._further_mounts()]
+        # The sidecars stand for election under their host's name.
+        own_name = [] if self.name == "driver" else ["--unshare-uts", "--hostname", pod["metadata"]["name"]]
+        self.sandbox = ["bwrap", *own_name, *map(str, mounts), *self._further_mounts()]
         self._command = [*self.sandbox, program, *arguments]
 
     def _further_mounts(self):
@@ -196,27 +258,41 @@ class Container:
         )
 
     def keep_running(self):
-        if self._process is None or self._process.poll() is not None:
+        if not self.is_held_down and (self._process is None or self._process.poll() is not None):
             with self._log.open("a") as log:
                 self._process = self._launch(log)
 
-    def kill(self):
+    def signal(self, number):
         with contextlib.suppress(ProcessLookupError):
-            os.killpg(self._process.pid, signal.SIGKILL)
+            os.killpg(self._process.pid, number)
+
+    def kill(self):
+        self.signal(signal.SIGKILL)
         self._process.wait()
+
+
+def _endpoint(path):
+    """Through a link, as the path may be too long for a socket."""
+    link = Path(tempfile.mkdtemp(dir="/run"), "csi.sock")
+    link.symlink_to(path)
+    return f"unix://{link}"
 
 
 def _files(plane, root, pod, volume):
     directory = root / "pods" / pod["metadata"]["name"] / volume["name"]
     if not directory.exists():
-        if "configMap" in volume:
+        if "emptyDir" in volume:
+            files = {}
+        elif "configMap" in volume:
             config_map = plane.get("configmaps", volume["configMap"]["name"], NAMESPACE)
             if config_map is None:
                 raise _MissingSourceError
             files = config_map["data"]
         else:
             account = f"/api/v1/namespaces/{NAMESPACE}/serviceaccounts/{pod['spec']['serviceAccountName']}"
-            response = plane.http.post(f"{account}/token", json={"spec": {}})
+            bound = {"apiVersion": "v1", "kind": "Pod", "name": pod["metadata"]["name"]}
+            spec = {"boundObjectRef": bound, "expirationSeconds": 86400}
+            response = plane.http.post(f"{account}/token", json={"spec": spec})
             if response.status_code == 404:
                 raise _MissingSourceError
             files = {"token": response.raise_for_status().json()["status"]["token"], "namespace": NAMESPACE}

@@ -157,12 +157,16 @@ class Plane(contextlib.ExitStack):
         finally:
             self._processes[program].send_signal(signal.SIGCONT)
 
-    def add_snapshots(self):
+    def add_snapshots(self, *flags):
         self.kubectl("create", "-f", CACHE / "snapshot-crds.yaml")
         self.kubectl("wait", "--for=condition=Established", "crd", "--all")
-        self.spawn(
-            "snapshot-controller", f"--kubeconfig={self.kubeconfig}", "--enable-distributed-snapshotting"
-        )
+        self.start_snapshot_controller(*flags)
+
+    def start_snapshot_controller(self, *flags):
+        """In place of one that runs."""
+        if running := self._processes.get("snapshot-controller"):
+            running.kill()
+        self.spawn("snapshot-controller", f"--kubeconfig={self.kubeconfig}", *flags)
 
     def kubectl(self, *arguments, **options):
         return run("kubectl", *arguments, env=self.environment, **options)

@@ -9,9 +9,9 @@ from tests.cluster.plane import NAMESPACE, eventually, run
 STOCK = "default-scheduler"
 
 
-def published(plane, storage_class):
+def published(plane, storage_class, field="capacity"):
     return {
-        each["nodeTopology"]["matchLabels"][TOPOLOGY_KEY]: each["capacity"]
+        each["nodeTopology"]["matchLabels"][TOPOLOGY_KEY]: each[field]
         for each in plane.list("csistoragecapacities", NAMESPACE)
         if each["storageClassName"] == storage_class
     }
@@ -35,6 +35,17 @@ def refused(plane, pod, words):
 
 def only(node):
     return {"nodeSelector": {"kubernetes.io/hostname": node}}
+
+
+def crowd(plane, node):
+    """So that the stock scheduler prefers every other node."""
+    pod = workloads.pod("crowd", [], STOCK, nodeName=node)
+    pod["spec"]["containers"][0]["resources"] = {"requests": {"cpu": "60", "memory": "200Gi"}}
+    plane.create("pods", pod)
+
+
+def grow(plane, claim, size):
+    plane.patch("persistentvolumeclaims", claim, {"spec": {"resources": {"requests": {"storage": size}}}})
 
 
 def take_snapshot(plane, name, claim):

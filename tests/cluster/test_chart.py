@@ -43,7 +43,8 @@ def test_a_volume_group_s_name_is_enough(tmp_path):
 def test_snapshots_follow_the_crds(enabled, options, expected):
     objects = render({"volumeGroup": "data", "snapshots": {"enabled": enabled}}, *options)
     assert (("VolumeSnapshotClass", "headroom") in objects) == expected
-    assert ("snapshotter" in [each["name"] for each in node_pod(objects)["spec"]["containers"]]) == expected
+    containers = objects["Deployment", "headroom-controller"]["spec"]["template"]["spec"]["containers"]
+    assert ("snapshotter" in [each["name"] for each in containers]) == expected
 
 
 def test_every_setting_of_a_class_reaches_the_driver(tmp_path):
@@ -188,7 +189,7 @@ def test_every_container_has_requests_and_only_the_driver_has_privileges():
         each["spec"]["template"] for (kind, _), each in objects.items() if kind in ("DaemonSet", "Deployment")
     ]
     containers = [container for pod in pods for container in pod["spec"]["containers"]]
-    assert len(containers) == 9
+    assert len(containers) == 10
     assert all(set(each["resources"]["requests"]) == {"cpu", "memory"} for each in containers)
     assert [each["name"] for each in containers if each["securityContext"].get("privileged")] == ["driver"]
     assert not re.search(r"hostNetwork|hostPort|hostPID|secrets|'\*'", str(objects))

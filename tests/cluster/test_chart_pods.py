@@ -11,7 +11,7 @@ from tests.pools import MIRROR
 
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 LINUX = {"kubernetes.io/os": "linux"}
-WORKLOADS = ("node", "controller", "resizer", "scheduler")
+WORKLOADS = ("node", "controller", "scheduler")
 
 
 def pool(name, selector=None, **settings):
@@ -72,7 +72,6 @@ def test_each_node_gets_the_driver_of_the_first_pool_that_matches_and_no_other(s
         matching = [name for name, selector in order if selector.items() <= labels.items()]
         expected = matching[:1] if may_run({"affinity": affinity, "nodeSelector": LINUX}, labels) else []
         assert [name for name, spec in drivers.items() if may_run(spec, labels)] == expected, labels
-        assert may_run(pods["resizer"]["spec"], labels) == bool(expected), labels
 
 
 def test_each_workload_selects_only_its_own_pods_and_all_drivers_are_found_together():
@@ -86,13 +85,40 @@ def test_each_workload_selects_only_its_own_pods_and_all_drivers_are_found_toget
     for (kind, name), each in objects.items():
         if kind in ("DaemonSet", "Deployment"):
             assert found(each["spec"]["selector"]) == {name.removeprefix("headroom-")}
-    (beside,) = pods["resizer"]["spec"]["affinity"]["podAffinity"][REQUIRED]
+    (apart,) = pods["node"]["spec"]["affinity"]["podAntiAffinity"][REQUIRED]
+    network = objects["NetworkPolicy", "headroom-node"]["spec"]
     for selector in (
         {"matchLabels": {"app.kubernetes.io/component": "node"}},
         objects["PodMonitor", "headroom"]["spec"]["selector"],
-        beside["labelSelector"],
+        apart["labelSelector"],
+        network["podSelector"],
     ):
         assert found(selector) == {"node", "node-one", "node-two"}
+    assert found(network["ingress"][0]["from"][0]["podSelector"]) == {"controller"}
+
+
+@pytest.mark.parametrize("metrics_port", [9810, 9811])
+def test_only_the_port_for_the_controller_is_closed_to_others(metrics_port):
+    objects = render(with_pools(metrics={"enabled": True, "port": metrics_port}))
+    driver = node_pod(objects)["spec"]["containers"][0]
+    ports = {each["name"]: {"port": each["containerPort"]} for each in driver["ports"]}
+    closed, others = objects["NetworkPolicy", "headroom-node"]["spec"]["ingress"]
+    assert closed["ports"] == [ports["peer"]]
+    assert others == {"ports": [ports["health"], ports["metrics"]]}
+    assert ports["peer"] not in others["ports"]
+    assert f"--peer-address=[$(POD_IP)]:{ports['peer']['port']}" in driver["args"]
+    assert "NetworkPolicy" not in str(render(with_pools(networkPolicy={"enabled": False})))
+
+
+def test_the_controller_runs_where_the_drivers_may_unless_it_has_nodes_of_its_own():
+    def may_run_on(labels, **controller):
+        values = with_pools(node={"nodeSelector": {"disks": "yes"}}, controller=controller)
+        return may_run(pods_of(render(values))["controller"]["spec"], LINUX | labels)
+
+    assert may_run_on({"disks": "yes"})
+    assert not may_run_on({"role": "control"})
+    assert may_run_on({"role": "control"}, nodeSelector={"role": "control"})
+    assert not may_run_on({"disks": "yes"}, nodeSelector={"role": "control"})
 
 
 def test_a_pool_replaces_what_it_gives_and_inherits_the_rest(tmp_path):
@@ -143,21 +169,16 @@ def test_only_the_drivers_tolerate_every_taint_and_only_unless_told_otherwise():
         {"operator": "Exists"},
         *({"key": key, "operator": "Exists"} for key in ("db", "edge")),
     )
-    assert tolerations() == {"node": [anything], "controller": [], "resizer": []}
+    assert tolerations() == {"node": [anything], "controller": []}
     assert tolerations(node={"tolerateAllTaints": False})["node"] == []
-    assert tolerations(resizer={"tolerations": [db]}) == {
-        "node": [anything],
-        "controller": [],
-        "resizer": [db],
-    }
+    assert tolerations(resizer={"tolerations": [db]}) == {"node": [anything], "controller": [db]}
     assert tolerations(pool("one", tolerations=[edge]), pool("two"), node={"tolerations": [db]}) == {
         "node": [db],
         "node-one": [edge],
         "node-two": [db],
         "controller": [db, edge],
-        "resizer": [db, edge],
     }
-    *bounded, last = tolerations(node={"tolerations": [anything]})["resizer"]
+    *bounded, last = tolerations(node={"tolerations": [anything]})["controller"]
     assert last == anything
     assert {each["key"]: each["tolerationSeconds"] for each in bounded} == {
         "node.kubernetes.io/not-ready": 300,
@@ -192,7 +213,23 @@ def test_the_resizer_and_the_controller_follow_the_node_s_and_the_sidecars_value
     sidecars = {"resources": {"limits": {"memory": "1Gi"}}}
     pods = pods_of(render(with_pools(node={"priorityClassName": "high"}, sidecars=sidecars)))
     assert {pod["spec"]["priorityClassName"] for pod in pods.values()} == {"high"}
-    assert pods["resizer"]["spec"]["containers"][0]["resources"]["limits"] == {"memory": "1Gi"}
+    assert resizer_in(pods["controller"])["resources"]["limits"] == {"memory": "1Gi"}
+
+
+def resizer_in(pod):
+    return next(each for each in pod["spec"]["containers"] if each["name"] == "resizer")
+
+
+def test_the_resizer_s_values_reach_its_container_and_its_pod():
+    given = {"env": [{"name": "WHO", "value": "resizer"}], "resources": {"limits": {"memory": "2Gi"}}}
+    of_pod = {"podLabels": {"a": "1", "b": "1"}, "podAnnotations": {"c": "1"}, "priorityClassName": "high"}
+    pod = pods_of(render(with_pools(resizer=given | of_pod, controller={"podLabels": {"b": "2"}})))[
+        "controller"
+    ]
+    assert given.items() <= resizer_in(pod).items()
+    assert {"a": "1", "b": "2"}.items() <= pod["metadata"]["labels"].items()
+    assert pod["metadata"]["annotations"]["c"] == "1"
+    assert pod["spec"]["priorityClassName"] == "high"
 
 
 @pytest.mark.parametrize(

@@ -9,11 +9,12 @@ import pytest
 from csi_driver.kubernetes import events
 from csi_driver.kubernetes.ledger.objects import SELECTED_NODE, SNAPSHOT_NODE
 from tests import manual
-from tests.cluster import burst, workloads
+from tests.cluster import burst, sanity, workloads
 from tests.cluster.lab_nodes import LabNodes
 from tests.cluster.plane import NAMESPACE, Plane, eventually
 from tests.cluster.steps import (
     STOCK,
+    crowd,
     figures,
     node_of,
     only,
@@ -94,11 +95,10 @@ def counted(plane, node):
     return row["granted"] + row["reserved"]
 
 
-def crowd(plane, node):
-    """So that the stock scheduler prefers every other node."""
-    pod = workloads.pod("crowd", [], STOCK, nodeName=node)
-    pod["spec"]["containers"][0]["resources"] = {"requests": {"cpu": "60", "memory": "200Gi"}}
-    plane.create("pods", pod)
+def test_csi_sanity_passes_against_the_controller(plane, nodes, tmp_path):
+    passed = sanity.passed_specs(nodes, "a", tmp_path)
+    print(f"csi-sanity specs passed against the controller: {passed}")
+    assert passed >= 64
 
 
 def test_under_either_scheduler_a_copy_lands_on_its_source_s_node(plane):
@@ -147,14 +147,13 @@ def test_velero_s_data_mover_backs_up_from_a_content_that_it_writes_itself(plane
         "source": {"snapshotHandle": handle},
         "volumeSnapshotRef": {"namespace": "velero", "name": "upload"},
     }
-    # Without the label of its node, as older releases write it.
     plane.create("volumesnapshotcontents", original | {"metadata": {"name": "upload"}, "spec": spec})
     plane.patch(
         "volumesnapshotcontents", original["metadata"]["name"], {"spec": {"deletionPolicy": "Retain"}}
     )
     plane.kubectl("delete", "volumesnapshot", "velero-backup")
     plane.kubectl("delete", "volumesnapshotcontent", original["metadata"]["name"])
-    assert ready_content(plane, "upload", "velero")["metadata"]["labels"][SNAPSHOT_NODE] == "b"
+    ready_content(plane, "upload", "velero")
     plane.request("POST", CLAIMS, "", "velero", json=workloads.restore("upload", size, "upload"))
     plane.request("POST", "pods", "", "velero", json=workloads.pod("upload", ["upload"], STOCK))
     assert eventually(lambda: plane.get("pods", "upload", "velero")["spec"].get("nodeName")) == "b"
@@ -343,11 +342,11 @@ def test_volumes_and_snapshots_move_with_their_disks_or_are_given_up_with_their_
     plane.create("pods", workloads.pod("moved", ["moved-0"], STOCK))
     assert node_of(plane, "moved") == "d"
     eventually(
-        lambda: plane.get("volumesnapshotcontents", content)["metadata"]["labels"][SNAPSHOT_NODE] == "d"
+        lambda: plane.get("volumesnapshotcontents", content)["metadata"].get("labels") == {SNAPSHOT_NODE: "d"}
     )
     assert counted(plane, "d") == 32 * MIB
     assert restored_on(plane, "found", "before", STOCK) == "d"
-    assert take_snapshot(plane, "after", "moved-0")["metadata"]["labels"][SNAPSHOT_NODE] == "d"
+    assert take_snapshot(plane, "after", "moved-0")["status"]["snapshotHandle"].endswith(".d")
     plane.kubectl("delete", "volumesnapshot", "before", "after")
     eventually(lambda: "snap_" not in nodes.lvm("d", "lvs", "data"))
 

@@ -10,7 +10,7 @@ from tests import manual
 from tests.cluster import burst, workloads
 from tests.cluster.nodes import Nodes
 from tests.cluster.plane import CHART, NAMESPACE, Plane, eventually, run
-from tests.cluster.steps import STOCK, figures, node_of, only, overview, published, refused, submit
+from tests.cluster.steps import STOCK, figures, grow, node_of, only, overview, published, refused, submit
 from tests.manual import ROOT
 from tests.pools import GIB, MIB, striped
 
@@ -60,7 +60,7 @@ def cluster(tmp_path_factory):
 def plane(cluster):
     plane, _ = cluster
     eventually(lambda: list(published(plane, "headroom").values()) == ["1Gi"] * len(NAMES))
-    eventually(lambda: len(plane.list("leases", NAMESPACE)) == len(NAMES) + 2)
+    eventually(lambda: plane.get("leases", "headroom-scheduler", NAMESPACE))
     yield plane
     burst.wait_until_empty(plane)
     assert not plane.forbidden()
@@ -123,23 +123,22 @@ def test_the_volume_limit_holds_and_a_waiting_pod_gets_the_slot_that_is_freed(pl
     assert node_of(plane, "two") == "a"
 
 
-def test_growth_counts_before_the_node_has_done_it(plane):
+def test_growth_counts_before_the_node_has_done_it(plane, nodes):
     submit(plane, "grown", "100Mi", **only("a"))
     node_of(plane, "grown")
-    plane.patch(
-        "persistentvolumeclaims", "grown-0", {"spec": {"resources": {"requests": {"storage": "901Mi"}}}}
-    )
-    eventually(lambda: plane.list("persistentvolumes")[0]["spec"]["capacity"]["storage"] == "901Mi")
-    submit(plane, "late", "200Mi", **only("a"))
-    refused(plane, "late", "needs 200Mi, and has 120Mi of 1Gi free")
+    with nodes.paused(*nodes.running("resizer")):
+        grow(plane, "grown-0", "901Mi")
+        submit(plane, "late", "200Mi", **only("a"))
+        refused(plane, "late", "needs 200Mi, and has 120Mi of 1Gi free")
+        assert figures(plane, "a")["reserved"] == 804 * MIB
+    eventually(lambda: figures(plane, "a")["granted"] == 904 * MIB)
+    assert figures(plane, "a")["reserved"] == 0
 
 
 def test_growth_that_cannot_fit_is_not_counted_and_the_claim_says_what_to_do(plane):
     submit(plane, "greedy", "100Mi", **only("a"))
     node_of(plane, "greedy")
-    request = {"spec": {"resources": {"requests": {"storage": "1Ti"}}}}
-    plane.patch("persistentvolumeclaims", "greedy-0", request)
-    eventually(lambda: plane.list("persistentvolumes")[0]["spec"]["capacity"]["storage"] == "1Ti")
+    grow(plane, "greedy-0", "1Ti")
     eventually(lambda: "lower spec.resources.requests.storage to at most 1Gi" in plane.events("greedy-0"))
     submit(plane, "next", "924Mi", **only("a"))
     assert node_of(plane, "next") == "a"
@@ -182,17 +181,15 @@ def test_two_pods_share_one_new_claim_that_fills_a_node(plane, nodes):
 def test_the_cluster_s_figures_and_its_pending_claims_are_shown(plane):
     submit(plane, "grown", "99Mi", **only("a"))
     node_of(plane, "grown")
-    plane.patch(
-        "persistentvolumeclaims", "grown-0", {"spec": {"resources": {"requests": {"storage": "300Mi"}}}}
-    )
+    grow(plane, "grown-0", "300Mi")
     submit(plane, "pair", "600Mi", "600Mi")
     submit(plane, "homeless", "4Mi", **only("nowhere"))
     plane.create("persistentvolumeclaims", workloads.claim("unused", "4Mi"))
     plane.create("persistentvolumeclaims", workloads.claim("misspelt", "4Mi", "headrom"))
     refused(plane, "homeless", "didn't match")
-    eventually(lambda: figures(plane, "a")["granted"] == 100 * MIB)
+    eventually(lambda: figures(plane, "a")["granted"] == 300 * MIB)
     row = figures(plane, "a")
-    assert (row["total"], row["available"], row["reserved"]) == (GIB, 924 * MIB, 200 * MIB)
+    assert (row["total"], row["available"], row["reserved"]) == (GIB, 724 * MIB, 0)
     pending = {each["name"]: each for each in overview(plane)["pending"]}
     assert pending.keys() == {"pair-0", "pair-1", "homeless-0", "unused", "misspelt"}
     assert pending["pair-0"]["refusals"]["a"] == "class default needs 1200Mi, and has 724Mi of 1Gi free"
@@ -200,7 +197,7 @@ def test_the_cluster_s_figures_and_its_pending_claims_are_shown(plane):
     assert pending["unused"]["reason"] == "it fits on 3 of 3 nodes, and waits for a pod that uses it"
     assert pending["misspelt"]["reason"] == "there is no StorageClass headrom"
     text = run("headroom", "cluster", env=plane.environment)
-    assert "a default 1.00 GiB 100.00 MiB 924.00 MiB 200.00 MiB 1" in " ".join(text.split())
+    assert "a default 1.00 GiB 300.00 MiB 724.00 MiB 0 B 1" in " ".join(text.split())
     assert "default/pair-1 (600.00 MiB of headroom) is Pending: it fits on no node, together with" in text
 
 
@@ -312,7 +309,7 @@ def test_volumes_follow_their_disks_from_a_lost_node(plane, nodes):
     node_of(plane, "lost")
     disks = nodes.lvm("c", "vgs", "--noheadings", "-o", "pv_name", "data").split()
     nodes.replace("c", "d")
-    eventually(lambda: "report-c-" not in str(plane.list("leases", NAMESPACE)))
+    eventually(lambda: not plane.get("leases", "c", NAMESPACE))
     given_up = plane.get("persistentvolumeclaims", "lost-1")["spec"]["volumeName"]
     plane.kubectl("delete", "pvc", "lost-1")
     plane.kubectl("delete", "--timeout=120s", "pv", given_up)

@@ -36,6 +36,36 @@ resources: {{ toJson (slice . 2 | first | default $values.sidecars.resources) }}
 securityContext: {{ toJson $values.sidecars.securityContext }}
 {{- end }}
 
+{{/* For a container that serves CSI at /csi/csi.sock, with the sidecar that turns its Probe into HTTP. */}}
+{{- define "headroom.probes" -}}
+startupProbe:
+  httpGet: {path: /healthz, port: health}
+  periodSeconds: 2
+  timeoutSeconds: 10
+  failureThreshold: 150
+livenessProbe:
+  httpGet: {path: /healthz, port: health}
+  periodSeconds: 20
+  timeoutSeconds: 10
+  failureThreshold: 5
+{{- end }}
+
+{{- define "headroom.livenessSidecar" -}}
+- name: liveness-probe
+  {{- include "headroom.sidecar" (list . "livenessProbe") | nindent 2 }}
+  args:
+    - --csi-address=/csi/csi.sock
+    - --http-endpoint=:9808
+    - --probe-timeout=9s
+  volumeMounts:
+    - {name: socket, mountPath: /csi}
+{{- end }}
+
+{{/* Where a driver listens for the controller, in its pod's own network. */}}
+{{- define "headroom.peerPort" -}}
+{{ ternary 9812 9811 (eq (int .Values.metrics.port) 9811) }}
+{{- end }}
+
 {{- define "headroom.confined" -}}
 securityContext:
   runAsNonRoot: true

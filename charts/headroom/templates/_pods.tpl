@@ -61,15 +61,15 @@ tolerations: {{ toJson $settings.tolerations }}
 {{- end -}}
 {{- end }}
 
-{{/* Adds the drivers' pods to an affinity, in place. Takes it, and podAffinity or podAntiAffinity. */}}
-{{- define "headroom.towardsDrivers" -}}
-{{- $pods := get (first .) (last .) | default dict -}}
+{{/* Keeps a pod from the nodes that have a driver. Takes its affinity, and changes that in place. */}}
+{{- define "headroom.awayFromDrivers" -}}
+{{- $pods := .podAntiAffinity | default dict -}}
 {{- $names := dict "key" "app.kubernetes.io/name" "operator" "In" "values" (list "headroom" "headroom-pool") -}}
 {{- $drivers := dict "matchLabels" (dict "app.kubernetes.io/component" "node") "matchExpressions" (list $names) -}}
 {{- $term := dict "labelSelector" $drivers "topologyKey" "kubernetes.io/hostname" -}}
 {{- $key := "requiredDuringSchedulingIgnoredDuringExecution" -}}
 {{- $_ := set $pods $key (append (get $pods $key | default list) $term) -}}
-{{- $_ := set (first .) (last .) $pods -}}
+{{- $_ := set . "podAntiAffinity" $pods -}}
 {{- end }}
 
 {{/* Takes the root and an entry of headroom.pools. */}}
@@ -83,7 +83,7 @@ When a node changes its pool, the new pod waits until the old one has gone. They
 registrar would remove the new one's as it ends. The top level has the term even with no pools, since the last may just have
 been removed. A pod that only another's term keeps out is not tried again when that one goes, but minutes later.
 */ -}}
-{{- include "headroom.towardsDrivers" (list $affinity "podAntiAffinity") -}}
+{{- include "headroom.awayFromDrivers" $affinity -}}
 {{- $all := ternary list (list (dict "operator" "Exists")) (eq (toString $values.node.tolerateAllTaints) "false") -}}
 {{- include "headroom.placement" (list (first .) (dict
   "priorityClassName" $values.node.priorityClassName
@@ -93,26 +93,21 @@ been removed. A pod that only another's term keeps out is not tried again when t
 )) -}}
 {{- end }}
 
-{{/* For the controller and the resizer. Takes root, the workload's settings, and whether it needs a driver beside it. */}}
-{{- define "headroom.helperPlacement" -}}
-{{- $node := .root.Values.node -}}
-{{- $affinity := deepCopy ($node.affinity | default dict) -}}
-{{- $tolerations := concat ($node.tolerations | default list) (.settings.tolerations | default list) -}}
-{{- $served := list -}}
-{{- range (include "headroom.pools" .root | fromJson).all -}}
+{{/* Where the drivers may run, unless the controller has a nodeSelector or an affinity of its own. Takes the root. */}}
+{{- define "headroom.controllerPlacement" -}}
+{{- $node := .Values.node -}}
+{{- $settings := .Values.controller | default dict -}}
+{{- $resizer := .Values.resizer | default dict -}}
+{{- $where := ternary $node $settings (empty (or $settings.nodeSelector $settings.affinity)) -}}
+{{- $affinity := deepCopy ($where.affinity | default dict) -}}
+{{- $replicas := dict "matchLabels" (include "headroom.selector" "controller" | fromYaml) -}}
+{{- $apart := dict "weight" 100 "podAffinityTerm" (dict "labelSelector" $replicas "topologyKey" "kubernetes.io/hostname") -}}
+{{- $pods := $affinity.podAntiAffinity | default dict -}}
+{{- $key := "preferredDuringSchedulingIgnoredDuringExecution" -}}
+{{- $_ := set $affinity "podAntiAffinity" (set $pods $key (append (get $pods $key | default list) $apart)) -}}
+{{- $tolerations := list -}}
+{{- range concat (list $node $settings $resizer) (include "headroom.pools" . | fromJson).all -}}
   {{- $tolerations = concat $tolerations (.tolerations | default list) -}}
-  {{- $expressions := list -}}
-  {{- range $key, $value := .nodeSelector -}}
-    {{- if not (hasKey ($node.nodeSelector | default dict) $key) -}}
-      {{- $expressions = append $expressions (dict "key" $key "operator" "In" "values" (list $value)) -}}
-    {{- end -}}
-  {{- end -}}
-  {{- $served = append $served $expressions -}}
-{{- end -}}
-{{- if .besideDriver -}}
-  {{- /* The first moves it when the pools change. The second also minds their tolerations. */ -}}
-  {{- include "headroom.narrow" (list $affinity $served) -}}
-  {{- include "headroom.towardsDrivers" (list $affinity "podAffinity") -}}
 {{- end -}}
 {{- /* A toleration without a key would keep the pod on a dead node. The first one that matches sets the time. */ -}}
 {{- range $given := $tolerations -}}
@@ -123,9 +118,9 @@ been removed. A pod that only another's term keeps out is not tried again when t
     {{- end -}}
   {{- end -}}
 {{- end -}}
-{{- include "headroom.placement" (list .root (dict
-  "priorityClassName" (.settings.priorityClassName | default $node.priorityClassName)
-  "nodeSelector" $node.nodeSelector
+{{- include "headroom.placement" (list . (dict
+  "priorityClassName" ($settings.priorityClassName | default $resizer.priorityClassName | default $node.priorityClassName)
+  "nodeSelector" ($where.nodeSelector | default (dict "kubernetes.io/os" "linux"))
   "affinity" $affinity
   "tolerations" (uniq $tolerations | default list)
 )) -}}

@@ -69,6 +69,7 @@ spec:
             - --metrics-address=[$(POD_IP)]:{{ .Values.metrics.port }}
             {{- end }}
             - --report-namespace={{ .Release.Namespace }}
+            - --peer-address=[$(POD_IP)]:{{ include "headroom.peerPort" . }}
             - --advertise-health
             # The provisioner refuses a restore that asks for less than its snapshot's size.
             - --snapshot-size=requested
@@ -76,8 +77,8 @@ spec:
             - {{ toJson . }}
             {{- end }}
           env:
-            - &nodeName {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
-            - &podName {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
+            - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
+            - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
             - {name: POD_UID, valueFrom: {fieldRef: {fieldPath: metadata.uid}}}
             - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
             # For the operator's commands, run with `kubectl exec`.
@@ -92,19 +93,11 @@ spec:
             ) | nindent 12 }}
           ports:
             - {name: health, containerPort: 9808}
+            - {name: peer, containerPort: {{ include "headroom.peerPort" . }}}
             {{- if .Values.metrics.enabled }}
             - {name: metrics, containerPort: {{ .Values.metrics.port }}}
             {{- end }}
-          startupProbe:
-            httpGet: {path: /healthz, port: health}
-            periodSeconds: 2
-            timeoutSeconds: 10
-            failureThreshold: 150
-          livenessProbe:
-            httpGet: {path: /healthz, port: health}
-            periodSeconds: 20
-            timeoutSeconds: 10
-            failureThreshold: 5
+          {{- include "headroom.probes" . | nindent 10 }}
           resources: {{ toJson ($pool.resources | default dict) }}
           securityContext: {privileged: true, runAsUser: 0}
           volumeMounts:
@@ -139,52 +132,7 @@ spec:
           volumeMounts:
             - *socket
             - {name: registration, mountPath: /registration}
-        - name: provisioner
-          {{- include "headroom.sidecar" (list . "provisioner") | nindent 10 }}
-          args:
-            - --csi-address=/csi/csi.sock
-            - --node-deployment
-            - --strict-topology
-            - --immediate-topology=false
-            - --extra-create-metadata
-            - --enable-capacity
-            # The pod owns the published capacity, so that it goes when the node does.
-            - --capacity-ownerref-level=0
-            # It learns of a wipe's end, a snapshot or growth only by asking. Only a change is written.
-            - --capacity-poll-interval=5s
-            - --kube-api-capacity-qps=10
-            - --kube-api-capacity-burst=20
-            # Calls of a burst queue for their volume group, and a restore waits for its copy.
-            - --timeout=2m
-            - --worker-threads=32
-            - --retry-interval-max=30s
-            - --kube-api-qps=50
-            - --kube-api-burst=100
-          env:
-            - *nodeName
-            - {name: NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}
-            - *podName
-          volumeMounts: [*socket]
-        {{- if include "headroom.snapshots" . }}
-        - name: snapshotter
-          {{- include "headroom.sidecar" (list . "snapshotter") | nindent 10 }}
-          args:
-            - --csi-address=/csi/csi.sock
-            - --node-deployment
-            # It learns that a copy is whole by asking again.
-            - --retry-interval-max=15s
-            # The driver takes no groups of snapshots, and its account may not watch them.
-            - --feature-gates=CSIVolumeGroupSnapshot=false
-          env: [*nodeName]
-          volumeMounts: [*socket]
-        {{- end }}
-        - name: liveness-probe
-          {{- include "headroom.sidecar" (list . "livenessProbe") | nindent 10 }}
-          args:
-            - --csi-address=/csi/csi.sock
-            - --http-endpoint=:9808
-            - --probe-timeout=9s
-          volumeMounts: [*socket]
+        {{- include "headroom.livenessSidecar" . | nindent 8 }}
       volumes:
         - {name: config, configMap: {name: {{ include "headroom.poolName" (list $pool.pool "headroom") }}}}
         - {name: dev, hostPath: {path: /dev, type: Directory}}

@@ -1,34 +1,13 @@
 {{- define "headroom.node.clusterRules" }}
-- {apiGroups: [""], resources: [persistentvolumes], verbs: [get, list, watch, create, patch, delete]}
-- {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get, list, watch, update]}
+# To find the claim that an event is for.
+- {apiGroups: [""], resources: [persistentvolumes, persistentvolumeclaims], verbs: [get]}
 - {apiGroups: [""], resources: [events], verbs: [create, patch]}
-- {apiGroups: [storage.k8s.io], resources: [storageclasses], verbs: [get, list, watch]}
-# The provisioner watches these wherever they exist.
-- {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshots], verbs: [list, watch]}
-{{- if include "headroom.snapshots" . }}
-- {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshots], verbs: [get, update]}
-- {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshotclasses], verbs: [list, watch]}
-- {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshotcontents], verbs: [get, list, watch, update, patch]}
-- {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshotcontents/status], verbs: [update, patch]}
-{{- end }}
+- {apiGroups: [storage.k8s.io], resources: [storageclasses], verbs: [list]}
 {{- end }}
 
 {{- define "headroom.node.rules" }}
-- {apiGroups: [storage.k8s.io], resources: [csistoragecapacities], verbs: [list, watch, create, update, delete]}
-- {apiGroups: [""], resources: [pods], verbs: [get]}
-- {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create, patch]}
-{{- end }}
-
-{{- define "headroom.resizer.clusterRules" }}
-- {apiGroups: [""], resources: [persistentvolumes], verbs: [get, list, watch, patch]}
-- {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get, list, watch]}
-- {apiGroups: [""], resources: [persistentvolumeclaims/status], verbs: [patch]}
-- {apiGroups: [""], resources: [events], verbs: [create, patch]}
-{{- end }}
-
-{{- define "headroom.resizer.rules" }}
-- {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
-- {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, update], resourceNames: [external-resizer-lvm-headroom-csi]}
+# It reads the controller's. The admission policy lets it write only its own.
+- {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [list, create, patch]}
 {{- end }}
 
 {{- define "headroom.ledger.clusterRules" }}
@@ -40,16 +19,27 @@
 
 {{- define "headroom.controller.clusterRules" }}
 {{- include "headroom.ledger.clusterRules" . }}
-- {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get, patch]}
-# It replaces the PersistentVolumes of imported volumes, whose node cannot be changed.
+- {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get, update, patch]}
+- {apiGroups: [""], resources: [persistentvolumeclaims/status], verbs: [patch]}
 - {apiGroups: [""], resources: [persistentvolumes], verbs: [get, create, patch, delete]}
-- {apiGroups: [""], resources: [nodes], verbs: [get]}
+- {apiGroups: [""], resources: [pods], verbs: [list, watch]}
+- {apiGroups: [""], resources: [nodes], verbs: [get, list, watch]}
+- {apiGroups: [storage.k8s.io], resources: [csinodes, storageclasses], verbs: [get, list, watch]}
 - {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshotcontents], verbs: [patch]}
+{{- if include "headroom.snapshots" . }}
+- {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshots, volumesnapshotcontents], verbs: [get, update]}
+- {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshotclasses], verbs: [list, watch]}
+- {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshotcontents/status], verbs: [update, patch]}
+{{- end }}
 {{- end }}
 
 {{- define "headroom.controller.rules" }}
-- {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [list, watch]}
+- {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, list, watch, create, update, patch]}
 - {apiGroups: [""], resources: [configmaps], verbs: [get, list, create, patch, delete]}
+- {apiGroups: [storage.k8s.io], resources: [csistoragecapacities], verbs: [list, watch, create, update, delete]}
+# The provisioner finds its Deployment by these.
+- {apiGroups: [""], resources: [pods], verbs: [get]}
+- {apiGroups: [apps], resources: [replicasets], verbs: [get]}
 {{- end }}
 
 {{- define "headroom.scheduler.clusterRules" }}
@@ -62,7 +52,7 @@
 - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, update], resourceNames: [headroom-scheduler]}
 {{- end }}
 
-{{- range $part := concat (list "node" "resizer" "controller") (ternary (list "scheduler") list .Values.scheduler.enabled) }}
+{{- range $part := concat (list "node" "controller") (ternary (list "scheduler") list .Values.scheduler.enabled) }}
 ---
 {{ include "headroom.account" (dict
   "root" $

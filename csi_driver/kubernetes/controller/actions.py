@@ -20,7 +20,7 @@ class SelectNode:
 
 @dataclass(frozen=True)
 class LabelSnapshot:
-    """Hand a VolumeSnapshotContent to the snapshotter of the node that has its snapshot."""
+    """Record the node that a snapshot has moved to, so that calls find it while that node is silent."""
 
     name: str
     uid: str
@@ -64,15 +64,15 @@ def steering(ledger: Ledger, need: Need) -> Action | None:
 
 
 def labels(ledger: Ledger) -> Iterator[Action]:
-    """For snapshots whose disks have moved, and for contents that someone wrote without the label."""
+    """For snapshots whose disks have moved."""
     fresh = [capacity for capacity in ledger.nodes.values() if capacity.is_fresh]
     for (_, name), snapshot in ledger.snapshots.all.items():
         home = ledger.nodes.get(snapshot.node)
         at_home = home and home.is_fresh and snapshot.lv_name in home.names
-        if snapshot.lv_name and not (snapshot.labelled and at_home):
+        if snapshot.lv_name and not at_home:
             holders = [capacity for capacity in fresh if snapshot.lv_name in capacity.names]
             if len(holders) == 1:
-                yield LabelSnapshot(name, snapshot.uid, holders[0].lease.report.node)
+                yield LabelSnapshot(name, snapshot.uid, holders[0].lease.node)
 
 
 def refused_growth(ledger: Ledger) -> Iterator[Action]:

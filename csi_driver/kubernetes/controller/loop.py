@@ -20,6 +20,8 @@ from csi_driver.kubernetes.ledger.watches import CONTENTS
 log = logging.getLogger(__name__)
 
 PAUSE_SECONDS = 0.2
+# A look at a large ledger is followed by a pause ten times as long, which leaves the CSI calls their time.
+MAX_PAUSE_SECONDS = 2.0
 # Before the same action is taken again. A provisioner that fails takes the selected node off its claim.
 RETRY_SECONDS = 10.0
 # Kubernetes forgets an event after an hour.
@@ -32,7 +34,7 @@ class Controller:
     def __init__(self, api: Api, namespace: str, steer_ahead: bool) -> None:
         """Without `steer_ahead`, a copy is steered only after a scheduler has chosen a wrong node for it."""
         self._api, self._steer_ahead = api, steer_ahead
-        self._ledger = Ledger()
+        self.ledger = Ledger()
         self._changed = asyncio.Event()
         self._swaps, self._swap_requested = Swaps(api, namespace), asyncio.Event()
         # Copies that were seen with a selected node. The provisioner may take a wrong one off at once.
@@ -40,14 +42,14 @@ class Controller:
         self._not_before: dict[Action, float] = {}
 
     def update(self, kind: type[cached.Cached], changes: Changes, whole: bool = False) -> None:
-        self._ledger.update(kind, changes, whole)
+        self.ledger.update(kind, changes, whole)
         for entry in changes.values():
             if isinstance(entry, cached.Claim) and entry.source and entry.node:
                 self._scheduled.add(entry.uid)
         self._changed.set()
 
     def fall_behind(self, kind: type[cached.Cached]) -> None:
-        self._ledger.fall_behind(kind)
+        self.ledger.fall_behind(kind)
 
     async def run(self) -> None:
         """Never returns."""
@@ -73,16 +75,16 @@ class Controller:
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._changed.wait(), RETRY_SECONDS / 2)
             self._changed.clear()
-            now = time.monotonic()
+            now, began = time.monotonic(), time.thread_time()
             self._not_before = {action: at for action, at in self._not_before.items() if at > now}
-            for action in () if self._ledger.behind else self._due():
+            for action in () if self.ledger.behind else self._due():
                 if action not in self._not_before:
                     await self._take(action)
-            await asyncio.sleep(PAUSE_SECONDS)
+            await asyncio.sleep(PAUSE_SECONDS + min(MAX_PAUSE_SECONDS, 10 * (time.thread_time() - began)))
 
     def _due(self) -> Iterator[Action]:
         """Each copy is judged after the one before it has been counted in the ledger."""
-        ledger = self._ledger
+        ledger = self.ledger
         self._scheduled &= {
             claim.uid for claim in ledger.claims.all.values() if claim.source and not claim.volume
         }
@@ -108,14 +110,14 @@ class Controller:
         """The UID in a patch makes it fail if the name has passed to another object."""
         metadata: Object
         match action:
-            case SelectNode((namespace, name), uid, node):
-                path = f"/api/v1/namespaces/{namespace}/persistentvolumeclaims/{name}"
-                known = self._ledger.claims.all.get(action.claim)
+            case SelectNode(key, uid, node):
+                path = objects.claim_path(key)
+                known = self.ledger.claims.all.get(action.claim)
                 metadata = {"uid": uid, "annotations": {objects.SELECTED_NODE: node}}
                 claim = await self._api.patch(path, {"metadata": metadata})
                 # Book it now, unless the watch has already brought this or a later version.
-                if self._ledger.claims.all.get(action.claim) is known:
-                    self._ledger.update(cached.Claim, {action.claim: objects.claim(claim)})
+                if self.ledger.claims.all.get(action.claim) is known:
+                    self.ledger.update(cached.Claim, {action.claim: objects.claim(claim)})
             case LabelSnapshot(name, uid, node):
                 metadata = {"uid": uid, "labels": {objects.SNAPSHOT_NODE: node}}
                 await self._api.patch(f"{CONTENTS}/{name}", {"metadata": metadata})

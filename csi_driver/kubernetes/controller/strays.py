@@ -14,7 +14,7 @@ from csi_driver.kubernetes.ledger.watches import CONTENTS, VOLUMES
 
 @dataclass(frozen=True)
 class Abandon:
-    """Let a deleted object go without its node's sidecar, provided that the Node has gone too."""
+    """Let a deleted object go without its node's answer, provided that the Node has gone too."""
 
     path: str
     deletion: cached.Deletion

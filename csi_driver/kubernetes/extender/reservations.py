@@ -29,6 +29,8 @@ class _Reservation:
     # By node.
     parts: dict[str, tuple[Reserved, int]]
     favourite: str = ""
+    # What a clone borrows from its source's class. It passes on one node at most.
+    loan: tuple[Reserved, int] | None = None
 
     def count(self, sign: int) -> None:
         with_hints = sign * bool(self.need.storage_class.required_hints)
@@ -36,6 +38,8 @@ class _Reservation:
             reserved.size_bytes += sign * size_bytes
             reserved.volumes += sign
             reserved.with_hints += with_hints
+        if self.loan:
+            self.loan[0].size_bytes += sign * self.loan[1]
 
     def favour(self, node: str) -> None:
         for each, sign in ((self.favourite, -1), (node, 1)):
@@ -68,6 +72,8 @@ class Reservations:
         for capacity in nodes:
             node, name = capacity.lease.node, capacity.class_name(need.storage_class.class_name)
             reservation.parts[node] = self.sums[node, name], capacity.accounts[name].granted(need.size_bytes)
+            if loan := capacity.loan_for(need.source_lv_name, name):
+                reservation.loan = self.sums[node, loan[0]], loan[1]
         self._reservations[need.key] = reservation
         reservation.count(1)
         first, last = self._tries.get(need.key, (now, now))

@@ -21,6 +21,10 @@ class Charge:
     created: float | None = None
     storage_class: cached.StorageClass | None = None
     claim: cached.Key | None = None
+    # The volume that it is a clone or snapshot of.
+    source_lv_name: str = ""
+    # The part of its size that it has yet to grow by, as far as the API tells.
+    growth_bytes: int = 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,6 +45,8 @@ class Account:
     # What the API has beyond the report: volumes, and their bytes together with all growth.
     promised_volumes: int = 0
     promised_bytes: int = 0
+    # The most that one of the copies to come must borrow. They wait for each other's loans.
+    loan_bytes: int = 0
     # Whether a volume is on its way into the report, and whether one of those has a required hint.
     busy: bool = False
     busy_with_hints: bool = False
@@ -48,7 +54,7 @@ class Account:
     @property
     def free_bytes(self) -> int:
         """The total, less all that is in the report or the API, each counted once at its larger size."""
-        return self.report.available - self.promised_bytes
+        return self.report.available - self.promised_bytes - self.loan_bytes
 
     @property
     def volumes(self) -> int:
@@ -58,9 +64,10 @@ class Account:
     def room_bytes(self) -> int:
         """The most that any one claim could get, once the deleted volumes are wiped."""
         report = self.report
-        return max(
-            report.available, report.total - sum(each.size_bytes for each in report.volumes if each.name)
-        )
+        listed = sum(each.size_bytes for each in report.volumes)
+        unlisted = report.granted - listed if report.is_cut else 0
+        kept = sum(each.size_bytes for each in report.volumes if each.name)
+        return max(report.available, report.total - kept - max(0, unlisted))
 
     def could_give(self, size_bytes: int) -> bool:
         return size_bytes <= self.report.available or size_bytes <= self.room_bytes
@@ -87,7 +94,19 @@ class NodeCapacity:
     def would_list(self, of: ClassReport, created: float | None) -> bool:
         """Whether a volume that the API learnt of then is sure to be in this report, if the node has it.
         The two times come from different clocks."""
-        return of.complete and created is not None and created < self.lease.renewed - STALE_SECONDS
+        return of.complete and self.is_later_than(created)
+
+    def is_later_than(self, created: float | None) -> bool:
+        return created is not None and created < self.lease.renewed - STALE_SECONDS
+
+    def loan_for(self, source_lv_name: str, class_name: str) -> tuple[str, int] | None:
+        """The class that lends to a copy of that volume into this class, and how much."""
+        for name, account in self.accounts.items() if source_lv_name else ():
+            for each in account.report.volumes:
+                if each.lv_name == source_lv_name:
+                    loan = account.report.loan_bytes(each.size_bytes, self.accounts[class_name].report)
+                    return (name, account.granted(loan)) if loan else None
+        return None
 
     def class_name(self, given: str) -> str:
         return given or self.lease.report.default_class
@@ -120,7 +139,15 @@ def capacity_of(
             account = accounts.get(name)
             if charge.lv_name and not (account and account.report.is_cut):
                 capacity.absent.add(charge.lv_name)
-            if account and not _has_left(capacity, account, charge, is_elsewhere):
+            if (
+                account
+                and charge.lv_name
+                and account.report.is_cut
+                and capacity.is_later_than(charge.created)
+            ):
+                growth = account.granted(charge.growth_bytes)
+                account.promised_bytes += growth if account.could_give(growth) else 0
+            elif account and not _has_left(capacity, account, charge, is_elsewhere):
                 _promise(capacity, name, charge)
     return capacity
 
@@ -142,6 +169,9 @@ def _promise(capacity: NodeCapacity, name: str, charge: Charge) -> None:
     account.promised_volumes += 1
     account.promised_bytes += account.granted(charge.size_bytes)
     # One that a far later report still lacks is lost or refused, and nothing should wait for it.
-    if charge.created is None or charge.created > capacity.lease.renewed - STALE_SECONDS:
+    if not capacity.is_later_than(charge.created):
+        if loan := capacity.loan_for(charge.source_lv_name, name):
+            lender = capacity.accounts[loan[0]]
+            lender.loan_bytes = max(lender.loan_bytes, loan[1] if lender.could_give(loan[1]) else 0)
         account.busy = True
         account.busy_with_hints |= bool(charge.storage_class and charge.storage_class.required_hints)

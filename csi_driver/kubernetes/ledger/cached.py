@@ -63,7 +63,7 @@ class Claim(_Cached, frozen=True):
 
 
 class Deletion(msgspec.Struct, frozen=True, gc=False):
-    """An object has been deleted, nothing uses it, and it waits for a sidecar on its node."""
+    """An object has been deleted, nothing uses it, and it waits for its node to remove it."""
 
     version: str
     other_finalizers: tuple[str, ...]
@@ -92,8 +92,6 @@ class Snapshot(_Cached, frozen=True):
     uid: str
     # The VolumeSnapshot that it is or was for. Another may have that name by now.
     named: Key
-    # Whether `node` comes from its label, by which a node's snapshotter takes it on.
-    labelled: bool
     csi_name: str
     source_lv_name: str
     # These two are not known until it is taken.
@@ -116,14 +114,21 @@ class Lease(_Cached, frozen=True):
     renewed: float
 
 
+class Pod(_Cached, frozen=True):
+    """One that has no node yet. Only the controller follows these."""
+
+    claims: tuple[Key, ...]
+
+
 class Unreadable(msgspec.Struct, frozen=True):
     """Stands for an object that could not be read."""
 
     reason: str
 
 
-Cached = StorageClass | Claim | Volume | Snapshot | SnapshotName | Lease
+Cached = StorageClass | Claim | Volume | Snapshot | SnapshotName | Lease | Pod
 
+# Those of the ledger.
 KINDS: dict[type[Cached], str] = {
     StorageClass: "StorageClasses",
     Claim: "PersistentVolumeClaims",
@@ -132,3 +137,4 @@ KINDS: dict[type[Cached], str] = {
     SnapshotName: "VolumeSnapshots",
     Lease: "Leases",
 }
+NAMES = KINDS | {Pod: "waiting Pods"}

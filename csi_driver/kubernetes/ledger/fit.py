@@ -54,13 +54,16 @@ class Demand:
     volumes: int
     # The part of that under each set of required hints.
     hinted: dict[str, int]
+    # The part that its clones only borrow.
+    loan_bytes: int = 0
 
 
-_NO_REPORT = Refusal("no Headroom driver has reported from it")
+NO_REPORT = Refusal("no Headroom driver has reported from it")
 
 
 def demands_on(capacity: NodeCapacity, needs: list[Need]) -> dict[str, Demand] | Refusal:
     demands: dict[str, Demand] = {}
+    loans: dict[str, int] = {}
     for need in needs:
         name = capacity.class_name(need.storage_class.class_name)
         account = capacity.accounts.get(name)
@@ -72,6 +75,14 @@ def demands_on(capacity: NodeCapacity, needs: list[Need]) -> dict[str, Demand] |
         demand.volumes += 1
         if hints := need.storage_class.required_hints:
             demand.hinted[hints] = demand.hinted.get(hints, 0) + size_bytes
+        if loan := capacity.loan_for(need.source_lv_name, name):
+            loans[loan[0]] = max(loans.get(loan[0], 0), loan[1])
+    for name, size_bytes in loans.items():
+        account = capacity.accounts[name]
+        if size_bytes > account.loan_bytes:
+            demand = demands.setdefault(name, Demand(account, 0, 0, {}))
+            demand.loan_bytes = size_bytes - account.loan_bytes
+            demand.size_bytes += demand.loan_bytes
     return demands
 
 
@@ -114,8 +125,9 @@ def _shortage(capacity: NodeCapacity, name: str, demands: dict[str, Demand]) -> 
             others_bytes += raw_bytes * report.data_legs
     if demand.size_bytes + others_bytes > account.free_bytes:
         beside = f", of which other classes may take {quantity(others_bytes)}" if others_bytes else ""
+        borrowed = f" with the {quantity(demand.loan_bytes)} that a copy borrows" if demand.loan_bytes else ""
         return (
-            f"needs {quantity(demand.size_bytes)}, and has {quantity(max(0, account.free_bytes))} "
+            f"needs {quantity(demand.size_bytes)}{borrowed}, and has {quantity(max(0, account.free_bytes))} "
             f"of {quantity(report.total)} free{beside}"
         )
     return None
@@ -178,14 +190,14 @@ def refusals_of(
 ) -> dict[str, Refusal]:
     # A claim that has its node is counted on that node already.
     new = [need for need in needs if not need.claim.node]
-    ties = [tie for need in needs if (tie := _tie(need))]
+    ties = [tie for need in needs if (tie := tie_of(need))]
     refusals, now = {}, time.time()
     for node in nodes:
         label = label_of(node)
         refusal = next((why for only, why in ties if only != label), None) if ties else None
         if new and not refusal:
             capacity = ledger.nodes.get(label)
-            refusal = judge(capacity, new, reserved, now) if capacity else _NO_REPORT
+            refusal = judge(capacity, new, reserved, now) if capacity else NO_REPORT
         if refusal:
             refusals[node] = refusal
     return refusals
@@ -202,7 +214,7 @@ def roomiest_first(ledger: Ledger, needs: list[Need]) -> list[str]:
     return [capacity.lease.report.node for capacity in ranked]
 
 
-def _tie(need: Need) -> tuple[str, Refusal] | None:
+def tie_of(need: Need) -> tuple[str, Refusal] | None:
     """The only node that the claim can go to, if any, and the refusal for all others."""
     claim, name = need.claim, need.key[1]
     if claim.node:

@@ -58,6 +58,8 @@ class Need:
     least_request: int = 0
     # A PersistentVolume that is reserved for it, and not yet bound.
     reserved_volume: str = ""
+    # Of a clone.
+    source_lv_name: str = ""
 
     @property
     def unplaced(self) -> "Need":
@@ -120,10 +122,16 @@ class Ledger:
                 self._recount(node)
 
     def _recount(self, node: str) -> None:
-        if lease := self._lease_of(node):
-            self.nodes[node] = capacity_of(lease, self._charges(node), partial(self.is_listed, but=node))
+        if self._lease_of(node):
+            self.nodes[node] = self.capacity_with(node, self.claims.on(node))
         else:
             self.nodes.pop(node, None)
+
+    def capacity_with(self, node: str, claims: Mapping[Key, cached.Claim]) -> NodeCapacity:
+        """Of a node that has reported, if these claims were the ones that have selected it."""
+        lease = self._lease_of(node)
+        assert lease
+        return capacity_of(lease, self._charges(node, claims), partial(self.is_listed, but=node))
 
     def _names_on(self, node: str) -> set[str]:
         return self.nodes[node].names if node in self.nodes else set()
@@ -175,7 +183,8 @@ class Ledger:
         size_bytes = max(claim.size_bytes, smallest, self._size_of(source) if source else 0)
         node, least = source.node if source else "", self._least_request(claim, source)
         reserved = min(self._reserved_volumes.get(key, ()), default="")
-        return Need(key, claim, storage_class, size_bytes, node, least, reserved)
+        cloned = source.lv_name if isinstance(source, cached.Volume) else ""
+        return Need(key, claim, storage_class, size_bytes, node, least, reserved, cloned)
 
     def _least_request(self, claim: cached.Claim, source: cached.Volume | cached.Snapshot | None) -> int:
         if isinstance(source, cached.Snapshot):
@@ -219,28 +228,53 @@ class Ledger:
         ):
             yield snapshot.node
 
-    def _charges(self, node: str) -> Iterator[Charge]:
+    def _charges(self, node: str, claims: Mapping[Key, cached.Claim]) -> Iterator[Charge]:
         volumes = self.volumes.on(node)
         for (_, name), volume in volumes.items():
             size, of = (
                 self._wanted_bytes(name, volume),
                 self.storage_classes.all.get(("", volume.storage_class)),
             )
-            yield Charge(volume.class_name, size, name, volume.lv_name, volume.created, of, volume.claim)
-        for need in self._coming(node):
+            yield Charge(
+                volume.class_name,
+                size,
+                name,
+                volume.lv_name,
+                volume.created,
+                of,
+                volume.claim,
+                growth_bytes=max(0, size - volume.size_bytes),
+            )
+        for need in self._coming(node, claims):
             of, claim = need.storage_class, need.claim
-            yield Charge(of.class_name, need.size_bytes, claim.csi_name, "", claim.written, of, need.key)
+            yield Charge(
+                of.class_name,
+                need.size_bytes,
+                claim.csi_name,
+                "",
+                claim.written,
+                of,
+                need.key,
+                need.source_lv_name,
+            )
         if snapshots := self.snapshots.on(node):
             sources = {volume.lv_name: volume for volume in volumes.values()}
             # Only its source tells a snapshot's class. One that outlives it is in the report by then.
             for each in snapshots.values():
                 if (source := sources.get(each.source_lv_name)) and not each.failed:
                     size_bytes = each.size_bytes or self._size_of(source)
-                    yield Charge(source.class_name, size_bytes, each.csi_name, each.lv_name, each.created)
+                    yield Charge(
+                        source.class_name,
+                        size_bytes,
+                        each.csi_name,
+                        each.lv_name,
+                        each.created,
+                        source_lv_name=source.lv_name,
+                    )
 
-    def _coming(self, node: str) -> Iterator[Need]:
-        """The claims that have this node, and no volume yet."""
-        claims, volumes = self.claims.on(node), self.volumes.on(node)
+    def _coming(self, node: str, claims: Mapping[Key, cached.Claim]) -> Iterator[Need]:
+        """Those of the node's claims that have no volume yet."""
+        volumes = self.volumes.on(node)
         fillers = Counter(claim.fills for claim in claims.values() if claim.fills)
         for key, claim in claims.items():
             # Claims and volumes come through separate watches, so either may be the first to show the other.

@@ -18,10 +18,12 @@ from csi_driver.metadata import ids
 
 SELECTED_NODE = "volume.kubernetes.io/selected-node"
 SNAPSHOT_GROUP = "snapshot.storage.k8s.io"
+# On a VolumeSnapshotContent: the node of a snapshot that is not on the one that its ID names.
 SNAPSHOT_NODE = "snapshot.storage.kubernetes.io/managed-by"
 PROVISIONER_FINALIZER = "external-provisioner.volume.kubernetes.io/finalizer"
 SNAPSHOTTER_FINALIZER = "snapshot.storage.kubernetes.io/volumesnapshotcontent-bound-protection"
 SNAPSHOT_DELETED = "snapshot.storage.kubernetes.io/volumesnapshot-being-deleted"
+NAME = re.compile(r"[a-z0-9][a-z0-9.-]{0,252}")
 # Velero's data mover keeps a claim waiting by a selector with this label, which no volume has yet.
 _VELERO_RESTORE = "velero.io/dynamic-pv-restore"
 # Other populators end the name of their own claim with the UID of the claim that waits.
@@ -30,6 +32,10 @@ _ENDS_WITH_UID = re.compile(r".*-([0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})")
 
 def key_of(item: Object) -> cached.Key:
     return item["metadata"].get("namespace", ""), item["metadata"]["name"]
+
+
+def claim_path(key: cached.Key) -> str:
+    return "/api/v1/namespaces/{}/persistentvolumeclaims/{}".format(*key)
 
 
 def storage_class(item: Object) -> cached.StorageClass:
@@ -75,7 +81,7 @@ def claim(item: Object) -> cached.Claim:
         block=spec.get("volumeMode") == "Block",
         volume=spec.get("volumeName", ""),
         source=source,
-        refused=status.get("allocatedResourceStatuses", {}).get("storage") == "NodeResizeInfeasible",
+        refused=status.get("allocatedResourceStatuses", {}).get("storage", "").endswith("ResizeInfeasible"),
         deleting="deletionTimestamp" in metadata,
         written=_last_written(metadata) if selected and "volumeName" not in spec else None,
         awaits=awaits and f"{awaits}/{class_name}/{size_bytes}",
@@ -161,7 +167,6 @@ def snapshot(content: Object) -> cached.Snapshot | None:
         node=ids.node_label(node) if node else ids.node_of(id_ or source_id),
         uid=metadata["uid"],
         named=(reference.get("namespace", ""), reference.get("name", "")),
-        labelled=bool(node),
         csi_name=f"snapshot-{reference.get('uid')}",
         source_lv_name=ids.lv_name_of(source_id),
         lv_name=ids.lv_name_of(id_),
@@ -178,7 +183,15 @@ def snapshot_name(item: Object) -> cached.SnapshotName:
 
 def lease(item: Object) -> cached.Lease:
     found = msgspec.json.decode(item["metadata"]["annotations"][report.KEY], type=report.Report)
+    # A node can write only a Lease that it holds.
+    if found.node != item["spec"]["holderIdentity"]:
+        raise InvalidRequest(f"{item['spec']['holderIdentity']} reports for another node")
     return cached.Lease(ids.node_label(found.node), found, _seconds(item["spec"]["renewTime"]))
+
+
+def waiting_pod(item: Object) -> cached.Pod | None:
+    claims = tuple(dict.fromkeys(msgspec.convert(item, PodObject).pod.claims))
+    return cached.Pod("", claims) if claims and "deletionTimestamp" not in item["metadata"] else None
 
 
 def _seconds(timestamp: str) -> float:

@@ -12,7 +12,7 @@ from typing import Protocol
 from csi_driver.kubernetes import report
 from csi_driver.kubernetes.api import Api, Object, Refused
 from csi_driver.kubernetes.ledger import cached, objects
-from csi_driver.kubernetes.ledger.cached import KINDS
+from csi_driver.kubernetes.ledger.cached import NAMES
 from csi_driver.kubernetes.ledger.ledger import Changes
 
 log = logging.getLogger(__name__)
@@ -48,12 +48,14 @@ class Feed:
         except Exception as error:
             reason = f"{type(error).__name__}: {error}"[:200]
             name = "/".join(filter(None, objects.key_of(item)))
-            log.warning("cannot read %s, one of the %s: %r", name, KINDS[self.kind], reason)
+            log.warning("cannot read %s, one of the %s: %r", name, NAMES[self.kind], reason)
             return cached.Unreadable(reason)
 
 
+WAITING_PODS = Feed(cached.Pod, "/api/v1/pods", objects.waiting_pod, {"fieldSelector": "spec.nodeName="})
+
+
 def feeds(namespace: str) -> list[Feed]:
-    leases = f"/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases"
     names, absent = f"/apis/{objects.SNAPSHOT_GROUP}/v1/volumesnapshots", (HTTPStatus.NOT_FOUND,)
     return [
         Feed(cached.StorageClass, "/apis/storage.k8s.io/v1/storageclasses", objects.storage_class),
@@ -61,7 +63,7 @@ def feeds(namespace: str) -> list[Feed]:
         Feed(cached.Volume, VOLUMES, objects.volume),
         Feed(cached.Snapshot, CONTENTS, objects.snapshot, {}, absent),
         Feed(cached.SnapshotName, names, objects.snapshot_name, {}, (*absent, HTTPStatus.FORBIDDEN)),
-        Feed(cached.Lease, leases, objects.lease, {"labelSelector": report.KEY}),
+        Feed(cached.Lease, report.leases_in(namespace), objects.lease, {"labelSelector": report.KEY}),
     ]
 
 
@@ -79,16 +81,16 @@ async def read_all(api: Api, follower: Follower, feed: Feed) -> str | None:
         found, version = {}, None
     follower.update(feed.kind, found, whole=True)
     if version is not None:
-        log.info("read %d %s", len(found), KINDS[feed.kind])
+        log.info("read %d %s", len(found), NAMES[feed.kind])
     return version
 
 
 async def follow(api: Api, follower: Follower, namespace: str) -> None:
     """Never returns."""
-    await asyncio.gather(*(_follow(api, follower, feed) for feed in feeds(namespace)))
+    await asyncio.gather(*(follow_one(api, follower, feed) for feed in feeds(namespace)))
 
 
-async def _follow(api: Api, follower: Follower, feed: Feed) -> None:
+async def follow_one(api: Api, follower: Follower, feed: Feed) -> None:
     while True:
         try:
             if (version := await read_all(api, follower, feed)) is not None:
@@ -100,7 +102,7 @@ async def _follow(api: Api, follower: Follower, feed: Feed) -> None:
             await asyncio.sleep(ABSENT_SECONDS)
         except Exception as error:
             follower.fall_behind(feed.kind)
-            log.warning("cannot follow %s, and will list them again: %r", KINDS[feed.kind], error)
+            log.warning("cannot follow %s, and will list them again: %r", NAMES[feed.kind], error)
             await asyncio.sleep(RETRY_SECONDS)
 
 

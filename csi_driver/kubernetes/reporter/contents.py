@@ -7,7 +7,7 @@ import msgspec
 from csi_driver.capacity import Hints, headers, layout_of, per_disk
 from csi_driver.capacity.choice import Choice
 from csi_driver.capacity.thick import ThickLedger
-from csi_driver.classes import capacity_in, hint_rules, rivals_of, space
+from csi_driver.classes import backend_of, capacity_in, hint_rules, rivals_of, space
 from csi_driver.errors import HeadroomError
 from csi_driver.kubernetes import report
 from csi_driver.kubernetes.report import ClassReport, Hinted, Listed, Report
@@ -25,6 +25,7 @@ def collect(node: Node, hints: Mapping[str, Sequence[Hints]]) -> Report:
     """`hints` has, by class, the sets of required hints to give figures for."""
     classes: dict[str, ClassReport] = {}
     classless: list[str] = []
+    created: dict[str, int] = {}
     for group in node.groups.values():
         try:
             inventory = read_settled(node, group)
@@ -36,14 +37,17 @@ def collect(node: Node, hints: Mapping[str, Sequence[Hints]]) -> Report:
             for name in group.classes:
                 found = _class_report(node, group, inventory, name, hints.get(name, ()))
                 classes[name] = msgspec.structs.replace(found, group=group.name, complete=complete)
-            classless += _classless(group, inventory) if inventory else ()
-    # A volume that is cut from its list is still in the figures, so the ledger errs on the safe side.
-    left = report.MAX_LISTED
-    fits = sum(each.count for each in classes.values()) + len(classless) <= left
+            if inventory:
+                classless += _classless(group, inventory)
+                created |= {lv.name: lv.created for lv in inventory.vg.volumes.values()}
+    # The ledger takes an older volume to be in the figures, and needs to be told only of the newer ones.
+    names = [each.lv_name for found in classes.values() for each in found.volumes]
+    newest = set(sorted(names, key=created.__getitem__)[-report.MAX_LISTED :])
+    left = report.MAX_LISTED - len(newest)
     for name, each in classes.items():
-        complete = each.complete and fits
-        classes[name] = msgspec.structs.replace(each, volumes=each.volumes[:left], complete=complete)
-        left = max(0, left - each.count)
+        complete = each.complete and len(names) + len(classless) <= report.MAX_LISTED
+        volumes = tuple(volume for volume in each.volumes if volume.lv_name in newest)
+        classes[name] = msgspec.structs.replace(each, volumes=volumes, complete=complete)
     return Report(
         node.node_id, node.config.default_class or "", classes, node.location, tuple(classless[:left])
     )
@@ -65,6 +69,8 @@ def _class_report(
     header = headers.for_new_volumes(settings, figures.step)
     # As in the figures, what is being built is left out.
     volumes = tuple(_listed(each) for each in inventory.of_class(name) if each.id not in inventory.half_built)
+    later = capacity_in(group, inventory, name, space.leaving_ids(inventory) | inventory.half_built)
+    pool = backend_of(settings).pool_name(settings)
     return ClassReport(
         total=figures.total,
         available=figures.available,
@@ -79,6 +85,9 @@ def _class_report(
         data_legs=layout.data_legs,
         metadata_bytes=layout.legs * (layout.metadata_extents * vg.extent_bytes + header // layout.data_legs),
         hinted={str(each): _hinted(node, group, inventory, name, each) for each in hints},
+        returning=max(0, later.figures.available - figures.available),
+        spare=max(0, later.lendable_bytes - later.figures.available * layout.legs // layout.data_legs),
+        pool=f"{group.name}/{pool}" if pool else "",
     )
 
 

@@ -1,16 +1,14 @@
 """On a node: keeping its report in a Lease, renewed on every change and twice a minute."""
 
 import contextlib
-import hashlib
 import logging
-import os
-import re
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
+from urllib.parse import quote
 
 import msgspec
 
@@ -25,6 +23,12 @@ from csi_driver.kubernetes.reporter.pod_api import PodApi
 from csi_driver.node import Node
 from csi_driver.waiting import wait_for
 
+if TYPE_CHECKING:
+    from csi_driver.kubernetes.keys import Keys
+
+# Where the node listens for the controller, and with which keys.
+Peer = tuple[str, "Keys"]
+
 log = logging.getLogger(__name__)
 
 # Between reports, so that a burst of calls costs few.
@@ -32,11 +36,13 @@ PAUSE_SECONDS = 0.5
 RETRY_SECONDS = 5.0
 
 
-def start(node: Node, namespace: str) -> None:
+def start(node: Node, namespace: str, peer: Peer | None) -> None:
     report.check_namespace("--report-namespace", namespace)
     api = PodApi()
-    look, news, retry = partial(_send, node, api, namespace), partial(_news, node), (RETRY_SECONDS,) * 2
-    Periodic("report to the scheduler", look, news, retry, lambda _: PAUSE_SECONDS).start(node)
+    look, retry = partial(_send, node, api, namespace, peer), (RETRY_SECONDS,) * 2
+    Periodic("report to the scheduler", look, partial(_news, node), retry, lambda _: PAUSE_SECONDS).start(
+        node
+    )
     claim_events.start(node, api)
 
 
@@ -51,19 +57,18 @@ def _situations(node: Node) -> list[object]:
     return [situation_of(group) for group in node.groups.values()]
 
 
-def _send(node: Node, api: PodApi, namespace: str) -> float:
+def _send(node: Node, api: PodApi, namespace: str, peer: Peer | None) -> float:
     due = time.monotonic() + report.RENEW_SECONDS
     # Version 0 lets the API server answer from its cache.
     storage_classes = api.get("/apis/storage.k8s.io/v1/storageclasses?resourceVersion=0")["items"]
     hints = required_hints(storage_classes, node.config.default_class or "")
     taken = datetime.now(UTC)
-    lease = lease_of(collect(node, hints), taken)
-    # Owned by the pod, the report goes when the node or the release does.
-    if (name := os.environ.get("POD_NAME")) and (uid := os.environ.get("POD_UID")):
-        lease["metadata"]["ownerReferences"] = [{"apiVersion": "v1", "kind": "Pod", "name": name, "uid": uid}]
-    api.apply(
-        f"/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases/{lease['metadata']['name']}", lease
-    )
+    found = collect(node, hints)
+    if peer:
+        found = msgspec.structs.replace(found, address=peer[0], certificates=peer[1].to_publish())
+    api.apply(f"{report.leases_in(namespace)}/{quote(node.node_id, safe='')}", lease_of(found, taken))
+    if peer:
+        peer[1].published()
     return due - time.monotonic()
 
 
@@ -85,18 +90,4 @@ def required_hints(storage_classes: list[dict[str, Any]], default_class: str) ->
 
 
 def lease_of(of: report.Report, taken: datetime) -> dict[str, Any]:
-    readable = re.sub("[^a-z0-9]+", "-", of.node.lower())[:200].strip("-")
-    return {
-        "apiVersion": "coordination.k8s.io/v1",
-        "kind": "Lease",
-        "metadata": {
-            "name": f"report-{readable}-{hashlib.sha256(of.node.encode()).hexdigest()[:8]}",
-            "labels": {report.KEY: ""},
-            "annotations": {report.KEY: msgspec.json.encode(of).decode()},
-        },
-        "spec": {
-            "holderIdentity": of.node,
-            "leaseDurationSeconds": int(report.STALE_SECONDS),
-            "renewTime": taken.strftime("%Y-%m-%dT%H:%M:%S.%fZ"),
-        },
-    }
+    return report.lease(of.node, report.KEY, of, taken)

@@ -1,0 +1,115 @@
+"""What a CSI call asks of the ledger, with the waiting and the requests that this takes."""
+
+import asyncio
+import time
+from collections.abc import Callable
+
+from csi_driver.errors import Busy, Exhausted, Unavailable
+from csi_driver.kubernetes.api import Api
+from csi_driver.kubernetes.controller.admission import Admission
+from csi_driver.kubernetes.controller.detours import Detours
+from csi_driver.kubernetes.controller.pods import WaitingPods
+from csi_driver.kubernetes.ledger import cached, objects, watches
+from csi_driver.kubernetes.ledger.cached import Key
+from csi_driver.kubernetes.ledger.fit import Until, label_of, roomiest_first
+from csi_driver.kubernetes.ledger.ledger import Ledger
+from csi_driver.waiting import time_left
+
+PAUSE_SECONDS = 0.1
+# For a watch to catch up, and for another pod's volumes. A call that waits keeps one of a sidecar's threads.
+WAIT_SECONDS = 20.0
+
+
+class Placement:
+    def __init__(self, api: Api, ledger: Ledger) -> None:
+        self.ledger, self._api, self._pods = ledger, api, WaitingPods()
+        self._admission = Admission(ledger, self._pods)
+        self.detours = Detours(ledger, self._admission)
+
+    async def follow_pods(self) -> None:
+        """Never returns."""
+        await watches.follow_one(self._api, self._pods, watches.WAITING_PODS)
+
+    async def caught_up(self) -> None:
+        if not await _until(lambda: not self.ledger.behind and not self._pods.is_behind):
+            raise Unavailable("the controller cannot read the Kubernetes API")
+
+    async def is_claim(self, key: Key, csi_name: str) -> bool:
+        """Whether the volume is for a claim that the ledger can follow."""
+
+        def is_known() -> bool:
+            return key in self.ledger.claims.all and self.ledger.claims.all[key].csi_name == csi_name
+
+        if is_known():
+            return True
+        if not all(map(objects.NAME.fullmatch, key)) or key in self.ledger.unreadable[cached.Claim]:
+            return False
+        # The provisioner's watch may be ahead of ours, and it goes on with a claim that has been deleted.
+        found = await self._api.find(objects.claim_path(key))
+        if found is None or csi_name != f"pvc-{found['metadata']['uid']}":
+            return False
+        if not await _until(is_known):
+            raise Busy(f"the ledger has not yet seen claim {key[1]}")
+        return True
+
+    async def select(self, key: Key, nodes: list[str]) -> str:
+        """For a claim that is bound at once, with no scheduler. The choice is written to the claim before the
+        volume is made, so that every later try goes to the same node."""
+        if (claim := self.ledger.claims.all[key]).node:
+            return claim.node
+        claims, reasons = self._pods.claims_beside(key)[0], []
+        for name in roomiest_first(self.ledger, self._admission.needs(claims)):
+            node = label_of(name)
+            if node in nodes and not self.detours.has_refused(claims, node):
+                refusal = self._admission.refusal(claims, node)
+                if refusal is None or refusal.until is not Until.CHANGE:
+                    # Hold its room now, so that the next claim of a burst sees it.
+                    self._admission.admit(key, node)
+                    metadata = {"uid": claim.uid, "annotations": {objects.SELECTED_NODE: name}}
+                    await self._api.patch(objects.claim_path(key), {"metadata": metadata})
+                    return node
+                reasons.append(f"{name}: {refusal.reason}")
+        raise Exhausted("; ".join([f"no node has room for claim {key[1]}", *reasons[:3]]))
+
+    async def admit(self, key: Key, node: str) -> str | None:
+        """Why the claim's volume may not be made there. Otherwise its pod's room is now held."""
+        await self._find_pods_of(key)
+        deadline = time.monotonic() + min(WAIT_SECONDS, time_left.get()())
+        while (refusal := self._admission.admit(key, node)) and refusal.until is not Until.CHANGE:
+            if time.monotonic() > deadline:
+                raise Busy(f"node {node}: {refusal.reason}")
+            await asyncio.sleep(PAUSE_SECONDS)
+        return refusal.reason if refusal else None
+
+    def send_back(self, key: Key, node: str, by_node: bool) -> None:
+        """The provisioner is about to take the node off the claim."""
+        self._admission.release(key)
+        for claims in self._pods.claims_beside(key):
+            self.detours.begin(claims, node if by_node else None)
+
+    async def spare_held_room(self, node: str) -> None:
+        """Before a growth or a snapshot."""
+        if not await _until(lambda: not self._admission.is_overdrawn(node)):
+            raise Busy(f"node {node} holds its room for the claims of a pod that is starting")
+
+    async def _find_pods_of(self, key: Key) -> None:
+        """A pod is created before a scheduler sees it, but our watch may be behind the scheduler's."""
+        if self._pods.uses(key) or self._admission.is_held(key):
+            return
+        feed = watches.WAITING_PODS
+        async for page in self._api.pages(f"/api/v1/namespaces/{key[0]}/pods", **feed.query):
+            if any(
+                isinstance(pod := feed.read(each), cached.Pod) and key in pod.claims for each in page["items"]
+            ):
+                if not await _until(lambda: self._pods.uses(key)):
+                    raise Busy(f"the ledger has not yet seen the pod of claim {key[1]}")
+                return
+
+
+async def _until(condition: Callable[[], bool]) -> bool:
+    deadline = time.monotonic() + min(WAIT_SECONDS, time_left.get()())
+    while not condition():
+        if time.monotonic() > deadline:
+            return False
+        await asyncio.sleep(PAUSE_SECONDS)
+    return True
