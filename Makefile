@@ -112,8 +112,11 @@ e2e-suite: cluster-programs
 	@tests/cluster/setup.sh e2e
 
 bench-cluster: cluster-programs sidecars
+	@tests/lab/setup.sh peers
 	.venv/bin/python -m tests.bench.ledger
 	$(CLUSTER) python -m tests.bench.burst
+	$(CLUSTER) python -m tests.bench.claims
+	$(CLUSTER) python -m tests.bench.fleet
 
 cluster-programs: lab
 	@tests/cluster/setup.sh programs

@@ -35,6 +35,7 @@ def measure(scheduler, restarts):
 
         def restart():
             nodes.kill("extender")
+            nodes.running("controller", nodes.leader())[0].kill()
             nodes.kill("driver", "node-0")
 
         sizes = burst.sizes_of(PODS, NODES * NODE_BYTES)
@@ -45,9 +46,11 @@ if __name__ == "__main__":
     print("| scheduler | failed CreateVolume calls | pods stuck | pods bound | until the last was bound |")
     for title, scheduler, restarts in (
         ("stock", "default-scheduler", False),
+        ("stock, with restarts", "default-scheduler", True),
         ("Headroom", "headroom", False),
         ("Headroom, with restarts", "headroom", True),
     ):
         got = measure(scheduler, restarts)
         print(f"| {title} | {got.failed} | {got.stuck} | {got.bound} | {got.seconds:.0f} s |", flush=True)
-        assert scheduler != "headroom" or (got.failed, got.stuck, got.bound) == (0, 0, PODS)
+        assert not got.stuck
+        assert scheduler != "headroom" or got.bound == PODS

@@ -36,8 +36,11 @@ def sizes_of(pods, total_bytes, seed=1):
 
 
 def creates(nodes):
-    """The status codes of the answers that the provisioner has had to CreateVolume so far."""
-    return Counter(re.findall(r"CreateVolume.*?: ([A-Z_]+) in [\d.]+ s", nodes.log("controller")))
+    """The status codes of the answers that the provisioner has had to CreateVolume so far. It sometimes
+    asks again for a volume that it has been given, which counts once."""
+    answers = re.findall(r"CreateVolume(.*?): ([A-Z_]+) in [\d.]+ s", nodes.log("controller"))
+    made = {answer for answer in answers if answer[1] == "OK"}
+    return Counter(code for _, code in [*made, *(each for each in answers if each not in made)])
 
 
 def wait_until_empty(plane):

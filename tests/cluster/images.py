@@ -13,7 +13,7 @@ from tests.cluster.plane import run
 from tests.lab.machine import CACHE
 
 OURS = f"headroom-csi:{VERSION}"
-RELEASED, RELEASED_CHART = "headroom-csi:0.1.0", CACHE / "released/charts/headroom"
+RELEASED, RELEASED_CHART = "headroom-csi:0.2.0", CACHE / "released-01c1838/charts/headroom"
 BUSYBOX = "docker.io/library/busybox:1.37"
 PAUSE = "localhost/pause:latest"
 # conda-forge's programs use no library, but are started by this.

@@ -42,6 +42,8 @@ class Nodes:
     def __init__(self, plane):
         self._plane = plane
         self._containers = {}
+        # The folder that has the csi_driver for new containers.
+        self.source = ROOT
         self._addresses = itertools.count(1)
         self._lock = threading.Lock()
         self._stop = threading.Event()
@@ -74,7 +76,7 @@ class Nodes:
         shutil.copytree(self._root(old) / "etc", self._root(new) / "etc")
 
     def _container(self, pod, spec):
-        return Container(self._plane, self._root(pod["spec"]["nodeName"]), pod, spec)
+        return Container(self._plane, self._root(pod["spec"]["nodeName"]), pod, spec, self.source)
 
     def _register(self, name, labels):
         labels = {"kubernetes.io/os": "linux", "kubernetes.io/hostname": name, **(labels or {})}
@@ -211,11 +213,11 @@ class Nodes:
 
 
 class Container:
-    def __init__(self, plane, root, pod, spec):
+    def __init__(self, plane, root, pod, spec, source=ROOT):
         self.name, self.node = spec["name"], pod["spec"]["nodeName"]
         self._log, self._process, self.is_held_down = root / f"{self.name}.log", None, False
         self.directory = root / "pods" / pod["metadata"]["name"]
-        self.environment = {"PATH": os.environ["PATH"], "PYTHONPATH": str(ROOT)}
+        self.environment = {"PATH": os.environ["PATH"], "PYTHONPATH": str(source)}
         self.environment |= {"KUBERNETES_SERVICE_HOST": ADDRESS, "KUBERNETES_SERVICE_PORT": "443"}
         for variable in spec.get("env", []):
             if "value" in variable:
@@ -228,7 +230,7 @@ class Container:
         # This machine's programs stand in for the image.
         image = {"/usr", "/etc", "/bin", "/sbin", "/lib", "/lib64", "/sys", sys.base_prefix}
         # .lab and .venv may be links to another checkout's.
-        image |= {str(ROOT), str(CACHE), str((ROOT / ".venv").resolve())}
+        image |= {str(ROOT), str(source), str(CACHE), str((ROOT / ".venv").resolve())}
         mounts = [word for path in sorted(image) for word in ("--ro-bind", path, path)]
         mounts += ["--proc", "/proc", "--dev", "/dev", "--dir", "/run", "--symlink", "/run", "/var/run"]
         volumes = {volume["name"]: volume for volume in pod["spec"]["volumes"]}
@@ -236,9 +238,9 @@ class Container:
             if mount["name"] != "modules":
                 volume = volumes[mount["name"]]
                 path = volume.get("hostPath", {}).get("path")
-                source = self._host_path(root, path) if path else _files(plane, root, pod, volume)
+                outside = self._host_path(root, path) if path else _files(plane, root, pod, volume)
                 target = re.sub("^/var/run/", "/run/", mount["mountPath"])
-                mounts += ["--ro-bind" if mount.get("readOnly") else "--dev-bind", source, target]
+                mounts += ["--ro-bind" if mount.get("readOnly") else "--dev-bind", outside, target]
         # The sidecars stand for election under their host's name.
         own_name = [] if self.name == "driver" else ["--unshare-uts", "--hostname", pod["metadata"]["name"]]
         self.sandbox = ["bwrap", *own_name, *map(str, mounts), *self._further_mounts()]

@@ -61,7 +61,7 @@ class Plane(contextlib.ExitStack):
         self.directory = directory
         self.certificate, self.key, self.kubeconfig = (directory / n for n in ("ca.crt", "key", "kubeconfig"))
         self.environment = os.environ | {"KUBECONFIG": str(self.kubeconfig), "HOME": str(directory)}
-        self._processes = {}
+        self._processes, self._audited = {}, 0
 
     def start(self, like_gke=False):
         """GKE admits pods of the critical priority classes only where a quota covers them."""
@@ -149,6 +149,10 @@ class Plane(contextlib.ExitStack):
         self.callback(process.kill)
         self._processes[program] = process
 
+    def stop(self, program):
+        if program in self._processes:
+            self._processes.pop(program).kill()
+
     @contextlib.contextmanager
     def paused(self, program):
         self._processes[program].send_signal(signal.SIGSTOP)
@@ -164,8 +168,7 @@ class Plane(contextlib.ExitStack):
 
     def start_snapshot_controller(self, *flags):
         """In place of one that runs."""
-        if running := self._processes.get("snapshot-controller"):
-            running.kill()
+        self.stop("snapshot-controller")
         self.spawn("snapshot-controller", f"--kubeconfig={self.kubeconfig}", *flags)
 
     def kubectl(self, *arguments, **options):
@@ -211,7 +214,31 @@ class Plane(contextlib.ExitStack):
 
     def audit(self):
         """The requests of the chart's service accounts so far."""
-        return map(json.loads, (self.directory / "audit.log").read_text().split("\n")[:-1])
+        return map(json.loads, (self.directory / "audit.log").read_text().split("\n")[self._audited : -1])
+
+    def forget_requests(self):
+        self._audited += sum(1 for _ in self.audit())
+
+    @contextlib.contextmanager
+    def refusing(self, resource, condition, probe):
+        """Meanwhile no such object can be created. `probe` is one that meets the condition, which is CEL."""
+        rule = {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": [resource]}
+        validation = {"expression": f"!({condition})"}
+        specs = {
+            "Policy": {"matchConstraints": {"resourceRules": [rule]}, "validations": [validation]},
+            "PolicyBinding": {"policyName": "refuse", "validationActions": ["Deny"]},
+        }
+        for kind, spec in specs.items():
+            head = {"apiVersion": "admissionregistration.k8s.io/v1", "kind": f"ValidatingAdmission{kind}"}
+            self.kubectl(
+                "create", "-f-", input=json.dumps(head | {"metadata": {"name": "refuse"}, "spec": spec})
+            )
+        scope = "" if resource in _GLOBAL else "/namespaces/default"
+        eventually(
+            lambda: "'refuse'" in self.http.post(f"/api/v1{scope}/{resource}?dryRun=All", json=probe).text
+        )
+        yield
+        self.kubectl("delete", "validatingadmissionpolicybinding,validatingadmissionpolicy", "refuse")
 
     def forbidden(self):
         """What the chart's service accounts have asked for and were not allowed."""

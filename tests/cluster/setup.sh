@@ -3,7 +3,7 @@
 set -eu
 cd "$(dirname "$0")/../.."
 cache=$PWD/.lab
-released=0c932c3
+released=01c1838
 
 need() { command -v "$1" >/dev/null || { echo "The cluster tests need $1, $2." >&2; exit 1; }; }
 
@@ -69,12 +69,12 @@ release)
     ;;
 released)
     # The chart and the image that an upgrade starts from.
-    if [ ! -d "$cache/released" ]; then
+    if [ ! -d "$cache/released-$released" ]; then
         git cat-file -e $released 2>/dev/null || git fetch --quiet --unshallow
         source=$(mktemp -d "$cache/released.XXXXXX")
         git archive $released | tar -x -C "$source"
-        build bookworm localhost/headroom-csi-released "$source"
-        mv "$source" "$cache/released"
+        build trixie localhost/headroom-csi-released "$source"
+        mv "$source" "$cache/released-$released"
     fi
     ;;
 esac

@@ -1,4 +1,4 @@
-"""The controller between three real drivers and the stock sidecars: routing, trust, and the ledger for all."""
+"""The controller between three real drivers and the stock sidecars: routing, trust and admission."""
 
 import json
 import signal

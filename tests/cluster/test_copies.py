@@ -1,7 +1,6 @@
 """Snapshots, restores and clones across three nodes, and the objects that backup tools and operators make.
 These drivers can activate volumes, so the events of a failed disk are tested here too."""
 
-import json
 import shlex
 
 import pytest
@@ -230,23 +229,6 @@ def test_a_burst_of_100_pods_with_odd_claims_and_restores(plane, nodes):
     assert not overview(plane)["unreadable"]
 
 
-def refuse_events(plane):
-    """Those of Headroom's about claims, until the policy `mute` is deleted."""
-    rule = {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["events"]}
-    validation = {"expression": "!object.metadata.name.startsWith('headroom.')"}
-    specs = {
-        "Policy": {"matchConstraints": {"resourceRules": [rule]}, "validations": [validation]},
-        "PolicyBinding": {"policyName": "mute", "validationActions": ["Deny"]},
-    }
-    for kind, spec in specs.items():
-        head = {"apiVersion": "admissionregistration.k8s.io/v1", "kind": f"ValidatingAdmission{kind}"}
-        plane.kubectl("create", "-f-", input=json.dumps(head | {"metadata": {"name": "mute"}, "spec": spec}))
-    probe = events.warning("Pod", ("default", "probe"), "probe", "Probe", "")
-    eventually(
-        lambda: "mute" in plane.http.post("/api/v1/namespaces/default/events?dryRun=All", json=probe).text
-    )
-
-
 def test_a_claim_hears_once_of_its_lost_leg_and_of_the_rebuild(plane, nodes):
     def place(name, node, size="8Mi"):
         submit(plane, name, size, storage_class="headroom-safe", **only(node))
@@ -278,11 +260,11 @@ def test_a_claim_hears_once_of_its_lost_leg_and_of_the_rebuild(plane, nodes):
     reference = {key: heir["metadata"][key] for key in ("namespace", "name", "uid")}
     plane.patch("persistentvolumes", passed_on, {"spec": {"claimRef": reference}})
 
-    refuse_events(plane)
-    nodes.fail(nodes.disks["a"]["pair"][0])
-    eventually(lambda: "cannot send the events of volume group pair" in nodes.log("driver"))
-    eventually(lambda: figures(plane, "a", "safe")["available"] == 0)
-    plane.kubectl("delete", "validatingadmissionpolicybinding,validatingadmissionpolicy", "mute")
+    probe = events.warning("Pod", ("default", "probe"), "probe", "Probe", "")
+    with plane.refusing("events", "object.metadata.name.startsWith('headroom.')", probe):
+        nodes.fail(nodes.disks["a"]["pair"][0])
+        eventually(lambda: "cannot send the events of volume group pair" in nodes.log("driver"))
+        eventually(lambda: figures(plane, "a", "safe")["available"] == 0)
     eventually(lambda: heard("kept-0") == heard("heir") == [("Warning", "LegLost")])
     assert "on node a: degraded: 1 of 2 legs" in plane.events("kept-0")
 

@@ -14,7 +14,7 @@ from tests.cluster import guest, images, workloads
 from tests.cluster.guest import driver_pod, in_driver, on_host, running
 from tests.cluster.plane import CHART, NAMESPACE, Plane, eventually, run
 from tests.cluster.scribe import RECORD_BYTES, Scribe
-from tests.cluster.steps import STOCK, published
+from tests.cluster.steps import STOCK, grow, published, take_snapshot
 from tests.lab.sample import TURN
 from tests.pools import MIB
 
@@ -45,7 +45,8 @@ def slowly(check):
 @pytest.fixture(scope="module")
 def plane(tmp_path_factory):
     with Plane(tmp_path_factory.mktemp("whole")) as plane:
-        plane.start().add_snapshots()
+        # The last release needs this flag.
+        plane.start().add_snapshots("--enable-distributed-snapshotting")
         plane.install(VALUES, images.RELEASED_CHART)
         guest.boot(plane, KUBELET_DIR, disk_gib=6)
         yield plane
@@ -64,17 +65,13 @@ def available(plane):
     return [each["capacity"] for each in plane.list("csistoragecapacities", NAMESPACE)]
 
 
-def request(plane, size):
-    plane.patch("persistentvolumeclaims", "notes", {"spec": {"resources": {"requests": {"storage": size}}}})
-
-
 def take_and_restore(plane, size):
     plane.kubectl("apply", "-f-", input=manual.block("kind: VolumeSnapshot").replace("1G", size))
     slowly(lambda: plane.get("volumesnapshots", "monday").get("status", {}).get("readyToUse"))
 
 
 def test_the_released_chart_comes_up_and_publishes_the_mirror_s_capacity(plane):
-    slowly(lambda: sum(map(running, plane.list("pods", NAMESPACE))) == 3)
+    slowly(lambda: sum(map(running, plane.list("pods", NAMESPACE))) == 4)
     slowly(lambda: available(plane) == [f"{TOTAL_MIB}Mi"])
     (driver,) = slowly(lambda: plane.get("csinodes", guest.NAME)["spec"]["drivers"])
     assert driver["topologyKeys"] == ["lvm.headroom.csi/node"]
@@ -87,19 +84,33 @@ def test_a_pod_writes_to_a_mirrored_volume(plane):
     assert in_driver(plane, "lvs", "--noheadings", "-o", "segtype,data_copies") == ["raid1", "2"]
 
 
-def test_the_pod_never_stops_writing_through_an_upgrade(plane, tmp_path):
+def names_in_lvm(plane):
+    return set(in_driver(plane, "lvs", "--noheadings", "-o", "lv_name", "-S", "lv_name=~^(vol|snap)_"))
+
+
+def test_an_upgrade_keeps_a_writing_pod_its_snapshot_and_a_create_that_is_under_way(plane, tmp_path):
     def version():
         return in_driver(plane, "headroom", "--version")[-1]
 
     assert version() != VERSION
+    take_snapshot(plane, "older", "notes")
     old = driver_pod(plane)
     writer = "while date +%s >>/notes/log && sync /notes/log; do sleep 1; done; : >/broken"
     inside(plane, "notes", f"({writer}) >&- 2>&- &")
     (tmp_path / "charts").symlink_to(CHART.parent)
     (tmp_path / "values.yaml").write_text("{}")
-    run("sh", "-ec", manual.command("helm upgrade"), env=plane.environment, cwd=tmp_path)
+    probe = {"metadata": {"name": "probe"}, "spec": plane.list("persistentvolumes")[0]["spec"]}
+    # The old driver makes the volume, and its provisioner never gets to tell of it.
+    with plane.refusing("persistentvolumes", "true", probe):
+        plane.create("persistentvolumeclaims", workloads.restore("begun", "100Mi", "older"))
+        plane.create("pods", workloads.pod("begun", ["begun"], STOCK))
+        made = slowly(lambda: len(names := names_in_lvm(plane)) == 3 and names)
+        run("sh", "-ec", manual.command("helm upgrade"), env=plane.environment, cwd=tmp_path)
+    plane.start_snapshot_controller()
     slowly(lambda: driver_pod(plane) not in (old, None))
     slowly(lambda: [running(each) for each in plane.list("pods", NAMESPACE)] == [True] * 4)
+    # The old pods lost their rights before they ended.
+    plane.forget_requests()
     assert version() == VERSION
     times = [
         int(each) for each in inside(plane, "notes", "[ ! -e /broken ]; cat /notes/log; date +%s").split()
@@ -109,6 +120,12 @@ def test_the_pod_never_stops_writing_through_an_upgrade(plane, tmp_path):
     # The node has one processor, which the upgrade keeps busy.
     assert pause < (times[-1] - times[0]) / 2
     assert plane.get("pods", "notes")["status"]["containerStatuses"][0]["restartCount"] == 0
+
+    slowly(lambda: running(plane.get("pods", "begun")))
+    assert inside(plane, "begun", "cat /begun/file") == "first"
+    assert names_in_lvm(plane) == made
+    plane.kubectl("delete", "--wait=false", "pod/begun", "pvc/begun", "volumesnapshot/older")
+    slowly(lambda: available(plane) == [f"{TOTAL_MIB - 100}Mi"])
 
 
 def test_an_operator_can_look_into_the_driver_s_pod(plane):
@@ -136,10 +153,11 @@ def test_the_driver_serves_the_metrics_that_the_alerts_and_the_dashboard_read(pl
 
 
 def test_the_volume_grows_while_it_is_in_use_after_a_request_that_was_too_large(plane):
-    request(plane, "1Ti")
-    # Only the condition lasts. The resizer turns the status NodeResizeInfeasible straight back to pending.
+    grow(plane, "notes", "1Ti")
     slowly(lambda: "Lower the request to at most" in plane.kubectl("describe", "pvc/notes"))
-    request(plane, "200Mi")
+    start(plane, "beside", "notes")
+    plane.delete("pods", "beside")
+    grow(plane, "notes", "200Mi")
     slowly(lambda: plane.get("persistentvolumeclaims", "notes")["status"]["capacity"]["storage"] == "200Mi")
     assert int(inside(plane, "notes", "df -Pk /notes").split()[-5]) * 1024 > 150 * MIB
 
@@ -185,8 +203,7 @@ def test_the_manual_adopts_another_driver_s_claim(plane, tmp_path):
 
 
 def test_the_chart_s_accounts_were_refused_nothing(plane):
-    # Under the released chart, today's snapshotter looks for groups of snapshots.
-    assert not [each for each in plane.forbidden() if "groupsnapshot" not in each[2]]
+    assert not plane.forbidden()
 
 
 def later_values():
@@ -278,7 +295,7 @@ def test_an_encrypted_mirror_is_grown_snapshotted_restored_and_given_a_new_passp
     assert holds(opened, "for-nobody-else")
     assert not any(holds(f"/dev/mapper/data-{name}_rimage_{leg}", "for-nobody-else") for leg in (0, 1))
 
-    plane.patch("persistentvolumeclaims", "vault", {"spec": {"resources": {"requests": {"storage": "32Mi"}}}})
+    grow(plane, "vault", "32Mi")
     slowly(lambda: int(inside(plane, "vault", "df -Pk /vault").split()[-5]) * 1024 > 20 * MIB)
     plane.create("volumesnapshots", workloads.snapshot("vault", "vault"))
     slowly(lambda: plane.get("volumesnapshots", "vault").get("status", {}).get("readyToUse"))

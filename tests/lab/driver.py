@@ -248,6 +248,14 @@ class Driver:
             "NodeExpandVolume", volume_id=id_, volume_path=path, capacity_range=sizes, **fields
         ).capacity_bytes
 
+    def grow(self, id_, size, timeout=120):
+        """As the cluster's controller asks for it."""
+        reply = self.call(
+            "ControllerExpandVolume", timeout, volume_id=id_, capacity_range={"required_bytes": size}
+        )
+        assert not reply.node_expansion_required
+        return reply.capacity_bytes
+
     def stats(self, id_):
         return self.call("NodeGetVolumeStats", volume_id=id_, volume_path=str(self.staging(id_)))
 

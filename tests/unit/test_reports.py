@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from csi_driver.capacity import hints
 from csi_driver.capacity.choice import Choice
-from csi_driver.kubernetes import report
+from csi_driver.kubernetes import keys, report
 from csi_driver.kubernetes.ledger import objects, watches
 from csi_driver.kubernetes.reporter.contents import sizes_apart
 from csi_driver.kubernetes.reporter.lease import lease_of, required_hints
@@ -60,7 +60,9 @@ def test_the_longest_report_fits_an_annotation():
     longest = report.Hinted(1 << 50, "x" * report.MAX_OBSTACLE_CHARS, (1 << 50,) * report.MAX_APART)
     hinted = {f"{n:{hints.MAX_BYTES}}": longest for n in range(report.MAX_HINTED)}
     classes = {"main": report.ClassReport(volumes=(listed,) * report.MAX_LISTED, hinted=hinted)}
-    item = lease_of(report.Report("n" * 253, "main", classes), LONG_AGO)
+    item = lease_of(
+        report.Report("n" * 253, "main", classes, certificates=(keys.new_key("n").certificate,) * 2), LONG_AGO
+    )
     assert len(item["metadata"]["annotations"][report.KEY]) < 250 << 10
     assert len(item["metadata"]["name"]) <= 253
 
@@ -70,3 +72,10 @@ def test_a_lease_without_a_report_is_passed_over():
     item["metadata"]["annotations"][report.KEY] = '{"node": 1}'
     (feed,) = (each for each in watches.feeds("headroom") if each.reader is objects.lease)
     assert "$.node" in feed.read(item).reason
+
+
+def test_a_report_for_another_node_than_its_lease_s_holder_is_passed_over():
+    item = lease("a", main=class_report(GIB))
+    item["spec"]["holderIdentity"] = "b"
+    (feed,) = (each for each in watches.feeds("headroom") if each.reader is objects.lease)
+    assert "b reports for another node" in feed.read(item).reason

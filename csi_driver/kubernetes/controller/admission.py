@@ -44,7 +44,6 @@ class Admission:
         if held and held.node == node:
             self._hold([self._need(each) for each in held.group if self._node_of_hold(each) == node], node)
             return None
-        self.release(key)
         refusal = None
         # Of several pods that share the claim, one is enough.
         for claims in self._pods.claims_beside(key):
@@ -53,11 +52,11 @@ class Admission:
                 break
         return refusal
 
-    def release(self, key: Key) -> None:
-        """Its hold, and those that were made with it."""
-        if held := self._holds.get(key):
-            for each in held.group:
-                if self._node_of_hold(each) == held.node:
+    def release(self, key: Key, node: str) -> None:
+        """Its hold there, and those that were made with it."""
+        if self._node_of_hold(key) == node:
+            for each in self._holds[key].group:
+                if self._node_of_hold(each) == node:
                     del self._holds[each]
 
     def is_held(self, key: Key) -> bool:

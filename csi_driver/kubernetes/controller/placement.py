@@ -83,7 +83,7 @@ class Placement:
 
     def send_back(self, key: Key, node: str, by_node: bool) -> None:
         """The provisioner is about to take the node off the claim."""
-        self._admission.release(key)
+        self._admission.release(key, node)
         for claims in self._pods.claims_beside(key):
             self.detours.begin(claims, node if by_node else None)
 

@@ -12,13 +12,13 @@ def holder_of(ledger: Ledger, id_: str) -> str | None:
         return None
     lv_name, maker = ids.lv_name_of(id_), ids.node_of(id_)
     listing = _listing(ledger, lv_name)
-    if listing == [maker]:
+    fresh = [node for node in listing if ledger.nodes[node].is_fresh]
+    if fresh == [maker]:
         return maker
     # An ID tells only where it was made, and the disks may have been imported elsewhere since.
     homes = _homes(ledger, lv_name)
-    moved_to = sorted(homes - {maker})
-    fresh = [node for node in listing if ledger.nodes[node].is_fresh]
-    candidates = [node for node in fresh if node in homes] or fresh or listing or moved_to or [maker]
+    elsewhere = sorted(set(listing) - {maker}) or sorted(homes - {maker})
+    candidates = [node for node in fresh if node in homes] or fresh or elsewhere or [maker]
     if len(candidates) > 1:
         raise Unavailable(f"{id_} seems to be on both {candidates[0]} and {candidates[1]}")
     return candidates[0]

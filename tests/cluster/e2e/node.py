@@ -6,7 +6,8 @@ import os
 
 from tests.cluster import guest, images
 from tests.cluster.images import Image
-from tests.cluster.plane import NAMESPACE, Plane, eventually, run
+from tests.cluster.plane import Plane, eventually, run
+from tests.cluster.steps import published
 
 LAYOUTS = {
     "mirror": {"type": "raid1", "copies": 2},
@@ -45,6 +46,10 @@ def started(directory, class_name):
         classes = {"default": {"layout": LAYOUTS[class_name]}}
         plane.install({"volumeGroup": "data", "classes": classes, "host": {"modulesDir": guest.MODULES_DIR}})
         is_alive = guest.boot(plane, KUBELET_DIR, disk_gib=32, add_files=add_files)
-        eventually(lambda: guest.driver_pod(plane) and plane.list("csistoragecapacities", NAMESPACE), 600, 1)
+        eventually(
+            lambda: guest.driver_pod(plane) and published(plane, "headroom").get(guest.NAME, "0") != "0",
+            600,
+            1,
+        )
         login = {"KUBE_SSH_KEY_PATH": str(key), "KUBE_SSH_USER": "suite"}
         yield plane, plane.environment | login | {"KUBE_TEST_REPO_LIST": str(registries)}, is_alive

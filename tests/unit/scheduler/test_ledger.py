@@ -1,7 +1,9 @@
 """What the ledger counts, and for how long."""
 
+import contextlib
 import threading
 
+import msgspec
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -13,7 +15,7 @@ from csi_driver.kubernetes.ledger.objects import Pod
 from tests import api_objects as api
 from tests.api_objects import class_report, lease
 from tests.pools import EXTENT, GIB, MIB
-from tests.unit.scheduler.cluster import Cluster, fact_of, one_node
+from tests.unit.scheduler.cluster import LONG_AGO, Cluster, fact_of, one_node
 
 
 @given(st.permutations(range(3)))
@@ -51,8 +53,10 @@ def test_a_snapshot_counts_once_from_when_it_is_asked_for():
     cluster = one_node(api.volume("old", "100Mi", "a"), volumes={"old": 100 * MIB})
     cluster.put(api.snapshot_content("snap", "old", "a", error={"message": "no room"}))
     assert cluster.free() == 924 * MIB
+    cluster.put(api.snapshot_content("snap", "old", "a"))
+    # With the extent that it must borrow until it is in the report.
+    assert cluster.free() == 820 * MIB
     for step in (
-        api.snapshot_content("snap", "old", "a"),
         lease("a", main=class_report(GIB, {"old": 100 * MIB}, {"snap": 100 * MIB})),
         api.snapshot_content("snap", "old", "a", 100 * MIB),
     ):
@@ -189,3 +193,46 @@ def test_a_claim_that_never_gets_its_node_stops_blocking_others(monkeypatch):
     assert cluster.refusals(GIB) == {}
     now[0] += reservations.PENALTY_SECONDS
     assert cluster.extender.filter(pod, ["a"]) == {}
+
+
+@pytest.mark.parametrize(
+    ("source", "target", "borrowed"),
+    [
+        ({}, {}, 4),
+        ({"spare": 4 * MIB}, {}, 0),
+        ({"pool": "data/one"}, {"pool": "data/one"}, 0),
+        ({"pool": "data/one"}, {"pool": "data/two"}, 100),
+        ({"pool": "data/one", "spare": 40 * MIB}, {}, 60),
+    ],
+)
+def test_what_a_clone_borrows_is_kept_free_in_its_source_s_class(source, target, borrowed):
+    def cluster_with(free_mib):
+        main = class_report((100 + free_mib) * MIB, {"old": 100 * MIB}, **source)
+        old = api.claim("old", "100Mi", node="a", bound=True), api.volume("old", "100Mi", "a")
+        other = api.storage_class("other", **{"class": "other"})
+        return Cluster(lease("a", main=main, other=class_report(GIB, **target)), other, *old)
+
+    clone = {"storage_class": "other", "dataSource": {"kind": "PersistentVolumeClaim", "name": "old"}}
+    if borrowed:
+        assert "that a copy borrows" in cluster_with(borrowed - 4).refusals("100Mi", **clone)["a"]
+    cluster = cluster_with(borrowed)
+    assert not cluster.refusals("100Mi", **clone)
+    # Both before the scheduler's choice shows, and after it. Two clones borrow one after the other.
+    with contextlib.suppress(Busy):
+        assert cluster.extender.filter(cluster.submit("next", "4Mi"), ["a"])
+    cluster.submit("probe", "100Mi", "100Mi", node="a", **clone)
+    assert cluster.free() == 0
+
+
+def test_volumes_that_a_long_report_leaves_out_count_once_and_so_does_their_growth():
+    sizes = {f"v{number}": 4 * MIB for number in range(10)}
+    whole = class_report(GIB, sizes, granted=40 * MIB)
+    cut = msgspec.structs.replace(whole, volumes=whole.volumes[:2])
+    cluster = Cluster(
+        lease("a", main=cut), *(api.volume(name, "4Mi", "a", created=LONG_AGO) for name in sizes)
+    )
+    assert cluster.free() == 984 * MIB
+    cluster.put(api.claim("v9", "24Mi", node="a", bound=True), api.volume("new", "100Mi", "a"))
+    assert cluster.free() == 864 * MIB
+    cluster.put(api.claim("v9", "1000Mi", node="a", bound=True))
+    assert cluster.free() == 884 * MIB
