@@ -15,7 +15,7 @@ from csi_driver.errors import HeadroomError, WrongState
 from csi_driver.host import filesystems, luks
 from csi_driver.lvm import settings as lvm_settings
 from csi_driver.lvm.model import LogicalVolume, VolumeGroup, snapshot_bytes_for
-from csi_driver.metadata import Event, Record, State, ids
+from csi_driver.metadata import BLANK, FORMATTING, Event, Record, State, ids
 from csi_driver.node import Group, Inventory, Pending, Volume
 
 # A temporary snapshot is wiped afterwards, so it starts small: enough for the writes between two looks.
@@ -100,6 +100,8 @@ class Thick(Backend):
         sectors.refuse_growth_onto(writer, volume, {run.disk for leg in placement.legs for run in leg})
         # The parity of zeros is right even if the kernel skips its sync.
         needs_zeros = layout.has_parity or zeros.is_needed(group, volume.record)
+        # An old signature at its new end would pass for data, and keep it from being formatted.
+        needs_zeros |= volume.record.content in (BLANK, FORMATTING)
         matters = volume.lv.active is not None and (needs_zeros or layout.metadata_extents)
         unknown = zeros.not_zeros(context, placement) if matters else ()
         if unknown and needs_zeros:

@@ -10,6 +10,7 @@ from google.protobuf.wrappers_pb2 import BoolValue, StringValue
 
 from csi_driver.errors import ConfigError
 from csi_driver.kubernetes.keys import Key, Keys
+from csi_driver.metadata import Kind
 from csi_driver.node import Node
 from csi_driver.rpc import handlers
 from csi_driver.rpc.calls import MAX_CALLS, Calls
@@ -43,7 +44,10 @@ class PeerService:
 
     def HasVolume(self, request: StringValue) -> BoolValue:
         """Whether a volume of this CSI name is here, or is being made."""
-        return BoolValue(value=create.is_taken(self._node, request.value))
+        return BoolValue(value=create.is_taken(self._node, Kind.VOLUME, request.value))
+
+    def HasSnapshot(self, request: StringValue) -> BoolValue:
+        return BoolValue(value=create.is_taken(self._node, Kind.SNAPSHOT, request.value))
 
 
 class PeerServer:
@@ -64,10 +68,12 @@ class PeerServer:
         def wrap(method: Callable[[Any], Message], limited: bool) -> handlers.Handler:
             return self._guarded(calls.wrap(method, limited))
 
-        has_volume = grpc.unary_unary_rpc_method_handler(
-            wrap(PeerService(node).HasVolume, True), StringValue.FromString, BoolValue.SerializeToString
-        )
-        own = grpc.method_handlers_generic_handler(PEER_SERVICE, {"HasVolume": has_volume})
+        peer, codec = PeerService(node), (StringValue.FromString, BoolValue.SerializeToString)
+        methods = {
+            each.__name__: grpc.unary_unary_rpc_method_handler(wrap(each, True), *codec)
+            for each in (peer.HasVolume, peer.HasSnapshot)
+        }
+        own = grpc.method_handlers_generic_handler(PEER_SERVICE, methods)
         self.server.add_generic_rpc_handlers([own, *(handlers.of(each, wrap) for each in services)])
         self.server.start()
 

@@ -56,17 +56,20 @@ class CreateRequest:
 
 def create_volume(runner: Runner, request: CreateRequest) -> Volume:
     operations = runner.node.operations
-    with operations.locks.hold(_lock_of(request.name)), operations.sources.hold(request.source, most=None):
+    with (
+        operations.locks.hold(lock_of(Kind.VOLUME, request.name)),
+        operations.sources.hold(request.source, most=None),
+    ):
         return runner.node.jobs.retry(lambda: _attempt(runner, request))
 
 
-def is_taken(node: Node, name: str) -> bool:
-    """Whether a volume of this name exists in any state, or a call is making one."""
-    return _lock_of(name) in node.operations.locks or node.lookup.named(Kind.VOLUME, name) is not None
+def is_taken(node: Node, kind: Kind, name: str) -> bool:
+    """Whether one of this name exists in any state, or a call is making one."""
+    return lock_of(kind, name) in node.operations.locks or node.lookup.named(kind, name) is not None
 
 
-def _lock_of(name: str) -> str:
-    return f"the volume named {name!r}"
+def lock_of(kind: Kind, name: str) -> str:
+    return f"the {kind.noun} named {name!r}"
 
 
 def _attempt(runner: Runner, request: CreateRequest) -> Volume:

@@ -51,8 +51,9 @@ def expand_at(runner: Runner, id_: str, path: Path, staging: Path | None, sizes:
 def _with_filesystem(runner: Runner, volume: Volume, sizes: SizeRange) -> Volume:
     mount = next(filter(_can_grow_at, attachments.mounts_of(volume.id)), None)
     filesystem = FILESYSTEMS.get(mount.fs_type if mount and not mount.is_node else volume.record.content)
-    if sizes.required > volume.size_bytes and volume.lv.active is not None and not mount:
-        # LVM grows no array that is inactive, as after a reboot.
+    is_sound = volume.lv.active is not None and not volume.vg.missing_disks
+    if sizes.required > volume.size_bytes and is_sound and not mount:
+        # LVM grows no array that is inactive, as after a reboot. To start one without a leg makes that stale.
         runner.writer.open_device(volume)
     if sizes.required > volume.size_bytes and filesystem and volume.data_device():
         with ceilings.lifted(volume):

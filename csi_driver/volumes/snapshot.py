@@ -7,13 +7,13 @@ from csi_driver.node import Volume
 from csi_driver.volumes.attach import encryption
 from csi_driver.volumes.building import under_construction
 from csi_driver.volumes.copy import copies
-from csi_driver.volumes.create import get_source
+from csi_driver.volumes.create import get_source, lock_of
 
 
 def create_snapshot(runner: Runner, name: str, source_id: str) -> Volume:
     """Return once the moment is fixed. A thick snapshot is ready later, when its copy is whole."""
     operations = runner.node.operations
-    with operations.locks.hold(f"the snapshot named {name!r}"), operations.sources.hold(source_id, most=None):
+    with operations.locks.hold(lock_of(Kind.SNAPSHOT, name)), operations.sources.hold(source_id, most=None):
         return runner.node.jobs.retry(lambda: _attempt(runner, name, source_id))
 
 

@@ -85,7 +85,8 @@ def test_a_pod_writes_to_a_mirrored_volume(plane):
 
 
 def names_in_lvm(plane):
-    return set(in_driver(plane, "lvs", "--noheadings", "-o", "lv_name", "-S", "lv_name=~^(vol|snap)_"))
+    names = in_driver(plane, "lvs", "--noheadings", "-o", "lv_name")
+    return {name for name in names if name.startswith(("vol_", "snap_"))}
 
 
 def test_an_upgrade_keeps_a_writing_pod_its_snapshot_and_a_create_that_is_under_way(plane, tmp_path):

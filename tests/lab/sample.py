@@ -64,6 +64,8 @@ TURNS = {
     "test_csi_sanity": 1,
     "test_every_layout_grows_over_all_its_disks": 2,
     "test_a_retry_grows_the_filesystem": 1,
+    "test_a_raw_volume_grows_onto_zeros_after_a_reboot": 1,
+    "test_a_filesystem_grows_at_once_if_it_is_mounted_and_else_when_it_next_is": 1,
     "test_every_pod_is_held_and_a_neighbour_is_not": 1,
     "test_malformed_requests": 8,
     "test_they_reach_mkfs_and_the_root": 1,

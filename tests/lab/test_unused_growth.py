@@ -1,11 +1,13 @@
 """ControllerExpandVolume, which grows a volume whether or not it is in use."""
 
 import contextlib
+import struct
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
 import pytest
 
+from tests.lab import legs
 from tests.lab.contents import read
 from tests.lab.driver import Code, eventually, refused
 from tests.lab.rig import class_on, fs_bytes, noise, write
@@ -69,3 +71,38 @@ def _is_staged(driver, id_):
     """It may meet one of the growth's tries."""
     with contextlib.suppress(grpc.RpcError):
         return driver.stage(id_)
+
+
+def test_a_volume_that_was_never_staged_grows_onto_no_old_signature(rig):
+    group, driver = rig.serve(12, wipe="none")
+    size = 8 * EXTENT
+    old = driver.create("old", size, "block").volume_id
+    # That of an array of the oldest format, which is at its device's end.
+    write(
+        driver.attach(old, "block"),
+        struct.pack("<IIII", 0xA92B4EFC, 0, 90, 0).ljust(4096, b"\0"),
+        size - 65536,
+    )
+    driver.detach(old)
+    driver.delete(old)
+    eventually(lambda: not group.volumes())
+    id_ = driver.create("v", size // 2).volume_id
+    driver.grow(id_, size)
+    assert fs_bytes(driver.stage(id_)) > size // 2
+
+
+def test_a_refused_growth_does_not_make_an_absent_leg_stale(rig):
+    def change_over():
+        group.disks[0].recover()
+        group.disks[1].fail()
+
+    group, driver = rig.serve(8, 8, layout=MIRROR, maxVolumes=1)
+    id_ = driver.create("v", 2 * EXTENT, "block").volume_id
+    data = write(driver.attach(id_, "block"), noise(2 * EXTENT))
+    legs.check_when_healthy(driver, id_)
+    driver.detach(id_)
+    rig.reboot(driver, group.disks[0].fail)
+    with refused(Code.FAILED_PRECONDITION, "is missing the disk"):
+        driver.grow(id_, 4 * EXTENT)
+    rig.reboot(driver, change_over)
+    assert read(driver.attach(id_, "block")) == data

@@ -3,8 +3,8 @@
 The extender counts every claim that has a node. Here only those count that were admitted: the stock scheduler
 sends a whole burst to one node, where each pod would otherwise be refused for all the others.
 
-Holds are kept in memory, but need not outlive it. A pod that has a volume on a node can run nowhere else, so
-its other claims are held there too, and that shows in the API and the reports.
+Holds are kept in memory, but need not outlive it. A pod that has just got a volume on a node can run
+nowhere else, so its other claims are held there too, and that shows in the API and the reports.
 """
 
 import time
@@ -12,9 +12,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from csi_driver.kubernetes.controller.pods import WaitingPods
+from csi_driver.kubernetes.ledger import cached
 from csi_driver.kubernetes.ledger.accounts import NodeCapacity
 from csi_driver.kubernetes.ledger.cached import Key
-from csi_driver.kubernetes.ledger.fit import NO_REPORT, Refusal, judge, tie_of
+from csi_driver.kubernetes.ledger.fit import NO_REPORT, Refusal, Until, judge, tie_of
 from csi_driver.kubernetes.ledger.ledger import Ledger, Need
 
 # After the last call for any of its pod's claims. A call can take two minutes, and is soon repeated.
@@ -42,7 +43,7 @@ class Admission:
         self._expire()
         held = self._holds.get(key)
         if held and held.node == node:
-            self._hold([self._need(each) for each in held.group if self._node_of_hold(each) == node], node)
+            self._hold([self._need(each) for each in held.group if self.held_on(each) == node], node)
             return None
         refusal = None
         # Of several pods that share the claim, one is enough.
@@ -54,13 +55,13 @@ class Admission:
 
     def release(self, key: Key, node: str) -> None:
         """Its hold there, and those that were made with it."""
-        if self._node_of_hold(key) == node:
+        if self.held_on(key) == node:
             for each in self._holds[key].group:
-                if self._node_of_hold(each) == node:
+                if self.held_on(each) == node:
                     del self._holds[each]
 
-    def is_held(self, key: Key) -> bool:
-        return key in self._holds
+    def held_on(self, key: Key) -> str | None:
+        return self._holds[key].node if key in self._holds else None
 
     def needs(self, claims: tuple[Key, ...]) -> list[Need]:
         """Those of these claims that are ours and have no volume, as if no node had been selected."""
@@ -71,14 +72,16 @@ class Admission:
         needs = self.needs(claims)
         if (capacity := self._ledger.nodes.get(node)) is None:
             return NO_REPORT
+        unreadable = self._ledger.unreadable[cached.Claim]
+        if unseen := [key for key in claims if key not in self._ledger.claims.all and key not in unreadable]:
+            return Refusal(f"its pod's claim {unseen[0][1]} is not there yet", Until.REPORT)
         homes = {key: home for key in claims if (home := self._home_of(key, capacity))}
         for key, home in homes.items():
             if home != node:
                 return Refusal(f"its pod's claim {key[1]} is on node {home}")
-        listed = _listed_names(capacity)
-        needs = [need for need in needs if need.claim.csi_name not in listed]
+        needs = self._unlisted(needs, node)
         # A pod that is already here yields only to those that were admitted while it waited.
-        held = self._held_on(node, with_followers=not homes)
+        held = self._claims_held(node, with_followers=not homes)
         fills = {need.claim.fills for need in needs} - {""}
         held = {
             key: need for key, need in held.items() if key not in claims and need.claim.awaits not in fills
@@ -86,29 +89,35 @@ class Admission:
         if not needs or (trusts_the_node and len(needs) == 1 and not any(map(self._is_tied, held))):
             return None
         for need in needs:
-            if (tie := tie_of(need)) and tie[0] != node:
+            # The clone of one of its pod's own claims follows that.
+            follows = (
+                need.claim.source and not need.claim.source.is_snapshot and need.claim.source.key in claims
+            )
+            if not follows and (tie := tie_of(need)) and tie[0] != node:
                 return tie[1]
         refusal = judge(self._capacity(node, held), needs, {}, time.time())
         if refusal and len(needs) > 1:
             return refusal._replace(reason=f"for its pod's {len(needs)} claims, {refusal.reason}")
         return refusal
 
-    def is_overdrawn(self, node: str) -> bool:
-        """Whether the growth and snapshots that the API asks for would take room that is held for a pod."""
+    def would_take_held_room(self, node: str, lv_name: str, new_size: int | None) -> bool:
+        """Whether that volume's growth, or with no size its snapshot, could leave a pod without its room. The
+        ledger may have counted it already, but it is only asked to wait for a moment."""
         self._expire()
         if node not in self._ledger.nodes:
             return False
-        # Not for a claim that no scheduler has sent here, which may wait for ever.
-        held = {
-            key: need
-            for key, need in self._held_on(node, with_followers=True).items()
-            if key in self._holds or self._ledger.claims.all[key].node == node
-        }
+        held = self._claims_held(node, with_followers=True)
         capacity = self._capacity(node, held)
-        classes = {
-            capacity.class_name(held[key].storage_class.class_name) for key in held if self._is_tied(key)
-        }
-        return any(account.free_bytes < 0 for name, account in capacity.accounts.items() if name in classes)
+        tied = {capacity.class_name(held[key].storage_class.class_name) for key in held if self._is_tied(key)}
+        for name, account in capacity.accounts.items():
+            report = account.report
+            if tied & {name, *report.shares_with}:
+                for each in (each for each in report.volumes if each.lv_name == lv_name):
+                    more = (
+                        each.size_bytes if new_size is None else account.granted(new_size) - each.size_bytes
+                    )
+                    return more > 0 and (more > account.free_bytes or bool(report.shares_with))
+        return False
 
     def _capacity(self, node: str, held: dict[Key, Need]) -> NodeCapacity:
         capacity = self._ledger.capacity_with(node, {key: need.claim for key, need in held.items()})
@@ -129,34 +138,41 @@ class Admission:
             return None
         if volume := self._ledger.volumes.all.get(("", claim.volume or claim.csi_name)):
             return volume.node
-        if claim.node and claim.node == self._node_of_hold(key):
+        if claim.node and claim.node == self.held_on(key):
             return claim.node
         is_listed = claim.node == capacity.lease.node and claim.csi_name in _listed_names(capacity)
         return claim.node if is_listed else None
 
-    def _held_on(self, node: str, with_followers: bool) -> dict[Key, Need]:
-        keys = [key for key, each in self._holds.items() if each.node == node]
-        keys += self._followers(node) if with_followers else ()
-        return {need.key: need for need in self.needs(tuple(keys))}
-
-    def _followers(self, node: str) -> Iterator[Key]:
-        """The claims of the waiting pods that have a volume on the node."""
-        capacity = self._ledger.nodes[node]
-        here = {
-            *self._ledger.claims.on(node),
-            *(each.claim for each in self._ledger.volumes.on(node).values()),
+    def _claims_held(self, node: str, with_followers: bool) -> dict[Key, Need]:
+        held = {
+            need.key: need
+            for need in self.needs(tuple(key for key in self._holds if self.held_on(key) == node))
         }
-        for key in here:
-            if key and self._pods.uses(key) and self._home_of(key, capacity) == node:
+        for claims in self._pods_begun_on(node) if with_followers else ():
+            # Claims that do not fit are held by nobody, or any user could close a node.
+            if needs := [need for need in self.needs(claims) if need.key not in held]:
+                refusal = judge(self._capacity(node, held), self._unlisted(needs, node), {}, time.time())
+                if refusal is None or refusal.until is not Until.CHANGE:
+                    held |= {need.key: need for need in needs}
+        return held
+
+    def _pods_begun_on(self, node: str) -> Iterator[tuple[Key, ...]]:
+        """The claims of each waiting pod that has several, and has lately got the volume of one here."""
+        ledger, since = self._ledger, time.time() - HOLD_SECONDS
+        for key, claim in ledger.claims.on(node).items():
+            if self._pods.uses(key) and self._home_of(key, ledger.nodes[node]) == node:
+                volume = ledger.volumes.all.get(("", claim.volume or claim.csi_name))
                 for claims in self._pods.claims_beside(key):
-                    # One that is being made alone is only in the holds.
-                    yield from claims if len(claims) > 1 else ()
+                    is_coming = any(ledger.claims.all[need.key].node == node for need in self.needs(claims))
+                    if len(claims) > 1 and (volume is None or volume.created > since or is_coming):
+                        yield claims
+
+    def _unlisted(self, needs: list[Need], node: str) -> list[Need]:
+        listed = _listed_names(self._ledger.nodes[node])
+        return [need for need in needs if need.claim.csi_name not in listed]
 
     def _is_tied(self, key: Key) -> bool:
         return key not in self._holds or self._holds[key].is_tied
-
-    def _node_of_hold(self, key: Key) -> str | None:
-        return self._holds[key].node if key in self._holds else None
 
     def _hold(self, needs: list[Need | None], node: str) -> None:
         group, until = tuple(need.key for need in needs if need), time.monotonic() + HOLD_SECONDS

@@ -68,7 +68,7 @@ class Detours:
         limits, needed = [], 0
         for claims, detour in self._detours.items():
             needs = self._admission.needs(claims) if detour.until > now else []
-            if capacity is None or not needs or any(self._admission.is_held(need.key) for need in needs):
+            if capacity is None or not needs or any(self._admission.held_on(need.key) for need in needs):
                 continue
             own = [need for need in needs if capacity.class_name(need.storage_class.class_name) == class_name]
             if not own:

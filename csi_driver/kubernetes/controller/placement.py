@@ -13,6 +13,7 @@ from csi_driver.kubernetes.ledger import cached, objects, watches
 from csi_driver.kubernetes.ledger.cached import Key
 from csi_driver.kubernetes.ledger.fit import Until, label_of, roomiest_first
 from csi_driver.kubernetes.ledger.ledger import Ledger
+from csi_driver.metadata import ids
 from csi_driver.waiting import time_left
 
 PAUSE_SECONDS = 0.1
@@ -22,16 +23,16 @@ WAIT_SECONDS = 20.0
 
 class Placement:
     def __init__(self, api: Api, ledger: Ledger) -> None:
-        self.ledger, self._api, self._pods = ledger, api, WaitingPods()
-        self._admission = Admission(ledger, self._pods)
+        self.ledger, self._api, self.pods = ledger, api, WaitingPods()
+        self._admission = Admission(ledger, self.pods)
         self.detours = Detours(ledger, self._admission)
 
     async def follow_pods(self) -> None:
         """Never returns."""
-        await watches.follow_one(self._api, self._pods, watches.WAITING_PODS)
+        await watches.follow_one(self._api, self.pods, watches.WAITING_PODS)
 
     async def caught_up(self) -> None:
-        if not await _until(lambda: not self.ledger.behind and not self._pods.is_behind):
+        if not await _until(lambda: not self.ledger.behind and not self.pods.is_behind):
             raise Unavailable("the controller cannot read the Kubernetes API")
 
     async def is_claim(self, key: Key, csi_name: str) -> bool:
@@ -57,16 +58,22 @@ class Placement:
         volume is made, so that every later try goes to the same node."""
         if (claim := self.ledger.claims.all[key]).node:
             return claim.node
-        claims, reasons = self._pods.claims_beside(key)[0], []
+        await self._find_pods_of(key)
+        node = self._admission.held_on(key) or self._roomiest(key, nodes)
+        # Hold its room now, so that the next claim of a burst sees it.
+        self._admission.admit(key, node)
+        name = capacity.lease.report.node if (capacity := self.ledger.nodes.get(node)) else node
+        metadata = {"uid": claim.uid, "annotations": {objects.SELECTED_NODE: name}}
+        await self._api.patch(objects.claim_path(key), {"metadata": metadata})
+        return node
+
+    def _roomiest(self, key: Key, nodes: list[str]) -> str:
+        claims, reasons = self.pods.claims_beside(key)[0], []
         for name in roomiest_first(self.ledger, self._admission.needs(claims)):
             node = label_of(name)
             if node in nodes and not self.detours.has_refused(claims, node):
                 refusal = self._admission.refusal(claims, node)
                 if refusal is None or refusal.until is not Until.CHANGE:
-                    # Hold its room now, so that the next claim of a burst sees it.
-                    self._admission.admit(key, node)
-                    metadata = {"uid": claim.uid, "annotations": {objects.SELECTED_NODE: name}}
-                    await self._api.patch(objects.claim_path(key), {"metadata": metadata})
                     return node
                 reasons.append(f"{name}: {refusal.reason}")
         raise Exhausted("; ".join([f"no node has room for claim {key[1]}", *reasons[:3]]))
@@ -83,25 +90,27 @@ class Placement:
 
     def send_back(self, key: Key, node: str, by_node: bool) -> None:
         """The provisioner is about to take the node off the claim."""
-        self._admission.release(key, node)
-        for claims in self._pods.claims_beside(key):
+        if by_node:
+            self._admission.release(key, node)
+        for claims in self.pods.claims_beside(key):
             self.detours.begin(claims, node if by_node else None)
 
-    async def spare_held_room(self, node: str) -> None:
-        """Before a growth or a snapshot."""
-        if not await _until(lambda: not self._admission.is_overdrawn(node)):
+    async def spare_held_room(self, node: str, id_: str, new_size: int | None) -> None:
+        """Before that volume's growth, or with no size, its snapshot."""
+        lv_name = ids.lv_name_of(id_)
+        if not await _until(lambda: not self._admission.would_take_held_room(node, lv_name, new_size)):
             raise Busy(f"node {node} holds its room for the claims of a pod that is starting")
 
     async def _find_pods_of(self, key: Key) -> None:
         """A pod is created before a scheduler sees it, but our watch may be behind the scheduler's."""
-        if self._pods.uses(key) or self._admission.is_held(key):
+        if self.pods.uses(key) or self._admission.held_on(key):
             return
         feed = watches.WAITING_PODS
         async for page in self._api.pages(f"/api/v1/namespaces/{key[0]}/pods", **feed.query):
             if any(
                 isinstance(pod := feed.read(each), cached.Pod) and key in pod.claims for each in page["items"]
             ):
-                if not await _until(lambda: self._pods.uses(key)):
+                if not await _until(lambda: self.pods.uses(key)):
                     raise Busy(f"the ledger has not yet seen the pod of claim {key[1]}")
                 return
 

@@ -1,6 +1,5 @@
 """CreateVolume: finding its node, and checking there that its pod's other claims fit too."""
 
-import time
 from collections.abc import Iterable
 
 import grpc
@@ -11,11 +10,12 @@ from csi_driver.kubernetes.controller import routes
 from csi_driver.kubernetes.controller.placement import Placement
 from csi_driver.kubernetes.ledger.cached import Key
 from csi_driver.kubernetes.ledger.ledger import Ledger
-from csi_driver.kubernetes.report import STALE_SECONDS
+from csi_driver.metadata import Kind
 from csi_driver.node.locks import Holders
 from csi_driver.rpc import replies, requests
 from csi_driver.rpc.calls import Relayed
 from csi_driver.rpc.cluster.links import Links
+from csi_driver.rpc.cluster.names import Names
 from csi_driver.rpc.requests import KUBERNETES_PREFIX
 from csi_proto import csi_pb2 as csi
 
@@ -23,9 +23,7 @@ from csi_proto import csi_pb2 as csi
 class Creates:
     def __init__(self, ledger: Ledger, links: Links, placement: Placement) -> None:
         self._ledger, self._links, self._placement = ledger, links, placement
-        self._names = Holders()
-        # Where each name without a claim was last sent, and when. Later, its node's report tells.
-        self._sent: dict[str, tuple[str, float]] = {}
+        self._running, self._names = Holders(), Names(ledger, links, Kind.VOLUME)
 
     async def create(self, request: csi.CreateVolumeRequest) -> csi.CreateVolumeResponse:
         name = requests.name(request.name)
@@ -33,13 +31,11 @@ class Creates:
         namespace, claim_name = (
             request.parameters.get(f"{KUBERNETES_PREFIX}pvc/{part}", "") for part in ("namespace", "name")
         )
-        with self._names.hold(f"the volume named {name!r}"):
+        with self._running.hold(f"the volume named {name!r}"):
             allowed = _allowed_nodes(request.accessibility_requirements)
             if await self._placement.is_claim((namespace, claim_name), name):
                 return await self._for_claim(request, (namespace, claim_name), allowed)
-            node = await self._node_of_name(request, allowed)
-            self._sent[name] = node, time.monotonic()
-            return await self._send(node, request)
+            return await self._send(await self._node_of_name(request, allowed), request)
 
     async def _for_claim(
         self, request: csi.CreateVolumeRequest, claim: Key, allowed: list[str]
@@ -51,7 +47,9 @@ class Creates:
         self._links.to(node).require_reachable()
         reason = await self._placement.admit(claim, node)
         # The claim would go to another node, so a volume that an earlier try has made here would leak.
-        if reason and not await self._links.to(node).has_volume(request.name):
+        is_refused = reason and not await self._links.to(node).has_name(Kind.VOLUME, request.name)
+        # Its pod may have been admitted meanwhile.
+        if is_refused and (reason := await self._placement.admit(claim, node)):
             self._placement.send_back(claim, node, by_node=False)
             raise Exhausted(f"node {node}: {reason}")
         try:
@@ -62,14 +60,10 @@ class Creates:
             raise
 
     async def _node_of_name(self, request: csi.CreateVolumeRequest, allowed: list[str]) -> str:
-        name, now = request.name, time.monotonic()
-        self._sent = {key: sent for key, sent in self._sent.items() if now - sent[1] < STALE_SECONDS}
-        earlier = [self._sent[name][0]] if name in self._sent else []
-        for node in dict.fromkeys([*earlier, *routes.listing_name(self._ledger, name)]):
-            if allowed == [node] or await self._links.to(node).has_volume(name):
-                if allowed and node not in allowed:
-                    raise Conflict(f"a volume named {name!r} exists on node {node}")
-                return node
+        if node := await self._names.holder(request.name, but=allowed[0] if len(allowed) == 1 else None):
+            if allowed and node not in allowed:
+                raise Conflict(f"a volume named {request.name!r} exists on node {node}")
+            return node
         if len(allowed) == 1:
             return allowed[0]
         nodes, source = self._reachable(allowed), request.volume_content_source
@@ -86,6 +80,7 @@ class Creates:
         raise Unavailable("no node that the volume may be on can be reached")
 
     async def _send(self, node: str, request: csi.CreateVolumeRequest) -> csi.CreateVolumeResponse:
+        self._names.note(request.name, node)
         reply: csi.CreateVolumeResponse = await self._links.to(node).change("CreateVolume", request)
         volume = reply.volume
         if list(volume.accessible_topology) != [replies.topology(node)]:

@@ -15,6 +15,7 @@ from google.protobuf.wrappers_pb2 import BoolValue, StringValue
 from csi_driver.errors import Busy, Unavailable
 from csi_driver.kubernetes.keys import Key, Keys, host_name
 from csi_driver.kubernetes.ledger.ledger import Ledger
+from csi_driver.metadata import Kind
 from csi_driver.rpc.calls import MAX_WAIT_SECONDS, Relayed
 from csi_driver.rpc.peer_server import PEER_SERVICE
 from csi_driver.waiting import time_left
@@ -90,8 +91,8 @@ class Link:
         async with self._slot():
             return await self.ask(method, request)
 
-    async def has_volume(self, name: str) -> bool:
-        path, request = f"/{PEER_SERVICE}/HasVolume", StringValue(value=name)
+    async def has_name(self, kind: Kind, name: str) -> bool:
+        path, request = f"/{PEER_SERVICE}/Has{kind.noun.title()}", StringValue(value=name)
         async with self._slot():
             return bool((await self._call(path, request, BoolValue.FromString, MAX_WAIT_SECONDS)).value)
 

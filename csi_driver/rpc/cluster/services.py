@@ -5,7 +5,7 @@ from typing import Any
 from google.protobuf.wrappers_pb2 import BoolValue
 
 from csi_driver import DRIVER_NAME, VERSION
-from csi_driver.errors import Busy, InvalidRequest, NotFound
+from csi_driver.errors import Busy, Conflict, InvalidRequest, NotFound
 from csi_driver.kubernetes.controller import routes
 from csi_driver.kubernetes.controller.placement import Placement
 from csi_driver.kubernetes.ledger.ledger import Ledger
@@ -14,6 +14,7 @@ from csi_driver.rpc import controller, identity, requests
 from csi_driver.rpc.cluster.capacity import Capacities
 from csi_driver.rpc.cluster.create import Creates
 from csi_driver.rpc.cluster.links import Link, Links
+from csi_driver.rpc.cluster.names import Names
 from csi_proto import csi_pb2 as csi
 
 _RPC = csi.ControllerServiceCapability.RPC
@@ -44,6 +45,7 @@ class ControllerService:
     def __init__(self, ledger: Ledger, links: Links, placement: Placement, advertise_health: bool) -> None:
         self._ledger, self._links, self._placement = ledger, links, placement
         self._creates = Creates(ledger, links, placement)
+        self._snapshot_names = Names(ledger, links, Kind.SNAPSHOT)
         self._capacities = Capacities(ledger, links, placement.detours)
         health = controller.HEALTH_CAPABILITIES if advertise_health else ()
         self._capabilities = (*controller.CAPABILITIES, _RPC.EXPAND_VOLUME, *health)
@@ -72,7 +74,7 @@ class ControllerService:
         if not request.HasField("capacity_range"):
             raise InvalidRequest("capacity_range is required")
         node = await self._holder(request.volume_id)
-        await self._placement.spare_held_room(node)
+        await self._placement.spare_held_room(node, request.volume_id, request.capacity_range.required_bytes)
         return await self._links.to(node).change("ControllerExpandVolume", request)
 
     async def ValidateVolumeCapabilities(self, request: csi.ValidateVolumeCapabilitiesRequest) -> Any:
@@ -93,9 +95,12 @@ class ControllerService:
     async def CreateSnapshot(self, request: csi.CreateSnapshotRequest) -> csi.CreateSnapshotResponse:
         name = requests.name(request.name)
         node = await self._holder(requests.required(request.source_volume_id, "source_volume_id"))
+        if other := await self._snapshot_names.holder(name, but=node):
+            raise Conflict(f"a snapshot named {name!r} exists, of a volume on node {other}")
         # The snapshotter repeats this call to learn that the copy is whole.
         if node not in routes.listing_name(self._ledger, name):
-            await self._placement.spare_held_room(node)
+            await self._placement.spare_held_room(node, request.source_volume_id, None)
+        self._snapshot_names.note(name, node)
         reply: csi.CreateSnapshotResponse = await self._links.to(node).change("CreateSnapshot", request)
         routes.refuse_foreign(self._ledger, reply.snapshot.snapshot_id, node)
         return reply

@@ -12,7 +12,7 @@ from csi_driver.kubernetes.ledger.fit import Until
 from tests import api_objects as api
 from tests.api_objects import class_report, lease
 from tests.pools import GIB, MIB
-from tests.unit.scheduler.cluster import Cluster
+from tests.unit.scheduler.cluster import LONG_AGO, Cluster
 
 
 def key(name):
@@ -84,7 +84,7 @@ def test_a_pod_s_claims_never_go_to_two_nodes():
     assert it.reason("pair0") is None
     assert it.reason("pair1", "b") == "its pod's claim pair0 is on node a"
     it.admission.release(key("pair1"), "b")
-    assert it.admission.is_held(key("pair1"))
+    assert it.admission.held_on(key("pair1")) == "a"
 
 
 def test_room_that_a_wipe_or_a_copy_will_give_back_counts():
@@ -113,16 +113,52 @@ def test_a_populator_s_claim_takes_the_room_that_is_held_for_the_one_it_fills():
     assert it.reason(prime) is None
 
 
-def test_growth_waits_only_while_it_would_take_a_pod_s_room():
-    old = api.volume("old", "100Mi", "a"), lease("a", main=class_report(GIB, {"old": 100 * MIB}))
-    it = Controller(*old)
+def with_an_old_volume(**settings):
+    old = api.volume("old", "100Mi", "a", created=LONG_AGO), api.claim("old", "100Mi", node="a", bound=True)
+    return Controller(*old, lease("a", main=class_report(GIB, {"old": 100 * MIB}, **settings)))
+
+
+def test_a_growth_or_a_snapshot_waits_only_while_it_would_take_a_pod_s_room():
+    def waits(*sizes):
+        return [it.admission.would_take_held_room("a", api.lv_name_of("old"), each) for each in sizes]
+
+    it = with_an_old_volume()
+    it.schedule("pair", 420, 420)
+    assert it.reason("pair0") is None
+    assert waits(184 * MIB, 185 * MIB, None) == [False, True, True]
+    it.admission.release(key("pair0"), "a")
+    assert waits(185 * MIB, None) == [False, False]
+
+
+@pytest.mark.parametrize("selected", ["a", None])
+def test_a_pod_that_has_a_volume_and_whose_other_claims_do_not_fit_closes_no_node(selected):
+    it = with_an_old_volume()
+    it.wait("hopeless", key("old"), *it.submit("more", "500Mi", "500Mi", node=selected).claims)
+    assert it.reason("more0")
     it.schedule("pair", 400, 400)
     assert it.reason("pair0") is None
-    for size, is_overdrawn in (("224Mi", False), ("228Mi", True)):
-        it.put(api.claim("old", size, node="a", bound=True))
-        assert it.admission.is_overdrawn("a") == is_overdrawn
-    it.admission.release(key("pair0"), "a")
-    assert not it.admission.is_overdrawn("a")
+
+
+def test_a_pod_that_no_scheduler_places_holds_nothing_beside_its_old_volume():
+    it = with_an_old_volume(shares_with=("other",))
+    it.wait("pending", key("old"), *it.submit("more", "500Mi").claims)
+    it.schedule("pair", 400, 400)
+    assert it.reason("pair0") is None
+
+
+def test_a_pod_may_have_a_claim_and_its_clone():
+    source = {"kind": "PersistentVolumeClaim", "name": "first"}
+    it = Controller(
+        api.claim("first", "4Mi", node="a"), api.claim("clone", "4Mi", node="a", dataSource=source)
+    )
+    it.wait("pod", key("first"), key("clone"))
+    assert it.reason("first") is None
+
+
+def test_a_claim_waits_for_its_pod_s_other_claim_to_show():
+    it = Controller(api.claim("first", "4Mi", node="a"))
+    it.wait("pod", key("first"), key("late"))
+    assert it.admission.admit(key("first"), "a").until is Until.REPORT
 
 
 @given(st.lists(st.lists(st.integers(1, 100), min_size=1, max_size=3), min_size=2, max_size=8), st.data())
