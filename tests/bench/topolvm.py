@@ -25,10 +25,13 @@ def prepare(plane, names):
     plane.kubectl("create", "-f", f"{module.strip()}/config/crd/bases/topolvm.io_logicalvolumes.yaml")
     plane.kubectl("wait", "--for=condition=Established", "crd", "--all")
     for name in names:
-        plane.patch("nodes", name, {"metadata": {"labels": {TOPOLOGY_KEY: name}}})
+        annotations = {"volumes.kubernetes.io/controller-managed-attach-detach": "true"}
+        plane.patch("nodes", name, {"metadata": {"labels": {TOPOLOGY_KEY: name}, "annotations": annotations}})
         driver = {"name": DRIVER, "nodeID": name, "topologyKeys": [TOPOLOGY_KEY]}
         drivers = plane.get("csinodes", name)["spec"]["drivers"]
         plane.patch("csinodes", name, {"spec": {"drivers": [*drivers, driver]}})
+    spec = {"attachRequired": False, "storageCapacity": True}
+    plane.create("csidrivers", {"metadata": {"name": DRIVER}, "spec": spec})
     storage_class = {"metadata": {"name": "topolvm"}, "provisioner": DRIVER}
     plane.create("storageclasses", storage_class | {"volumeBindingMode": "WaitForFirstConsumer"})
 
@@ -55,6 +58,8 @@ def running(plane, names, *provisioner_flags):
                 *(f"--nodename={name}", f"--csi-socket={socket}-{name}"),
                 LVM_SYSTEM_DIR=str(plane.directory / name / "etc/lvm"),
             )
+        # Its provisioner asks for capacity only once a minute.
+        eventually(lambda: all("capacity.topolvm.io" in str(each) for each in plane.list("nodes")))
         alone = ("--enable-webhooks=false", "--leader-election=false")
         start("hypertopolvm", "topolvm-controller", f"--csi-socket={socket}", quiet, *alone)
         start(

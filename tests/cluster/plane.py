@@ -25,12 +25,20 @@ _CONTROLLERS = (
     "persistentvolume-binder,pv-protection,pvc-protection,ephemeral-volume,namespace,resourcequota"
 )
 _GROUPS = {
-    "storage.k8s.io": ("storageclasses", "csinodes", "csistoragecapacities"),
+    "storage.k8s.io": ("storageclasses", "csidrivers", "csinodes", "csistoragecapacities"),
     "snapshot.storage.k8s.io": ("volumesnapshots", "volumesnapshotcontents"),
     "coordination.k8s.io": ("leases",),
     "apps": ("daemonsets", "deployments"),
 }
-_GLOBAL = ("nodes", "namespaces", "persistentvolumes", "storageclasses", "csinodes", "volumesnapshotcontents")
+_GLOBAL = (
+    "nodes",
+    "namespaces",
+    "persistentvolumes",
+    "storageclasses",
+    "csidrivers",
+    "csinodes",
+    "volumesnapshotcontents",
+)
 _CRITICAL = {
     "scopeName": "PriorityClass",
     "operator": "In",

@@ -139,7 +139,7 @@ def test_growth_that_cannot_fit_is_not_counted_and_the_claim_says_what_to_do(pla
     submit(plane, "greedy", "100Mi", **only("a"))
     node_of(plane, "greedy")
     grow(plane, "greedy-0", "1Ti")
-    eventually(lambda: "lower spec.resources.requests.storage to at most 1Gi" in plane.events("greedy-0"))
+    eventually(lambda: f"Lower the request to at most {GIB} bytes" in plane.events("greedy-0"))
     submit(plane, "next", "924Mi", **only("a"))
     assert node_of(plane, "next") == "a"
 

@@ -73,17 +73,3 @@ def labels(ledger: Ledger) -> Iterator[Action]:
             holders = [capacity for capacity in fresh if snapshot.lv_name in capacity.names]
             if len(holders) == 1:
                 yield LabelSnapshot(name, snapshot.uid, holders[0].lease.node)
-
-
-def refused_growth(ledger: Ledger) -> Iterator[Action]:
-    for capacity in ledger.nodes.values():
-        for key, excess in capacity.excesses.items():
-            claim = ledger.claims.all.get(key)
-            if claim and claim.volume and claim.size_bytes > excess.largest_bytes:
-                node, largest = capacity.lease.report.node, quantity(excess.largest_bytes)
-                message = (
-                    f"class {excess.class_name} on {node} has no room to grow this volume "
-                    f"from {quantity(excess.size_bytes)} to {quantity(claim.size_bytes)}. Free some space, "
-                    f"or lower spec.resources.requests.storage to at most {largest}"
-                )
-                yield Warn(key, claim.uid, "GrowthDoesNotFit", message)

@@ -92,7 +92,7 @@ class Controller:
             wanted = self._steer_ahead or need.claim.uid in self._scheduled
             if wanted and (action := actions.steering(ledger, need)):
                 yield action
-        yield from [*actions.labels(ledger), *actions.refused_growth(ledger)]
+        yield from list(actions.labels(ledger))
         yield from [*strays.of_volumes(ledger), *strays.of_snapshots(ledger)]
 
     async def _take(self, action: Action) -> None:

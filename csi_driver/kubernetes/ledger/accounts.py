@@ -27,16 +27,6 @@ class Charge:
     growth_bytes: int = 0
 
 
-@dataclass(frozen=True, slots=True)
-class Excess:
-    """A claim that asks for more than its node can give it."""
-
-    class_name: str
-    # 0 if it has no volume yet.
-    size_bytes: int
-    largest_bytes: int
-
-
 @dataclass(slots=True)
 class Account:
     """One class on one node."""
@@ -82,8 +72,8 @@ class NodeCapacity:
     accounts: dict[str, Account]
     # What a `near` hint can name: the volumes here, and the groups that they have joined.
     names: set[str]
-    # The driver will refuse these, so they are not counted. Otherwise any user could close a node.
-    excesses: dict[cached.Key, Excess] = field(default_factory=dict)
+    # New claims that the driver will refuse. They are not counted, or any user could close a node.
+    excesses: set[cached.Key] = field(default_factory=set)
     # The volumes and snapshots that the API has here, and that the report lacks though its list is not cut.
     absent: set[str] = field(default_factory=set)
 
@@ -131,10 +121,6 @@ def capacity_of(
             growth = max(0, holder.granted(charge.size_bytes) - each.size_bytes)
             if holder.could_give(growth):
                 holder.promised_bytes += growth
-            elif charge.claim:
-                capacity.excesses[charge.claim] = Excess(
-                    name, each.size_bytes, each.size_bytes + holder.room_bytes
-                )
         elif charge.lv_name not in classless:
             account = accounts.get(name)
             if charge.lv_name and not (account and account.report.is_cut):
@@ -164,7 +150,7 @@ def _promise(capacity: NodeCapacity, name: str, charge: Charge) -> None:
     """For what the report does not list."""
     account = capacity.accounts[name]
     if charge.claim and not charge.lv_name and not account.could_give(charge.size_bytes):
-        capacity.excesses[charge.claim] = Excess(name, 0, account.room_bytes)
+        capacity.excesses.add(charge.claim)
         return
     account.promised_volumes += 1
     account.promised_bytes += account.granted(charge.size_bytes)

@@ -1,8 +1,12 @@
-"""From objects of the API to the parts that matter here. None stands for an object of another driver."""
+"""From objects of the API to the parts that matter here. None stands for an object of another driver.
+
+Names that many objects repeat are interned, which saves a large ledger much of its memory.
+"""
 
 import re
 from dataclasses import dataclass
 from datetime import datetime
+from sys import intern
 
 import msgspec
 
@@ -31,7 +35,11 @@ _ENDS_WITH_UID = re.compile(r".*-([0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})")
 
 
 def key_of(item: Object) -> cached.Key:
-    return item["metadata"].get("namespace", ""), item["metadata"]["name"]
+    return _key(item["metadata"])
+
+
+def _key(reference: Object) -> cached.Key:
+    return intern(reference.get("namespace", "")), intern(reference.get("name", ""))
 
 
 def claim_path(key: cached.Key) -> str:
@@ -74,12 +82,12 @@ def claim(item: Object) -> cached.Claim:
     source = _source(metadata["namespace"], reference)
     awaits, fills = _populating(item, by_populator=bool(reference) and source is None)
     return cached.Claim(
-        node=ids.node_label(selected) if selected else "",
+        node=intern(ids.node_label(selected)) if selected else "",
         uid=metadata["uid"],
-        storage_class=class_name,
+        storage_class=intern(class_name),
         size_bytes=size_bytes,
         block=spec.get("volumeMode") == "Block",
-        volume=spec.get("volumeName", ""),
+        volume=intern(spec.get("volumeName", "")),
         source=source,
         refused=status.get("allocatedResourceStatuses", {}).get("storage", "").endswith("ResizeInfeasible"),
         deleting="deletionTimestamp" in metadata,
@@ -130,17 +138,17 @@ def volume(item: Object) -> cached.Volume | None:
     made_on, phase = ids.node_of(csi["volumeHandle"]), item.get("status", {}).get("phase")
     node, attributes = next(nodes, made_on), csi.get("volumeAttributes", {})
     return cached.Volume(
-        node=node,
-        lv_name=ids.lv_name_of(csi["volumeHandle"]),
-        class_name=attributes.get("class", ""),
+        node=intern(node),
+        lv_name=intern(ids.lv_name_of(csi["volumeHandle"])),
+        class_name=intern(attributes.get("class", "")),
         size_bytes=bytes_of(spec["capacity"]["storage"]),
-        storage_class=spec.get("storageClassName", ""),
-        claim=(reference.get("namespace", ""), reference.get("name", "")) if reference else None,
+        storage_class=intern(spec.get("storageClassName", "")),
+        claim=_key(reference) if reference else None,
         created=_seconds(item["metadata"]["creationTimestamp"]),
         awaits_claim=bool(reference) and "uid" not in reference,
         uid=item["metadata"]["uid"],
         released=phase in ("Released", "Failed"),
-        group=attributes.get("volumeGroup", "") if node == made_on else "",
+        group=intern(attributes.get("volumeGroup", "")) if node == made_on else "",
         deletion=None if phase == "Bound" else _deletion(item["metadata"], PROVISIONER_FINALIZER),
     )
 
@@ -166,7 +174,7 @@ def snapshot(content: Object) -> cached.Snapshot | None:
     return cached.Snapshot(
         node=ids.node_label(node) if node else ids.node_of(id_ or source_id),
         uid=metadata["uid"],
-        named=(reference.get("namespace", ""), reference.get("name", "")),
+        named=_key(reference),
         csi_name=f"snapshot-{reference.get('uid')}",
         source_lv_name=ids.lv_name_of(source_id),
         lv_name=ids.lv_name_of(id_),
@@ -186,6 +194,9 @@ def lease(item: Object) -> cached.Lease:
     # A node can write only a Lease that it holds.
     if found.node != item["spec"]["holderIdentity"]:
         raise InvalidRequest(f"{item['spec']['holderIdentity']} reports for another node")
+    for name, of in found.classes.items():
+        volumes = (report.Listed(intern(it.lv_name), intern(it.name), it.size_bytes) for it in of.volumes)
+        found.classes[name] = msgspec.structs.replace(of, volumes=tuple(volumes))
     return cached.Lease(ids.node_label(found.node), found, _seconds(item["spec"]["renewTime"]))
 
 
