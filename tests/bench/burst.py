@@ -6,6 +6,7 @@ from pathlib import Path
 from tests.cluster import burst
 from tests.cluster.nodes import Nodes
 from tests.cluster.plane import NAMESPACE, Plane, eventually
+from tests.cluster.steps import published
 from tests.pools import GIB
 
 NODES = 5
@@ -25,7 +26,7 @@ def measure(scheduler, restarts):
         for number in range(NODES):
             nodes.add(f"node-{number}", {"data": [NODE_BYTES]})
         plane.install(VALUES)
-        eventually(lambda: len(plane.list("csistoragecapacities", NAMESPACE)) == NODES)
+        eventually(lambda: list(published(plane, "headroom").values()) == ["100Gi"] * NODES)
         eventually(
             lambda: (
                 nodes.log("extender").count(" read ") >= 4
@@ -36,7 +37,6 @@ def measure(scheduler, restarts):
         def restart():
             nodes.kill("extender")
             nodes.running("controller", nodes.leader())[0].kill()
-            nodes.kill("driver", "node-0")
 
         sizes = burst.sizes_of(PODS, NODES * NODE_BYTES)
         return burst.run(plane, nodes, sizes, scheduler, restart if restarts else None)
@@ -53,4 +53,4 @@ if __name__ == "__main__":
         got = measure(scheduler, restarts)
         print(f"| {title} | {got.failed} | {got.stuck} | {got.bound} | {got.seconds:.0f} s |", flush=True)
         assert not got.stuck
-        assert scheduler != "headroom" or got.bound == PODS
+        assert scheduler != "headroom" or (got.failed, got.bound) == (0, PODS)

@@ -97,6 +97,7 @@ def main():
                         == CLAIMS
                     )
                     empty(plane)
+        assert "Headroom 0.2.0 serves" in nodes.log("driver")
     print("| driver | median | each round | as a multiple of Headroom's |")
     for name, each in times.items():
         median, rounds = statistics.median(each), ", ".join(f"{one:.1f}" for one in each)

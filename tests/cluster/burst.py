@@ -22,6 +22,8 @@ class Outcome:
     stuck: int
     # CreateVolume calls that were answered with an error.
     failed: int
+    # Those of them that were for a node that was down.
+    unavailable: int
     # Until the last pod that was bound at all.
     seconds: float
 
@@ -85,7 +87,9 @@ def run(plane, nodes, sizes, scheduler, midway=None, patience_seconds=60, restor
     codes = creates(nodes) - before
     assert codes["OK"], "the controller's log was not understood"
     failed = codes.total() - codes["OK"]
-    return Outcome(len(claims), len(claims) - len(waiting), stuck, failed, latest - started)
+    return Outcome(
+        len(claims), len(claims) - len(waiting), stuck, failed, codes["UNAVAILABLE"], latest - started
+    )
 
 
 def has_node(plane, claim):

@@ -107,7 +107,7 @@ def test_managed_fields_that_no_parser_expects(plane, name, fields, sign):
 def test_a_report_that_cannot_be_read_is_logged_and_counted(plane):
     send_report(plane)
     send_report(plane, "b", '{"node": "b", "defaultClass": "x", "classes": {"x": {"dataLegs": 0}}}')
-    eventually(lambda: "cannot read headroom/report-b-" in log_of(plane))
+    eventually(lambda: "cannot read headroom/b," in log_of(plane))
     assert refusal_for("plain") is None
     assert httpx.get("http://127.0.0.1:9809/readyz", trust_env=False).json()["unreadable"]["Leases"] == 1
     metrics = httpx.get("http://127.0.0.1:9810/metrics", trust_env=False).text

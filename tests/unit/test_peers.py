@@ -122,6 +122,21 @@ def test_only_a_host_and_a_port_are_connected_to(pair, address):
         asyncio.run(pair.delete())
 
 
+@pytest.mark.parametrize("fields", [{"certificates": ("no\0PEM \xe4",)}, {"address": "127.0.0.1:99999999"}])
+def test_a_report_that_makes_no_sense_costs_only_its_own_node(pair, monkeypatch, fields):
+    async def story():
+        pair.links.troubles()
+        await pair.delete()
+        async with asyncio.timeout(60):
+            while not (troubles := pair.links.troubles()):
+                await asyncio.sleep(0.05)
+        return troubles
+
+    monkeypatch.setattr(links, "PATIENCE_SECONDS", 1)
+    pair.report("b", **{"certificates": pair.node_keys.to_publish()} | fields)
+    assert "b" in asyncio.run(story())
+
+
 def test_a_node_that_hangs_keeps_only_so_many_calls_waiting(pair, monkeypatch):
     async def story():
         calls = [asyncio.create_task(pair.delete()) for _ in range(5)]
