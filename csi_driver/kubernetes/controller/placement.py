@@ -17,6 +17,7 @@ from csi_driver.metadata import ids
 from csi_driver.waiting import time_left
 
 PAUSE_SECONDS = 0.1
+GATHER_SECONDS = 0.05
 # For a watch to catch up, and for another pod's volumes. A call that waits keeps one of a sidecar's threads.
 WAIT_SECONDS = 20.0
 
@@ -24,6 +25,7 @@ WAIT_SECONDS = 20.0
 class Placement:
     def __init__(self, api: Api, ledger: Ledger) -> None:
         self.ledger, self._api, self.pods = ledger, api, WaitingPods()
+        self._next_lists: dict[str, asyncio.Task[set[Key]]] = {}
         self._admission = Admission(ledger, self.pods)
         self.detours = Detours(ledger, self._admission)
 
@@ -45,7 +47,10 @@ class Placement:
             return True
         if not all(map(objects.NAME.fullmatch, key)) or key in self.ledger.unreadable[cached.Claim]:
             return False
-        # The provisioner's watch may be ahead of ours, and it goes on with a claim that has been deleted.
+        # The provisioner's watch may be a moment ahead of ours, and it goes on with a deleted claim.
+        await asyncio.sleep(GATHER_SECONDS)
+        if is_known():
+            return True
         found = await self._api.find(objects.claim_path(key))
         if found is None or csi_name != f"pvc-{found['metadata']['uid']}":
             return False
@@ -105,14 +110,20 @@ class Placement:
         """A pod is created before a scheduler sees it, but our watch may be behind the scheduler's."""
         if self.pods.uses(key) or self._admission.held_on(key):
             return
+        if key[0] not in self._next_lists:
+            self._next_lists[key[0]] = asyncio.create_task(self._claims_of_waiting_pods(key[0]))
+        is_used = key in await asyncio.shield(self._next_lists[key[0]])
+        if is_used and not await _until(lambda: self.pods.uses(key)):
+            raise Busy(f"the ledger has not yet seen the pod of claim {key[1]}")
+
+    async def _claims_of_waiting_pods(self, namespace: str) -> set[Key]:
+        """The calls that come before the list is asked for share it."""
+        await asyncio.sleep(GATHER_SECONDS)
+        del self._next_lists[namespace]
         feed = watches.WAITING_PODS
-        async for page in self._api.pages(f"/api/v1/namespaces/{key[0]}/pods", **feed.query):
-            if any(
-                isinstance(pod := feed.read(each), cached.Pod) and key in pod.claims for each in page["items"]
-            ):
-                if not await _until(lambda: self.pods.uses(key)):
-                    raise Busy(f"the ledger has not yet seen the pod of claim {key[1]}")
-                return
+        pages = self._api.pages(f"/api/v1/namespaces/{namespace}/pods", **feed.query)
+        pods = [feed.read(item) async for page in pages for item in page["items"]]
+        return {claim for pod in pods if isinstance(pod, cached.Pod) for claim in pod.claims}
 
 
 async def _until(condition: Callable[[], bool]) -> bool:
